@@ -1,0 +1,1 @@
+"""fleet takes bare NPU hosts to an answering LLM service over SSH."""

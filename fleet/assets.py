@@ -1,0 +1,29 @@
+"""Where fleet's own files are on the controller."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Literal
+
+_PACKAGE = Path(__file__).parent
+
+
+def shipped(folder: Literal["inventories", "playbooks", "templates"]) -> Path:
+    """A folder that sits at the top of a checkout, and inside the package once installed."""
+    in_checkout = _PACKAGE.parent / folder
+    return (
+        in_checkout
+        if (_PACKAGE.parent / "pyproject.toml").exists() and in_checkout.is_dir()
+        else _PACKAGE / "data" / folder
+    )
+
+
+def remote_source(module: str) -> str:
+    """The text of a module of fleet/remote, which is how it travels to a host."""
+    return (_PACKAGE / "remote" / f"{module}.py").read_text(encoding="utf-8")
+
+
+def home() -> Path:
+    """The controller's own files: FLEET_HOME, or ~/.fleet."""
+    return Path(os.environ.get("FLEET_HOME") or "~/.fleet").expanduser().absolute()

@@ -1,0 +1,99 @@
+"""What a plan is made of. Plain frozen data: nothing here touches a host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from fleet.inventory import Container, Image, Inventory, Model
+
+Kind = Literal["helper", "encode", "prefill", "decode", "serve", "proxy"]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What says that a process is ready. With `alive` it is ready when the rest of its instance is."""
+
+    kind: Literal["http", "tcp", "log", "alive"]
+    port: int | None = None
+    target: str = ""  # the URL path, or a regular expression for a log line
+    timeout: float = 3600
+
+
+@dataclass(frozen=True)
+class Milestone:
+    """A log line that starts a stage. A group named `percent` feeds the stage's bar."""
+
+    stage: str
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Process:
+    id: str  # ROLE.INSTANCE.RANK
+    role: str
+    kind: Kind
+    engine: str  # vllm, sglang, command, or a proxy's name
+    instance: int
+    rank: int
+    host: str
+    address: str
+    hardware: str
+    argv: tuple[str, ...]
+    env: Mapping[str, str | None]  # in order; None unsets
+    gate: Gate
+    port: int | None = None  # where it takes requests; None for a follower
+    ports: Mapping[int, str] = field(default_factory=dict)  # all that it binds on its host, each with its use
+    devices: tuple[int, ...] = ()
+    milestones: tuple[Milestone, ...] = ()
+    python: str = "python3"
+    source: tuple[str, ...] | None = None  # None: the vendor's scripts, where they exist
+    workdir: str | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
+    key_variables: tuple[str, ...] = ()  # set from the script's standard input when there is an API key
+    image: Image | None = None
+    container: Container | None = None
+    model: Model | None = None
+
+
+@dataclass(frozen=True)
+class Instance:
+    """Processes that start, fail and restart together."""
+
+    id: str  # ROLE.INSTANCE
+    role: str
+    processes: tuple[Process, ...]
+    after: tuple[str, ...] = ()  # instances that must be ready first
+    retries: int = 2
+    shared: Mapping[str, Any] = field(default_factory=dict)  # what must agree with its peers; part of the fingerprint
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    inventory: Inventory
+    instances: tuple[Instance, ...]  # in starting order
+    front: Process | None  # the process that clients talk to
+    model_name: str | None
+
+    @property
+    def processes(self) -> list[Process]:
+        return [process for instance in self.instances for process in instance.processes]
+
+    @property
+    def hosts(self) -> list[str]:
+        """The hosts that have a role, in the inventory's order."""
+        used = {process.host for process in self.processes}
+        return [name for name in self.inventory.hosts if name in used]
+
+    @property
+    def endpoint(self) -> str | None:
+        if self.front is None:
+            return None
+        address = f"[{self.front.address}]" if ":" in self.front.address else self.front.address
+        return f"http://{address}:{self.front.port}"
+
+    def on(self, host: str) -> list[Process]:
+        return [process for process in self.processes if process.host == host]

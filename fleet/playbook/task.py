@@ -1,0 +1,41 @@
+"""What a task is. The runner is handed its tasks and knows nothing else about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fleet.events import Listener
+
+if TYPE_CHECKING:
+    from fleet.ssh import Link
+
+Result = dict[str, Any]
+"""What `register` stores, in Ansible's words: changed, failed, skipped, msg and the task's own keys."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of one task on one host."""
+
+    host: str
+    args: Mapping[str, Any]
+    variables: Mapping[str, Any]
+    connect: Callable[[], Link]  # honours become and delegate_to
+    emit: Listener
+    folder: Path  # of the file that names the task
+    environment: Mapping[str, str] = field(default_factory=dict)
+    check: bool = False
+    diff: bool = False
+    context: Any = None  # whatever the runner's caller passed
+
+
+@dataclass(frozen=True)
+class Task:
+    """`run` returns a result or raises a FleetError, which the runner keeps for its caller."""
+
+    run: Callable[[Call], Result]
+    options: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()

@@ -1,0 +1,49 @@
+"""What fleet's own tasks share while a playbook runs: `Call.context`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fleet.errors import BadInput
+from fleet.events import Listener, ignore
+from fleet.plan.model import Plan, Process
+
+if TYPE_CHECKING:
+    from fleet.playbook.task import Call
+    from fleet.ssh import Pool
+
+
+@dataclass
+class Runtime:
+    """What one process will run in. The prepare tasks fill it in, and `launch` uses it."""
+
+    image: str | None = None  # on that host, forks included; None on the host itself or in an existing container
+    docker: list[str] = field(default_factory=lambda: ["docker"])
+    options: list[str] = field(default_factory=list)  # for `docker run`: devices, mounts, network, shm
+    identity: dict[str, str] = field(default_factory=dict)  # image digest and commits; part of the fingerprint
+    install_pending: bool = False  # built, but not yet installed into the live environment
+
+
+@dataclass
+class Rollout:
+    plan: Plan
+    pool: Pool
+    emit: Listener = ignore
+    owner: str = ""
+    update: bool = False
+    take_over: bool = False
+    timeout: float | None = None
+    only: tuple[str, ...] = ()
+    skip_checks: tuple[str, ...] = ()
+    runtimes: dict[str, Runtime] = field(default_factory=dict)
+    surveys: dict[str, dict[str, Any]] = field(default_factory=dict)  # by host: what remote/attempts.survey saw
+
+    def runtime(self, process: Process) -> Runtime:
+        return self.runtimes.setdefault(process.id, Runtime())
+
+
+def rollout_of(call: Call) -> Rollout:
+    if not isinstance(call.context, Rollout):
+        raise BadInput("this task needs a fleet inventory with roles", fix="Pass one with -i.")
+    return call.context
