@@ -1,0 +1,31 @@
+"""YAML to a typed Inventory. Errors carry the file, the line and the key."""
+
+from fleet.inventory.document import to_yaml
+from fleet.inventory.load import inventory_from_data, json_schema, load_inventory, parse_inventory, to_data
+from fleet.inventory.schema import (
+    Container,
+    Host,
+    Image,
+    Install,
+    Inventory,
+    Kv,
+    KvPool,
+    Model,
+    Nic,
+    PerHost,
+    Pip,
+    Ready,
+    Role,
+    RoleKv,
+    Ssh,
+    Templates,
+    Tuning,
+    Verify,
+)
+from fleet.inventory.values import Raw
+
+__all__ = [
+    "Container", "Host", "Image", "Install", "Inventory", "Kv", "KvPool", "Model", "Nic", "PerHost", "Pip", "Raw",
+    "Ready", "Role", "RoleKv", "Ssh", "Templates", "Tuning", "Verify",
+    "inventory_from_data", "json_schema", "load_inventory", "parse_inventory", "to_data", "to_yaml",
+]  # fmt: skip

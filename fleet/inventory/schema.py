@@ -1,0 +1,312 @@
+"""Every key of an inventory. docs/inventory.md describes them for users."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, WithJsonSchema, model_validator
+
+from fleet.errors import BadInput, suggest
+from fleet.inventory.document import KeyPath, Places
+from fleet.inventory.fields import (
+    Address,
+    Args,
+    Argv,
+    Content,
+    Count,
+    Data,
+    Devices,
+    Env,
+    Interface,
+    Knob,
+    Line,
+    Many,
+    Name,
+    Pattern,
+    Port,
+    Present,
+    Problem,
+    RoleName,
+    Seconds,
+    Section,
+    Text,
+    Variable,
+    Word,
+)
+from fleet.inventory.values import typed
+
+HardwareName = Literal["ascend-a2", "ascend-a3", "ascend-a5", "ascend-310p", "vastai-va16", "cpu"]
+RoleKind = Literal["encode", "prefill", "decode", "serve", "proxy"]
+KINDS: tuple[RoleKind, ...] = ("encode", "prefill", "decode", "serve", "proxy")
+STEPS = ("check", "prepare", "tune", "launch", "verify", "down")
+_S = TypeVar("_S", bound=Section)
+
+
+def overlay(base: _S, over: _S | None) -> _S:
+    """`base` with the keys that `over` states."""
+    return base.model_copy(update={key: getattr(over, key) for key in over.model_fields_set}) if over else base
+
+
+class Ssh(Section):
+    host: Word | None = None
+    user: Word | None = None
+    port: Port | None = None
+    key: Line | None = None
+    jump: Word | None = None
+    known_hosts: Line | None = None
+    password_env: Variable | None = None
+
+
+class Nic(Section):
+    shorthand = ("hccl", "gloo")
+    hccl: Interface | None = None
+    gloo: Interface | None = None
+
+
+class Image(Section):
+    shorthand = ("name",)
+    name: Word | None = None
+    build: Line | None = None
+    archive: Line | None = None
+
+
+class Container(Section):
+    mounts: Many[Line] = ()
+    devices: Many[Line] = ()
+    ports: Many[Word] = ()
+    shm_size: Word | None = None
+    privileged: bool | None = None
+    args: Many[Text] = ()
+    existing: Word | None = None
+
+
+class Install(Section):
+    git: Line | None = None
+    ref: Word | None = None
+    path: Line | None = None
+    pip: Line | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Install:
+        if sum(source is not None for source in (self.git, self.path, self.pip)) != 1:
+            raise Problem("needs exactly one of git, path and pip", "Set the one that you are replacing to null.")
+        if self.ref and not self.git:
+            raise Problem("goes only with git", "Set it to null.", "ref")
+        if (self.git or self.pip or "").startswith("-"):
+            raise Problem("starts with a dash", "Give a URL, a path or a requirement.")
+        return self
+
+
+class Pip(Section):
+    index: Word | None = None
+    extra_index: Many[Word] = ()
+    wheels: Line | None = None
+
+
+class Tuning(Section):
+    governor: Name | None = None
+    sysctl: Annotated[dict[Knob, Line], Present] = {}
+
+
+class Model(Section):
+    shorthand = ("path",)
+    path: Line | None = None
+    name: Line | None = None
+    draft: Line | None = None
+    source: Word | None = None
+
+    @model_validator(mode="after")
+    def _known_hub(self) -> Model:
+        if self.source and not re.fullmatch(r"(modelscope|hf):\w[\w.-]*/\w[\w.-]*", self.source):
+            raise Problem(f"'{self.source}' names no hub", "Write modelscope:ORG/NAME or hf:ORG/NAME.", "source")
+        return self
+
+
+class KvPool(Section):
+    shorthand = ("backend",)
+    backend: Literal["mooncake", "memcache"] = "mooncake"
+    host: Name | None = None
+    port: Port | None = None
+    master: Data = {}
+    config: Data = {}
+    extra: Data = {}
+
+
+class Kv(Section):
+    connector: Word | None = None
+    options: Data = {}
+    extra: Data = {}
+    pool: KvPool | None = None
+
+
+class RoleKv(Kv):
+    port: Port | None = None
+
+
+class Verify(Section):
+    path: Word | None = None
+    body: Data | None = None
+    expect: Text | None = None
+
+    @model_validator(mode="after")
+    def _rooted(self) -> Verify:
+        if self.path and not self.path.startswith("/"):
+            raise Problem("must start with /", "Write it as /v1/embeddings.", "path")
+        return self
+
+
+class Ready(Section):
+    http: Word | None = None
+    tcp: Port | None = None
+    log: Pattern | None = None
+    timeout: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _one_probe(self) -> Ready:
+        if sum(probe is not None for probe in (self.http, self.tcp, self.log)) > 1:
+            raise Problem("takes only one of http, tcp and log", "Keep one of them.")
+        if self.http and not self.http.startswith("/"):
+            raise Problem("must be a path on the role's port", "Write it as /health.", "http")
+        return self
+
+
+class Templates(Section):
+    launch: Line | None = None
+
+
+class Host(Section):
+    address: Address
+    roles: Many[RoleName] = ()
+    ssh: Ssh = Ssh()
+    hardware: HardwareName | None = None
+    nic: Nic | None = None
+    devices: Devices | None = None
+    env: Env = {}
+    source: Many[Line] | None = None
+    python: Line | None = None
+    vars: Data = {}
+
+
+class PerHost(Section):
+    args: Args = {}
+    env: Env = {}
+    devices: Devices | None = None
+    port: Port | None = None
+
+
+class Settings(Section):
+    """What the top level says for all roles, and a role for itself."""
+
+    image: Image | None = None
+    container: Container | None = None
+    model: Model | None = None
+    devices: Devices | None = None
+    source: Many[Line] | None = None
+    python: Line | None = None
+    workdir: Line | None = None
+    entrypoint: Argv | None = None
+    env: Env = {}
+    args: Args = {}
+
+
+class Role(Settings):
+    kind: RoleKind | None = None
+    hosts: Many[Name] | None = None
+    instances: Count | None = None
+    hosts_per_instance: Count | None = None
+    tp: Count | None = None
+    dp: Count | None = None
+    pp: Count | None = None
+    dp_mode: Literal["internal", "external", "hybrid"] | None = None
+    port: Port | None = None
+    kv: RoleKv = RoleKv()
+    after: Many[RoleName] = ()
+    ready: Ready = Ready()
+    retries: Annotated[int, Field(ge=0, le=100)] = 2
+    command: Argv | None = None
+    files: Annotated[dict[Name, Content], Present] = {}
+    per_host: Annotated[dict[Name, PerHost], Present] = {}
+
+
+def _verify(value: Any) -> Verify | bool:
+    switch = typed(value)
+    return switch and Verify() if isinstance(switch, bool) else Verify.model_validate(value)
+
+
+def _hooks(value: Any) -> Any:
+    known = [f"{when}_{step}" for step in STEPS for when in ("before", "after")]
+    for key in value if isinstance(value, Mapping) else ():
+        if key not in known:
+            raise Problem(f"unknown key '{key}'", suggest(key, known), key)
+    return value
+
+
+class Origin:
+    """Where each key was written. It takes no part in comparing inventories."""
+
+    def __init__(self, places: Places | None = None) -> None:
+        self.places = places or {}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Origin)
+
+    def where(self, path: KeyPath) -> str:
+        nearest = (path[:length] for length in range(len(path), -1, -1))
+        return next((self.places[prefix] for prefix in nearest if prefix in self.places), "inventory")
+
+    def error(self, path: KeyPath, problem: str, *, evidence: str = "", fix: str = "") -> BadInput:
+        key = ".".join(map(str, path))
+        return BadInput(": ".join(filter(None, [self.where(path), key, problem])), evidence=evidence, fix=fix)
+
+
+class Inventory(Settings):
+    version: Annotated[Literal[1], BeforeValidator(typed)] = 1
+    name: Name
+    hardware: HardwareName | None = None
+    ssh: Ssh = Ssh()
+    hosts: Annotated[dict[Name, Host], Present] = {}
+    nic: Nic | None = None
+    install: Annotated[dict[Name, Install], Present] = {}
+    pip: Pip = Pip()
+    tuning: Tuning = Tuning()
+    engine: Literal["vllm", "sglang"] = "vllm"
+    kv: Kv = Kv()
+    verify: Annotated[
+        Verify | Literal[False],
+        PlainValidator(_verify, json_schema_input_type=Verify | bool),
+    ] = Verify()
+    api_key_env: Variable | None = None
+    roles: Annotated[dict[RoleName, Role], Present] = {}
+    hooks: Annotated[
+        dict[str, Many[Line]],
+        Present,
+        BeforeValidator(_hooks),
+        WithJsonSchema({"type": "object", "propertyNames": {"pattern": f"^(before|after)_({'|'.join(STEPS)})$"}}),
+    ] = {}
+    templates: Templates = Templates()
+    vars: Data = {}
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    def where(self, *path: str | int) -> str:
+        """`FILE:LINE` of a key, or of the nearest key above it that was written."""
+        return self._origin.where(path)
+
+    def error(self, path: KeyPath, problem: str, *, evidence: str = "", fix: str = "") -> BadInput:
+        return self._origin.error(path, problem, evidence=evidence, fix=fix)
+
+    def ssh_of(self, host: str) -> Ssh:
+        ssh = overlay(self.ssh, self.hosts[host].ssh)
+        return ssh.model_copy(update={"host": ssh.host or self.hosts[host].address})
+
+    @property
+    def role_names(self) -> list[str]:
+        """The roles under `roles`, then those that only a host names."""
+        return list(dict.fromkeys([*self.roles, *(role for host in self.hosts.values() for role in host.roles)]))
+
+    def hosts_in(self, role: str) -> list[str]:
+        if role in self.roles and (own := self.roles[role].hosts) is not None:
+            return list(own)
+        return [name for name, host in self.hosts.items() if role in host.roles]
