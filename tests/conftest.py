@@ -1,0 +1,46 @@
+"""Keeps every test away from the user's own files, and offers the lab."""
+
+import os
+
+import pytest
+
+from tests.lab import Lab, require
+
+
+def _isolate(patch, home):
+    for name in list(os.environ):
+        if name.startswith(("FLEET_", "XDG_", "DOCKER_", "SSH_")) and not name.startswith("FLEET_TEST_"):
+            patch.delenv(name)
+    patch.setenv("HOME", str(home))
+    patch.setenv("FLEET_HOME", str(home / "fleet"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_home(tmp_path_factory):
+    """For fixtures of a wider scope than one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        _isolate(patch, tmp_path_factory.mktemp("home"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _test_home(_session_home, tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("FLEET_HOME", str(home / "fleet"))
+
+
+@pytest.fixture
+def lab():
+    """An empty lab; the test's thread, and whatever it starts, is on the controller's network."""
+    require()
+    with Lab() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def module_lab():
+    """The same, shared by the tests of one file."""
+    require()
+    with Lab() as made:
+        yield made
