@@ -13,6 +13,7 @@ def _isolate(patch, home):
             patch.delenv(name)
     patch.setenv("HOME", str(home))
     patch.setenv("FLEET_HOME", str(home / "fleet"))
+    patch.setenv("DOCKER_HOST", f"unix://{home}/no-engine")  # never this machine's own
 
 
 @pytest.fixture(scope="session", autouse=True)

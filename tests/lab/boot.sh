@@ -29,6 +29,7 @@ mount -t sysfs -o ro sysfs sys
 mount --rbind /sys/fs/cgroup sys/fs/cgroup
 mount --bind sys/devices/system/cpu run/lab/cpu
 mount --bind ../knobs/cpu sys/devices/system/cpu
+[[ ! -d sys/kernel/debug ]] || mount --bind ../knobs/debug sys/kernel/debug
 
 mkdir -p .machine
 pivot_root . .machine

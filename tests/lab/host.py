@@ -207,7 +207,8 @@ class Host:
     def tuning(self):
         """Every kernel setting that the host can change."""
         knobs = self._store / "knobs"
-        files = [*knobs.glob("vm/*"), *knobs.glob("kernel/*"), *knobs.glob("cpu/cpu*/cpufreq/scaling_governor")]
+        patterns = ("vm/*", "kernel/*", "debug/sched/*", "cpu/cpu[0-9]*/cpufreq/scaling_governor")
+        files = [path for pattern in patterns for path in knobs.glob(pattern)]
         return {str(path.relative_to(knobs)): path.read_text().strip() for path in files if path.is_file()}
 
     # Docker

@@ -22,6 +22,7 @@ def _sysctls():
 
 def write_knobs(folder):
     files = {**_sysctls(), **AT_BOOT, "kernel/random/boot_id": f"{uuid.uuid4()}\n"}
+    files["debug/sched/migration_cost_ns"] = "500000\n"
     cpus = list(CPUS.glob("cpu[0-9]*"))
     for cpu in cpus:
         files[f"cpu/{cpu.name}/cpufreq/scaling_governor"] = f"{GOVERNOR}\n"
