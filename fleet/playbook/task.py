@@ -39,3 +39,10 @@ class Task:
     run: Callable[[Call], Result]
     options: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()  # options that arrive as booleans
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    free_form: str = ""  # the option that takes `task: some text`
+    expressions: tuple[str, ...] = ()  # options written like `when`, which arrive unevaluated
+    any_option: bool = False
+    validate: Callable[[Mapping[str, Any], Path], None] | None = None  # sees the unrendered options, at load

@@ -1,0 +1,223 @@
+"""Ansible's INI and YAML inventories: hosts, ranges, groups, children and variables."""
+
+from __future__ import annotations
+
+import ast
+import re
+import shlex
+import string
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fleet.errors import BadInput, suggest
+from fleet.inventory.ansible_yaml import Map, load_yaml, typed
+from fleet.text import read_text
+
+MAX_HOSTS = 10_000
+SSH_VARIABLES = {
+    **dict.fromkeys(("ansible_ssh_host", "ansible_host"), "host"),
+    **dict.fromkeys(("ansible_ssh_user", "ansible_user"), "user"),
+    **dict.fromkeys(("ansible_ssh_port", "ansible_port"), "port"),
+    **dict.fromkeys(("ansible_private_key_file", "ansible_ssh_private_key_file"), "key"),
+}
+_UNSUPPORTED = re.compile(r"ansible_(ssh_\w+|become_\w+|sudo\w*|password|shell_\w+|group_priority|host_key_checking)")
+_SETTLED = {
+    "ansible_connection": ("ssh", "smart", "paramiko", "local"),
+    "ansible_become_user": ("root",),
+    "ansible_become_method": ("sudo",),
+}
+_PARTS = ("hosts", "vars", "children")
+_YAML = (".yml", ".yaml", ".json")
+
+
+@dataclass
+class _Group:
+    hosts: list[str] = field(default_factory=list)
+    children: dict[str, str] = field(default_factory=dict)  # each with the place that names it
+    vars: dict[str, Any] = field(default_factory=dict)
+
+
+def is_ansible(path: Path) -> bool:
+    text = read_text(path)
+    if _is_ini(path, text):
+        return True
+    if re.search(r"^(hosts|extends|roles)\s*[:：]", text, re.MULTILINE):
+        return False
+    data = load_yaml(text, str(path))
+    groups = data.items() if isinstance(data, Map) and "hosts" not in data else ()
+    return any(name == "all" or (isinstance(group, Map) and group.keys() & _PARTS) for name, group in groups)
+
+
+def read_ansible(path: Path, folders: Iterable[Path] = ()) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
+    """Each host's variables and each group's hosts. group_vars/ and host_vars/ are also read from `folders`."""
+    text, found = read_text(path), _Inventory()
+    if _is_ini(path, text):
+        found.read_ini(text, str(path))
+    else:
+        for name, group in (top := _map(load_yaml(text, str(path)), str(path))).items():
+            found.read_group(str(name), group, top.at(name))
+    if not found.hosts:
+        raise BadInput(f"{path}: there are no hosts", fix="Add one.")
+    return found.resolve(list(dict.fromkeys(folder.absolute() for folder in (path.parent, *folders))))
+
+
+def checked(variables: Map) -> Map:
+    """Refuse a connection setting that we would otherwise ignore."""
+    for name, value in variables.items():
+        if name in _SETTLED:
+            if value not in _SETTLED[name]:
+                raise BadInput(
+                    f"{variables.at(name)}: {name}={value} is not supported", fix=suggest("", _SETTLED[name])
+                )
+        elif name not in SSH_VARIABLES and _UNSUPPORTED.fullmatch(str(name)):
+            fix = "Put ssh options in ~/.ssh/config, or use a fleet inventory, which has ssh.jump and ssh.password_env."
+            raise BadInput(f"{variables.at(name)}: {name} is not supported", fix=fix)
+    return variables
+
+
+def expand(pattern: str, where: str) -> list[str]:
+    """`n[01:03]`, `n[a:c]` and `n[0:8:2]`, with both ends included."""
+    match = re.fullmatch(r"(.*?)\[(\d*|[a-zA-Z]):(\d+|[a-zA-Z])(?::([1-9]\d*))?\](.*)", pattern)
+    if not match:
+        if not re.fullmatch(r"[\w.:%@+-]*", pattern):
+            raise BadInput(f"{where}: '{pattern}' is not a host name or range", fix="Write a range as node[01:16].")
+        return [pattern]
+    head, first, last, step, tail = match.groups()
+    values: list[str] = []
+    if first.isalpha() and last.isalpha():
+        values = list(string.ascii_letters[string.ascii_letters.index(first) : string.ascii_letters.index(last) + 1])
+    elif not (first.isalpha() or last.isalpha()):
+        numbers = range(int(first or 0), int(last) + 1)[: MAX_HOSTS + 1]
+        values = [str(number).zfill(len(first) if first.startswith("0") else 0) for number in numbers]
+    tails = expand(tail, where)
+    if not 0 < len(values) * len(tails) <= MAX_HOSTS:
+        raise BadInput(f"{where}: '{pattern}' must give from 1 to {MAX_HOSTS} hosts", fix="Write it as [low:high].")
+    return [head + value + end for value in values[:: int(step or 1)] for end in tails]
+
+
+class _Inventory:
+    def __init__(self) -> None:
+        self.hosts: dict[str, dict[str, Any]] = {}
+        self.groups = {"all": _Group(), "ungrouped": _Group()}
+
+    def add(self, pattern: str, group: _Group, variables: Map) -> None:
+        if port := re.fullmatch(r"((?:\[[^\]]*\]|[^:\[])+):(\d+)", pattern):
+            pattern, variables["ansible_port"] = port[1], variables.get("ansible_port", int(port[2]))
+        for name in expand(pattern, variables.where):
+            self.hosts.setdefault(name, {}).update(checked(variables))
+            group.hosts.append(name)
+
+    def read_group(self, name: str, data: Any, where: str) -> None:
+        group, data = self.groups.setdefault(name, _Group()), _map(data, where)
+        for key in data:
+            if key not in _PARTS:
+                raise BadInput(f"{data.at(key)}: a group has no key '{key}'", fix=suggest(str(key), _PARTS))
+            part = _map(
+                typed({data[key]: None}, data.at(key)) if isinstance(data[key], str) else data[key], data.at(key)
+            )
+            if key == "vars":
+                group.vars.update(checked(part))
+                continue
+            for member, value in part.items():
+                if key == "hosts":
+                    self.add(str(member), group, _map(value, part.at(member)))
+                else:
+                    group.children[str(member)] = part.at(member)
+                    self.read_group(str(member), value, part.at(member))
+
+    def read_ini(self, text: str, file: str) -> None:
+        name, part = "ungrouped", "hosts"
+        only_vars = {}
+        for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+            where = f"{file}:{number}"
+            if not line or line[0] in "#;":
+                continue
+            if header := re.fullmatch(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(#.*)?", line):
+                name, part = header[1], header[2] or "hosts"
+                if part not in _PARTS:
+                    raise BadInput(f"{where}: a section cannot be ':{part}'", fix=suggest(part, _PARTS))
+                if name not in self.groups and part == "vars":
+                    only_vars[name] = where
+                elif part != "vars":
+                    only_vars.pop(name, None)
+                self.groups.setdefault(name, _Group())
+            elif part == "vars":
+                self.groups[name].vars.update(checked(_assignments([line], where)))
+            elif part == "children":
+                self.groups[name].children[line.partition("#")[0].strip()] = where
+            else:
+                try:
+                    pattern, *words = shlex.split(line, comments=True)
+                except ValueError:
+                    raise BadInput(f"{where}: a quote is not closed", fix="Close it.") from None
+                self.add(pattern, self.groups[name], _assignments(words, where))
+        for name, where in only_vars.items():
+            raise BadInput(f"{where}: there is no group '{name}'", fix=suggest(name, self.groups.keys() - {name}))
+
+    def members(self, name: str, depths: dict[str, int], above: tuple[str, ...] = ()) -> list[str]:
+        """A group's hosts, nearest first. `depths` learns how far below `all` each group lies."""
+        depths[name] = max(depths.get(name, 0), len(above) + (name != "all" and "all" not in above))
+        found = list(self.groups[name].hosts)
+        for child, where in self.groups[name].children.items():
+            if child not in self.groups:
+                raise BadInput(f"{where}: there is no group '{child}'", fix=suggest(child, self.groups))
+            if child in (*above, name, "all"):
+                raise BadInput(f"{where}: the group '{child}' contains itself", fix="Break the circle.")
+            found += self.members(child, depths, (*above, name))
+        return list(dict.fromkeys(found))
+
+    def resolve(self, folders: list[Path]) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
+        depths: dict[str, int] = {}
+        groups = {name: self.members(name, depths) for name in self.groups}
+        grouped = {host for name, hosts in groups.items() if name not in ("all", "ungrouped") for host in hosts}
+        groups["ungrouped"] = [host for host in self.hosts if host not in grouped]
+        groups["all"] = list(dict.fromkeys([*groups["ungrouped"], *self.hosts]))
+        order = sorted(groups, key=lambda name: (depths[name], name))
+        layers: list[tuple[Iterable[str], Mapping[str, Any]]] = [(groups[n], self.groups[n].vars) for n in order]
+        for names in (order[:1], order[1:]):
+            layers += [(groups[n], _files(folder / "group_vars", n)) for folder in folders for n in names]
+        layers += [([host], own) for host, own in self.hosts.items()]
+        layers += [([host], _files(folder / "host_vars", host)) for folder in folders for host in self.hosts]
+        variables: dict[str, dict[str, Any]] = {host: {} for host in groups["all"]}
+        for hosts, layer in layers:
+            for host in hosts:
+                variables[host].update(layer)
+        return variables, groups
+
+
+def _is_ini(path: Path, text: str) -> bool:
+    looks_like_yaml = re.search(r"""^(\{|[\w"'.-]+:(\s|$))""", text, re.MULTILINE)
+    return path.suffix == ".ini" or not (path.suffix in _YAML or looks_like_yaml)
+
+
+def _map(data: Any, where: str) -> Map:
+    if data is not None and not isinstance(data, Map):
+        raise BadInput(f"{where}: expected a map", fix="Write one 'name:' a line, without '- '.")
+    return data or Map(where)
+
+
+def _assignments(words: list[str], where: str) -> Map:
+    found = Map(where)
+    for word in words:
+        key, equals, text = map(str.strip, word.partition("="))
+        if not (key and equals):
+            raise BadInput(f"{where}: expected key=value, found '{word}'", fix="Quote a value that has spaces.")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                value = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            value = text
+        found[key] = typed(value, where)
+    return found
+
+
+def _files(folder: Path, name: str) -> dict[str, Any]:
+    if not folder.is_dir():
+        return {}
+    paths = sorted((folder / name).glob("[!.]*")) or [folder / (name + suffix) for suffix in ("", *_YAML)]
+    maps = [_map(load_yaml(read_text(p), str(p)), str(p)) for p in paths if p.is_file() and p.suffix != ".bak"]
+    return {key: value for variables in maps for key, value in checked(variables).items()}

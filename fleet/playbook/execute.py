@@ -1,0 +1,244 @@
+"""One step on one host: its conditions, loop, retries and verdict."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import tenacity
+
+from fleet.errors import Failed, FleetError, Unreachable
+from fleet.events import Event
+from fleet.playbook.filters import flatten
+from fleet.playbook.model import Step
+from fleet.playbook.options import boolean, settle_options
+from fleet.playbook.task import Call, Result
+from fleet.playbook.templating import Scope, holds, render
+
+if TYPE_CHECKING:
+    from fleet.ssh import Link
+
+HIDDEN = "(hidden by no_log)"
+
+
+@dataclass
+class Outcome:
+    result: Result
+    error: FleetError | None = None
+    ignored: bool = False
+    notify: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    label: str = ""
+    items: list[Outcome] = field(default_factory=list)
+    hidden: bool = False
+    shown: str | None = None  # what the task would have the user see in place of `msg`
+
+    @property
+    def state(self) -> str:
+        if self.result.get("unreachable"):
+            return "unreachable"
+        if self.result.get("failed"):
+            return "ignored" if self.ignored else "failed"
+        return "skipped" if self.result.get("skipped") else "changed" if self.result.get("changed") else "ok"
+
+    @property
+    def text(self) -> str:
+        if self.hidden:
+            return HIDDEN
+        message = self.result.get("msg") if self.shown is None else self.shown
+        parts = (self.label, self.error or message, self.result.get("diff"))
+        return "\n".join(str(part) for part in parts if part is not None and part != "")
+
+
+@dataclass
+class Execution:
+    """`base` is the call as the run sees it; the step's own keywords are laid over it."""
+
+    step: Step
+    base: Call
+    link: Callable[[str, bool | None], Link]
+    facts: dict[str, Any]  # a layer of the scope, so that each turn of a loop sees what the last one set
+    stopped: Callable[[], bool]
+    dialled: bool = False
+
+    def run(self, scope: Scope) -> Outcome:
+        outcome = self._guarded(self._once if self.step.loop is None else self._loop, scope)
+        outcome.facts = self.facts
+        return outcome
+
+    def _guarded(self, work: Callable[[Scope], Outcome], scope: Scope) -> Outcome:
+        settings, hidden, ignored = self.step.settings, bool(self.step.settings.no_log), False
+        try:
+            hidden = self._switch(settings.no_log, scope)
+            outcome = work(scope)
+        except FleetError as error:
+            outcome = self._failure(error)
+        if outcome.result.get("failed"):
+            try:
+                ignored = self._switch(settings.ignore_errors, scope)
+            except FleetError as error:
+                outcome = self._failure(error)
+            outcome.error = outcome.error or _error_of(outcome.result)
+        if hidden and outcome.error:
+            outcome.error = (Unreachable if outcome.result.get("unreachable") else Failed)(HIDDEN)
+        outcome.hidden, outcome.ignored = hidden, ignored
+        return outcome
+
+    def _failure(self, error: FleetError) -> Outcome:
+        state = "unreachable" if isinstance(error, Unreachable) and self.dialled else "failed"
+        return Outcome({"changed": False, state: True, "msg": str(error)}, error)
+
+    def _switch(self, value: Any, scope: Scope) -> bool:
+        return value if isinstance(value, bool) else boolean(render(value, scope), self.step.where)
+
+    def _loop(self, scope: Scope) -> Outcome:
+        step, control = self.step, self.step.loop_control
+        try:
+            items = render(step.loop, scope)
+        except Failed:
+            # `when: things is defined` guards `loop: "{{ things }}"`.
+            if not all(holds(condition, scope) for condition in step.settings.when):
+                return _skipped()
+            raise
+        if step.flatten:
+            items = flatten(flatten([items], 1, skip_nulls=False), 1, skip_nulls=False)
+        if not isinstance(items, list):
+            raise Failed(f"{step.where}: loop needs a list, not a {type(items).__name__}", fix="Try `| dict2items`.")
+        name, turns = control.get("loop_var", "item"), []
+        for index, item in enumerate(items):
+            own = {name: item, "ansible_loop_var": name}
+            if "index_var" in control:
+                own.update({control["index_var"]: index, "ansible_index_var": control["index_var"]})
+            turn = self._guarded(self._once, scope.under(own))
+            turn.result = {**turn.result, **own}
+            turn.label = f"(item={render(control['label'], scope.under(own)) if 'label' in control else item})"
+            turns.append(turn)
+            if turn.state == "unreachable" or self.stopped():
+                return turn
+        return _summary(turns)
+
+    def _once(self, scope: Scope) -> Outcome:
+        step = self.step
+        if not all(holds(condition, scope) for condition in step.settings.when):
+            return _skipped()
+        call = self._call(scope)
+        outcome = self._retried(call, scope) if step.until or step.retries else self._attempt(call, scope)
+        if outcome.state == "changed":
+            outcome.notify = flatten(render(step.settings.notify, scope))
+        return outcome
+
+    def _call(self, scope: Scope) -> Call:
+        step, settings, base = self.step, self.step.settings, self.base
+        assert step.task
+        unevaluated = {key: step.args[key] for key in step.task.expressions if key in step.args}
+        args = render({key: value for key, value in step.args.items() if key not in unevaluated}, scope)
+        target = str(render(settings.delegate_to, scope) or base.host)
+        become = None if settings.become is None else self._switch(settings.become, scope)
+        check = base.check if settings.check_mode is None else self._switch(settings.check_mode, scope)
+        environment: dict[str, str] = {}
+        for part in render(settings.environment, scope):
+            if not isinstance(part, dict):
+                raise Failed(f"{step.where}: environment must be a map, not a {type(part).__name__}")
+            environment.update({str(key): str(value) for key, value in part.items()})
+
+        def connect() -> Link:
+            self.dialled = True
+            return self.link(target, become)
+
+        return replace(
+            base,
+            args=settle_options(step.task, {**args, **unevaluated}, step.where),
+            variables=scope,
+            connect=connect,
+            environment=environment,
+            check=check,
+            diff=base.diff if settings.diff is None else self._switch(settings.diff, scope),
+        )
+
+    def _attempt(self, call: Call, scope: Scope, attempts: int = 0) -> Outcome:
+        step = self.step
+        assert step.task
+        try:
+            outcome = Outcome({"changed": False, "failed": False, **step.task.run(call)})
+        except FleetError as error:
+            outcome = self._failure(error)
+        result = outcome.result
+        outcome.shown = result.pop("_shown", None)
+        if attempts:
+            result["attempts"] = attempts
+        if not result.get("failed"):
+            self.facts.update(result.get("ansible_facts", {}))
+        if step.register:
+            self.facts[step.register] = result
+        if outcome.state not in ("skipped", "unreachable"):
+            if step.changed_when:
+                result["changed"] = all(holds(condition, scope) for condition in step.changed_when)
+            if step.failed_when:
+                result["failed"] = result["failed_when_result"] = all(holds(one, scope) for one in step.failed_when)
+                outcome.error = outcome.error if result["failed"] else None
+        return outcome
+
+    def _retried(self, call: Call, scope: Scope) -> Outcome:
+        step = self.step
+        try:
+            retries = 3 if step.retries is None else int(render(step.retries, scope))
+            delay = max(float(render(step.delay, scope)), 0)
+        except (TypeError, ValueError):
+            raise Failed(f"{step.where}: retries and delay must be numbers") from None
+        if retries < 1:
+            return self._attempt(call, scope)
+        attempts = iter(range(1, retries + 2))
+
+        def unfinished(outcome: Outcome) -> bool:
+            if outcome.state == "unreachable":
+                return False
+            return not all(holds(one, scope) for one in step.until) if step.until else outcome.state == "failed"
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            text = f"not yet; retry {state.attempt_number} of {retries}"
+            call.emit(Event("progress", str(step.name), text, call.host))
+
+        def give_up(state: tenacity.RetryCallState) -> Outcome:
+            assert state.outcome
+            outcome: Outcome = state.outcome.result()
+            outcome.result.update(failed=True, attempts=retries)
+            outcome.error = outcome.error or _error_of(outcome.result, f"still not done after {retries} retries")
+            return outcome
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_result(unfinished),
+            stop=lambda state: state.attempt_number > retries or self.stopped(),
+            wait=tenacity.wait_fixed(delay),
+            sleep=time.sleep,
+            before_sleep=announce,
+            retry_error_callback=give_up,
+        )(lambda: self._attempt(call, scope, next(attempts)))
+
+
+def _skipped() -> Outcome:
+    return Outcome({"changed": False, "skipped": True, "skip_reason": "Conditional result was False"})
+
+
+def _summary(turns: list[Outcome]) -> Outcome:
+    result: Result = {
+        "changed": any(turn.result.get("changed") for turn in turns),
+        "skipped": all(turn.state == "skipped" for turn in turns),
+        "results": [turn.result for turn in turns],
+    }
+    errors = [turn.error for turn in turns if turn.result.get("failed")]
+    if errors:
+        result.update(failed=True, msg="One or more items failed")
+    notify = [name for turn in turns for name in turn.notify]
+    return Outcome(result, errors[0] if errors else None, notify=notify, items=turns)
+
+
+def _error_of(result: Result, headline: str = "") -> Failed:
+    message = headline or str(result.get("msg") or ("failed_when held" if "failed_when_result" in result else "failed"))
+    if "assertion" in result:
+        return Failed(message, evidence=f"not true: {result['assertion']}")
+    if result.get("rc"):
+        message += f" (rc {result['rc']})"
+    output = [line for key in ("stdout", "stderr") for line in str(result.get(key, "")).splitlines()[-20:]]
+    return Failed(message, evidence="\n".join(output))

@@ -1,0 +1,184 @@
+"""The everyday filters and tests that Ansible adds to Jinja's."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+import itertools
+import json
+import operator
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import jinja2
+import yaml
+
+TRUE_WORDS = ("true", "yes", "on", "1")
+FALSE_WORDS = ("false", "no", "off", "0")
+LAZY = ("map", "select", "reject", "selectattr", "rejectattr", "reverse", "batch", "slice", "items")
+
+
+def listed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """In Ansible `| map(...) | length` needs no `| list` between."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **options: Any) -> Any:
+        value = function(*args, **options)
+        return list(value) if isinstance(value, Iterator) else value
+
+    return wrapper
+
+
+def flatten(items: Iterable[Any], levels: int | None = None, skip_nulls: bool = True) -> list[Any]:
+    found: list[Any] = []
+    for item in items:
+        if isinstance(item, list | tuple) and levels != 0:
+            found += flatten(item, None if levels is None else levels - 1, skip_nulls)
+        elif not (skip_nulls and item in (None, "None", "null")):
+            found.append(item)
+    return found
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+
+def _to_json(value: Any, **options: Any) -> str:
+    return json.dumps(_plain(value), default=str, **options)
+
+
+def _to_yaml(value: Any, default_flow_style: bool | None = None, **options: Any) -> str:
+    text: str = yaml.safe_dump(_plain(value), allow_unicode=True, default_flow_style=default_flow_style, **options)
+    return text.removesuffix("...\n")
+
+
+def _combine(*maps: Any, recursive: bool = False) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for key, value in (pair for one in flatten(maps, 1) for pair in one.items()):
+        deep = recursive and isinstance(value, Mapping) and isinstance(found.get(key), Mapping)
+        found[key] = _combine(found[key], value, recursive=True) if deep else value
+    return found
+
+
+def _unique(items: Iterable[Any], case_sensitive: bool = False) -> list[Any]:
+    keys, found = [], []
+    for item in items:
+        key = item.lower() if isinstance(item, str) and not case_sensitive else item
+        if key not in keys:
+            keys.append(key)
+            found.append(item)
+    return found
+
+
+def _extract(key: Any, container: Any, morekeys: Any = ()) -> Any:
+    for step in [key, *flatten([morekeys])]:
+        try:
+            container = container[step]
+        except LookupError:
+            return jinja2.StrictUndefined(obj=container, name=step)
+    return container
+
+
+def _mandatory(value: Any, msg: str = "a mandatory variable is not defined") -> Any:
+    if isinstance(value, jinja2.Undefined):
+        raise ValueError(msg)
+    return value
+
+
+def _ternary(value: Any, true_val: Any, false_val: Any, none_val: Any = None) -> Any:
+    if value is None and none_val is not None:
+        return none_val
+    return true_val if value else false_val
+
+
+def _pattern(pattern: str, ignorecase: bool = False, multiline: bool = False) -> re.Pattern[str]:
+    return re.compile(pattern, (re.IGNORECASE if ignorecase else 0) | (re.MULTILINE if multiline else 0))
+
+
+def _regex_replace(value: Any, pattern: str, replacement: str = "", count: int = 0, **flags: bool) -> str:
+    return _pattern(pattern, **flags).sub(replacement, str(value), count)
+
+
+def _regex_search(value: Any, pattern: str, *groups: str, **flags: bool) -> Any:
+    match = _pattern(pattern, **flags).search(str(value))
+    if match is None:
+        return None
+    names = [group.removeprefix("\\g<").strip("\\>") for group in groups]
+    return [match[int(name) if name.isdigit() else name] for name in names] if groups else match[0]
+
+
+def _version(value: Any, version: Any, operator: str = "eq") -> bool:
+    def parts(text: Any) -> list[Any]:
+        return [int(part) if part.isdigit() else part for part in re.findall(r"\d+|[a-z]+|[^\da-z.]+", str(text))]
+
+    return bool(_COMPARISONS[operator](parts(value), parts(version)))
+
+
+_COMPARISONS = {
+    word: getattr(operator, words[0])
+    for words in map(str.split, ("eq == =", "ne != <>", "lt <", "le <=", "gt >", "ge >="))
+    for word in words
+}
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "b64decode": lambda text: base64.b64decode(text).decode(errors="replace"),
+    "b64encode": lambda text: base64.b64encode(str(text).encode()).decode(),
+    "basename": os.path.basename,
+    "bool": lambda value: str(value).lower() in TRUE_WORDS,
+    "combine": _combine,
+    "dict2items": lambda one, key_name="key", value_name="value": [{key_name: k, value_name: one[k]} for k in one],
+    "difference": lambda one, other: _unique((item for item in one if item not in other), True),
+    "dirname": os.path.dirname,
+    "expanduser": os.path.expanduser,
+    "extract": _extract,
+    "flatten": flatten,
+    "from_json": json.loads,
+    "from_yaml": yaml.safe_load,
+    "hash": lambda text, hashtype="sha1": hashlib.new(hashtype, str(text).encode()).hexdigest(),
+    "intersect": lambda one, other: _unique((item for item in one if item in other), True),
+    "items2dict": lambda items, key_name="key", value_name="value": {i[key_name]: i[value_name] for i in items},
+    "mandatory": _mandatory,
+    "path_join": lambda parts: os.path.join(*flatten([parts])),
+    "product": lambda *lists: [list(row) for row in itertools.product(*lists)],
+    "quote": lambda value: shlex.quote("" if value is None else str(value)),
+    "regex_escape": re.escape,
+    "regex_findall": lambda value, regex, **flags: _pattern(regex, **flags).findall(str(value)),
+    "regex_replace": _regex_replace,
+    "regex_search": _regex_search,
+    "split": lambda text, *args, **options: text.split(*args, **options),
+    "splitext": lambda path: list(os.path.splitext(path)),
+    "ternary": _ternary,
+    "to_json": _to_json,
+    "to_nice_json": functools.partial(_to_json, indent=4, sort_keys=True),
+    "to_nice_yaml": functools.partial(_to_yaml, indent=4, default_flow_style=False),
+    "to_yaml": _to_yaml,
+    "type_debug": lambda value: type(_plain(value)).__name__,
+    "union": lambda one, other: _unique([*one, *other], True),
+    "unique": _unique,
+    "zip": lambda *lists: [list(row) for row in zip(*lists, strict=False)],
+}
+
+TESTS: dict[str, Callable[..., Any]] = {
+    "all": all,
+    "any": any,
+    "contains": operator.contains,
+    "falsy": operator.not_,
+    "truthy": operator.truth,
+    "match": lambda value, pattern, **flags: bool(_pattern(pattern, **flags).match(str(value))),
+    "subset": lambda one, other: set(one) <= set(other),
+    "superset": lambda one, other: set(one) >= set(other),
+    "version": _version,
+    **dict.fromkeys(("search", "regex"), lambda value, text, **flags: _regex_search(value, text, **flags) is not None),
+    **dict.fromkeys(("changed", "change"), lambda result: bool(result.get("changed"))),
+    **dict.fromkeys(("failed", "failure"), lambda result: bool(result.get("failed"))),
+    **dict.fromkeys(("skipped", "skip"), lambda result: bool(result.get("skipped"))),
+    **dict.fromkeys(("succeeded", "success", "successful"), lambda result: not result.get("failed")),
+}

@@ -1,0 +1,298 @@
+"""Runs plays as Ansible's linear strategy does: hosts side by side, steps in lock step."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+from fleet.errors import BadInput, Failed, FleetError, suggest
+from fleet.events import Event, Listener, ignore
+from fleet.playbook import templating
+from fleet.playbook.execute import Execution, Outcome
+from fleet.playbook.hosts import Hosts
+from fleet.playbook.local import LocalLink
+from fleet.playbook.model import Block, Play, Step, Steps, walk
+from fleet.playbook.options import as_list, boolean
+from fleet.playbook.task import Call
+from fleet.playbook.templating import Scope, holds, render
+from fleet.playbook.workers import Workers
+
+if TYPE_CHECKING:
+    from fleet.ssh import Link, Pool
+
+COUNTS = ("ok", "changed", "unreachable", "failed", "skipped", "rescued", "ignored")
+
+
+@dataclass
+class Recap:
+    """Ansible's counts for each host that took part, and the errors that were neither ignored nor rescued."""
+
+    hosts: dict[str, dict[str, int]] = field(default_factory=dict)
+    errors: list[FleetError] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        if any(error.exit_code == 4 for error in self.errors):
+            return 4
+        return 3 if any(error.exit_code == 3 for error in self.errors) else 1 if self.errors else 0
+
+
+def run_plays(
+    plays: Sequence[Play],
+    hosts: Hosts,
+    pool: Pool,
+    *,
+    context: Any = None,
+    emit: Listener = ignore,
+    extra_vars: Mapping[str, Any] | None = None,
+    check: bool = False,
+    diff: bool = False,
+    limit: str | None = None,
+    tags: Iterable[str] = (),
+    skip_tags: Iterable[str] = (),
+) -> Recap:
+    templating.check([list(hosts.variables.values()), dict(extra_vars or {})])
+    with Workers() as workers:
+        run = _Run(hosts, pool, workers, context, emit, extra_vars or {}, check, diff, set(tags), set(skip_tags))
+        allowed = set(hosts.match(limit, strict=True)) if limit else None
+        if allowed == set():
+            raise BadInput(f"--limit {limit} leaves no hosts", fix="Widen the pattern.")
+        run.check_tags(plays)
+        for play in plays:
+            if not run.play(play, allowed):
+                break
+    return run.recap
+
+
+def batches(names: list[str], serial: Any, where: str) -> Iterator[list[str]]:
+    """The last size repeats until no host is left."""
+    sizes = []
+    for size in map(str, as_list(serial) or [0]):
+        if not size.removesuffix("%").isdecimal():
+            raise BadInput(f"{where}: serial cannot be '{size}'", fix="Use a count, a percentage or a list of them.")
+        sizes.append(max(len(names) * int(size[:-1]) // 100, 1) if size.endswith("%") else int(size) or len(names))
+    for count in itertools.chain(sizes, itertools.repeat(sizes[-1])):
+        if not names:
+            return
+        yield names[:count]
+        names = names[count:]
+
+
+def selected(own: Sequence[str], tags: set[str], skip_tags: set[str]) -> bool:
+    have = set(own) or {"untagged"}
+    implied = set() if "never" in have else {"all", "tagged"} if own else {"all"}
+    if "always" not in have and not (tags or {"all"}) & (have | implied):
+        return False
+    return not skip_tags & (have | (implied - {"all"} if "always" in have else implied))
+
+
+class _HostVars(Mapping[str, Scope]):
+    def __init__(self, run: _Run) -> None:
+        self._run = run
+
+    def __getitem__(self, name: str) -> Scope:
+        if name not in self._run.hosts.variables and name != "localhost":
+            raise KeyError(name)
+        return self._run.scope(name, shared=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._run.hosts.variables)
+
+    def __len__(self) -> int:
+        return len(self._run.hosts.variables)
+
+
+@dataclass
+class _Run:
+    """What lasts from the first play to the last."""
+
+    hosts: Hosts
+    pool: Pool
+    workers: Workers
+    context: Any
+    emit: Listener
+    extra_vars: Mapping[str, Any]
+    check: bool
+    diff: bool
+    tags: set[str]
+    skip_tags: set[str]
+    recap: Recap = field(default_factory=Recap)
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # gathered
+    assigned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by set_fact and register
+    out: set[str] = field(default_factory=set)  # failed or unreachable
+    unreachable: set[str] = field(default_factory=set)
+
+    @cached_property
+    def shared(self) -> dict[str, Any]:
+        return {"hostvars": _HostVars(self), "ansible_check_mode": self.check, "ansible_diff_mode": self.diff}
+
+    def scope(self, host: str, variables: Any = None, top: Any = None, shared: bool = True) -> Scope:
+        """Ansible's order of precedence. Only `hostvars` itself lacks `hostvars`."""
+        names = {"groups": self.hosts.groups, **self.hosts.identity(host)}
+        own = [top, self.assigned.get(host), variables, self.facts.get(host), self.hosts.variables.get(host)]
+        layers = [names, self.shared if shared else None, self.extra_vars, *own]
+        return Scope(*(layer for layer in layers if layer is not None))
+
+    def check_tags(self, plays: Sequence[Play]) -> None:
+        known = {tag for play in plays for step in walk(play.steps) for tag in step.settings.tags}
+        for tag in sorted((self.tags | self.skip_tags) - known - {"all", "tagged", "untagged", "never"}):
+            self.emit(Event("warning", text=f"No task has the tag '{tag}'. {suggest(tag, known)}"))
+
+    def play(self, play: Play, allowed: set[str] | None) -> bool:
+        """Whether the run goes on."""
+        scope = Scope({"groups": self.hosts.groups}, self.shared, self.extra_vars, play.settings.vars)
+        pattern = ",".join(map(str, as_list(render(play.hosts, scope))))
+        matched = [name for name in self.hosts.match(pattern) if allowed is None or name in allowed]
+        names = [name for name in matched if name not in self.out]
+        if not names:
+            self.emit(Event("warning", text=f"{play.where}: no hosts match '{pattern}', so the play is skipped."))
+        for batch in batches(names, render(play.serial, scope), play.where):
+            self.emit(Event("play", _title(play.name, scope)))
+            state = _Batch(self, play, batch, names, matched)
+            self.out |= state.steps(play.steps, batch, rescuing=False)
+            if state.fatal or self.out.issuperset(batch):
+                return False
+        return True
+
+    def link(self, host: str, become: bool | None) -> Link:
+        variables = self.scope(host)
+        become = boolean(variables.get("ansible_become", become or False), "ansible_become")
+        if host in self.hosts.ssh:
+            return self.pool.link(host, become=become)
+        if host in (*self.hosts.variables, "localhost", "127.0.0.1"):
+            return cast("Link", LocalLink(become))
+        raise Failed(f"cannot delegate to '{host}': it is not in the inventory", fix=suggest(host, self.hosts.ssh))
+
+    def count(self, host: str, *words: str) -> None:
+        counts = self.recap.hosts.setdefault(host, dict.fromkeys(COUNTS, 0))
+        for word in words:
+            counts[word] += 1
+
+
+@dataclass
+class _Batch:
+    """One play on the hosts that `serial` lets run together. Each method returns those that failed."""
+
+    run: _Run
+    play: Play
+    names: list[str]
+    play_hosts: list[str]
+    matched: list[str]
+    notified: dict[int, set[str]] = field(default_factory=dict)
+    failed: set[str] = field(default_factory=set)  # for good
+    fatal: bool = False
+
+    def steps(self, steps: Steps, names: list[str], rescuing: bool) -> set[str]:
+        failed: set[str] = set()
+        for step in steps:
+            if not (active := [name for name in names if name not in failed]):
+                break
+            if isinstance(step, Block):
+                failed |= self.block(step, active, rescuing)
+            elif selected(step.settings.tags, self.run.tags, self.run.skip_tags):
+                failed |= self.step(step, active, rescuing) if step.task else self.flush(step, active, rescuing)
+        return failed
+
+    def block(self, block: Block, names: list[str], rescuing: bool) -> set[str]:
+        failed = self.steps(block.block, names, rescuing or bool(block.rescue))
+        lost = self.run.unreachable
+        if block.rescue:
+            failed = self.steps(block.rescue, [name for name in names if name in failed - lost], rescuing)
+        failed |= self.steps(block.always, [name for name in names if name not in lost], rescuing)
+        return failed | lost.intersection(names)
+
+    def flush(self, step: Step, names: list[str], rescuing: bool) -> set[str]:
+        if step.settings.when:
+            scopes = {name: self.run.scope(name, {**self.magic(), **step.settings.vars}) for name in names}
+            names = [name for name in names if all(holds(one, scopes[name]) for one in step.settings.when)]
+        failed: set[str] = set()
+        for index, handler in enumerate(self.play.handlers):
+            waiting = self.notified.get(index, set())
+            if due := [name for name in names if name in waiting and name not in failed]:
+                waiting.difference_update(due)
+                failed |= self.step(handler, due, rescuing)
+            if self.fatal:
+                return failed | set(names)
+        return failed
+
+    def magic(self) -> dict[str, Any]:
+        return {
+            "playbook_dir": str(self.play.folder),
+            "ansible_play_name": self.play.name,
+            "ansible_play_hosts_all": self.matched,
+            "ansible_play_hosts": [name for name in self.play_hosts if name not in self.failed | self.run.out],
+            "ansible_play_batch": [name for name in self.names if name not in self.failed],
+        }
+
+    def step(self, step: Step, names: list[str], rescuing: bool) -> set[str]:
+        run, variables = self.run, {**step.settings.vars, **self.magic()}
+        first = run.scope(names[0], variables)
+        title = _title(step.name, first)
+        once = boolean(render(step.settings.run_once, first), step.where)
+        run.emit(Event("task", title))
+        base = Call("", {}, {}, lambda: run.link("", None), run.emit, step.folder, {}, run.check, run.diff, run.context)
+
+        def work(name: str) -> Outcome:
+            facts: dict[str, Any] = {}
+            execution = Execution(step, replace(base, host=name), run.link, facts, lambda: run.workers.closed)
+            return execution.run(run.scope(name, variables, top=facts))
+
+        outcomes = {}
+        for name, outcome in run.workers.map(work, names[:1] if once else names):
+            outcomes[name] = outcome
+            for shown in outcome.items or [outcome]:
+                run.emit(Event("result", title, shown.text, name, shown.state))
+        # Only now, so that no host sees through hostvars what another did in this same step.
+        failed = {
+            name
+            for name in names
+            if name in outcomes and self.record(step, name, outcomes[name], names if once else [name], rescuing)
+        }
+        if failed and (once or boolean(render(step.settings.any_errors_fatal, first), step.where)):
+            failed = set(names)
+            self.fatal |= not rescuing
+        if not rescuing:
+            self.failed |= failed
+        return failed
+
+    def record(self, step: Step, name: str, outcome: Outcome, sharing: list[str], rescuing: bool) -> bool:
+        run, state, result = self.run, outcome.state, outcome.result
+        assigned = {step.register: result} if step.register else {}
+        if state == "failed" and rescuing:
+            assigned.update(ansible_failed_task={"name": str(step.name)}, ansible_failed_result=result)
+        for host in sharing:
+            learned = run.assigned if step.task and step.task.any_option else run.facts
+            learned.setdefault(host, {}).update({k: v for k, v in outcome.facts.items() if k != step.register})
+            run.assigned.setdefault(host, {}).update(assigned)
+        if state == "failed" and rescuing:
+            run.count(name, "rescued")
+        elif state in ("failed", "unreachable", "skipped"):
+            run.count(name, state)
+            run.recap.errors += [outcome.error] if outcome.error else []
+        else:
+            run.count(name, "ok", *["changed"] * bool(result["changed"]), *["ignored"] * (state == "ignored"))
+        if state == "unreachable":
+            run.unreachable.add(name)
+        if state == "changed":
+            self.notify(step, name, outcome.notify)
+        return state in ("failed", "unreachable")
+
+    def notify(self, step: Step, host: str, names: list[str]) -> None:
+        handlers = list(enumerate(self.play.handlers))
+        for name in names:
+            named = [index for index, handler in handlers if handler.name == name][-1:]
+            found = named + [index for index, handler in handlers if name in handler.listen]
+            if not found:
+                raise Failed(f"{step.where}: there is no handler '{name}'", fix="Add it under 'handlers'.")
+            for index in found:
+                self.notified.setdefault(index, set()).add(host)
+
+
+def _title(name: str, scope: Scope) -> str:
+    try:
+        return str(render(name, scope))
+    except FleetError:
+        return str(name)
