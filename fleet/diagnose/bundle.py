@@ -1,0 +1,68 @@
+"""One archive for a bug report, with secrets removed."""
+
+from __future__ import annotations
+
+import re
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from fleet.diagnose.lines import blocks
+from fleet.errors import BadInput
+from fleet.text import MASK
+
+_MASK = MASK.encode()
+# The name must end here: max_tokens, tokenizer and password_env hold no secret.
+_NAME = (
+    rb"(?:token|secret|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credentials?|(?:api|access|secret|private)[_-]?key)"
+)
+_QUOTED = rb"""\[[^\]\n]*\]|\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
+_SECRETS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rb"(%s\\?[\"']?[ \t]*[=:][ \t]*)(?!None\b|null\b)(?:%s|[^\s,]+)" % (_NAME, _QUOTED),
+        rb"(--[\w-]{0,30}%s[\"']?,?(?:[ \t]|\\?\n)+(?:- )?)(?!--)(?:%s|\S+)" % (_NAME, _QUOTED),
+        rb"(\bbearer[ \t]+|authorization[\"']?: [\"']?basic )[\w.~+/=-]+",
+        rb"(://)[^/\s]{1,512}(?=@)",
+        rb"()\b(?:hf_[a-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|sk-|ms-)[\w-]{20,}|AKIA\w{16}|eyJ[\w.-]{30,})",
+        rb"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]*",
+    )
+]
+
+
+def write_bundle(path: Path, members: Mapping[str, str | bytes | Iterable[bytes]], secrets: Iterable[str] = ()) -> None:
+    """Write a .tar.gz, whole or not at all, without the given values or anything that looks like a credential."""
+    known = sorted({part.encode() for secret in secrets for part in secret.splitlines() if part}, key=len, reverse=True)
+    try:
+        if path.exists() and not tarfile.is_tarfile(path):
+            raise BadInput(f"{path}: exists and is not a bundle", fix="Give --bundle a new name, such as bug.tar.gz.")
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".bundle-") as folder:
+            draft = Path(folder, "bundle.tar")
+            draft.touch(0o600)
+            with tarfile.open(draft, "w:gz", compresslevel=3) as archive:
+                for name, content in members.items():
+                    with tempfile.TemporaryFile(dir=folder) as spool:
+                        spool.writelines(_cleaned(content, known))
+                        entry = tarfile.TarInfo("/".join(["fleet-bundle", *_parts(name)]))
+                        entry.size, entry.mtime = spool.tell(), int(time.time())
+                        spool.seek(0)
+                        archive.addfile(entry, spool)
+            draft.replace(path)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be written: {error.strerror}", fix="Choose another path.") from None
+
+
+def _parts(name: str) -> list[str]:
+    return [part for part in name.split("/") if part not in ("", ".", "..")]
+
+
+def _cleaned(content: str | bytes | Iterable[bytes], known: list[bytes]) -> Iterator[bytes]:
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    for block in blocks([data] if isinstance(data, bytes) else data):
+        for secret in known:
+            block = block.replace(secret, _MASK)
+        for pattern in _SECRETS:
+            block = pattern.sub(rb"\1" + _MASK, block)
+        yield block

@@ -1,0 +1,102 @@
+"""Bytes to lines, and a line to its message without the prefixes that loggers stack in front of it."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from fleet.text import encodings_of, plain
+
+BLOCK = 1 << 18
+LONGEST = 2000
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d+)*(?:Z|[ ]?[+-]\d\d:?\d\d)?"
+_TIME = rf"(?:(?:\d{{4}}[-/])?\d\d[-/]\d\d[ T_-]+)?{_CLOCK}"
+_LEVEL = r"(?:DEBUG|TRACE|INFO|EVENT|NOTICE|WARN(?:ING)?|ERROR|CRITICAL|FATAL)"
+_SOURCE = r"[\w./-]+\.(?:py|cc|cpp|c|h|hpp|go|rs|ts)(?::\w+)?:[ ]?\d+"
+_PREFIX = re.compile(
+    rf"""\s{{0,8}}(?:
+      \((?P<process>[\w:. -]+?)\ pid=\d+[^)]*\) | \((?P<rank>raylet|pid=\d+)[^)]*\)    # vLLM, Ray
+    | \[(?P<torch>(?:rank|default)[ ]?\d+)\]:?
+    | \[?(?P<glog>[DIWEF])\d{{3,8}}\ {_CLOCK}[^\]]{{0,160}}\]
+    | \[{_TIME}(?:\ (?P<letter>[DIWEFC])\ \d+\ \d+|:?\ (?P<tag>[^\]]{{1,60}}))?\]:?    # Ray's core, SGLang
+    | (?:[A-Z][a-z]{{2}}\ [ \d]\d\ {_CLOCK}\ \S+\ [^\s:]+:)                            # syslog
+    | {_TIME}(?:\ std(?:out|err)\ [FP]|\ +(?P<lower>info|warn|warning|error|fatal)\b)?:?
+    | (?:[-|]\ (?:[\w.]+\ -\ )?)?\[?(?P<level>{_LEVEL})\ *(?:\]:?|:(?:[\w.]+:(?=\S))?|\ [-|]|(?=\s)|$)
+    | \[(?P<bracketed>(?i:{_LEVEL}))\]:?
+    | \[?{_SOURCE}(?:\]|\ --|:(?=\ [A-Z]))
+    | \[(?:pod/[^\]]+|[\d. ]+)\](?:<std\w+>:)? | \#\d+\ \d+\.\d+                       # kubectl, dmesg, BuildKit
+    | [A-Za-z][\w.-]*\ +\|(?=\ |$) | [|>](?=\ )                                        # Compose, exception groups
+    )\ ?""",
+    re.VERBOSE,
+)
+_STAMP = re.compile(r"(\d\d)[-/]?(\d\d)[ T_-](\d\d:\d\d:\d\d)")
+_BARE_LEVEL = re.compile(rf"\s*{_LEVEL}: ?")
+_LOST_COLOUR = re.compile(r"(?:\^\[|\\x1b|\\033|#033|[␛\ufffd])?\[\d{1,2}(?:;\d{1,3})*m")
+
+
+class Line(NamedTuple):
+    message: str  # keeps its indentation
+    shown: str
+    process: str
+    level: str  # the first letter of the innermost level, or ""
+    stamp: str  # sorts by time
+
+
+def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Blocks of whole lines, each ending in a newline. An endless line is cut, to bound memory."""
+    rest = b""
+    for chunk in _narrow(chunks):
+        for start in range(0, len(chunk), BLOCK):
+            data = rest + chunk[start : start + BLOCK]
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            rest = data[end:]
+            if end:
+                yield data[:end].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            elif len(rest) > BLOCK:
+                yield rest + b"\n"
+                rest = b""
+    if rest:
+        yield rest.rstrip(b"\r") + b"\n"
+
+
+def _narrow(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """UTF-16 and UTF-32 become UTF-8; all else is decoded line by line, since logs mix encodings."""
+    source, head = iter(chunks), b""
+    while len(head) < 4096 and (chunk := next(source, None)) is not None:
+        head += chunk
+    encoding = encodings_of(head)[0]
+    if encoding == "utf-8":
+        return itertools.chain([head.removeprefix(codecs.BOM_UTF8)], source)
+    return (text.encode() for text in codecs.iterdecode(itertools.chain([head], source), encoding, "replace"))
+
+
+def decode(raw: bytes) -> str:
+    for encoding in ("utf-8", "gb18030"):
+        try:
+            return raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    return raw.decode(errors="replace")
+
+
+def parse(text: str) -> Line:
+    if text.startswith('{"log":'):  # Docker's json-file driver
+        with contextlib.suppress(ValueError):
+            text = str(json.loads(text)["log"]).rstrip("\n").replace("\n", " ")
+    text = _LOST_COLOUR.sub("", plain(text[:LONGEST])).replace("\xa0", " ").rstrip()
+    process, level, at = "", "", 0
+    while found := _PREFIX.match(text, at):
+        at = found.end()
+        process = found["process"] or process or found["rank"] or found["torch"] or found["tag"] or ""
+        word = found["level"] or found["glog"] or found["letter"] or found["lower"] or found["bracketed"]
+        if word:
+            level = "I" if word.upper() == "EVENT" else "F" if word[0] in "Cc" else word[0].upper()
+    stamp = _STAMP.search(text, 0, at + 60)
+    shown = text if _BARE_LEVEL.fullmatch(text, 0, at) else text[at:]
+    return Line(text[at:], shown.strip(), process, level, "".join(stamp.groups()) if stamp else "")

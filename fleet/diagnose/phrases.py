@@ -1,0 +1,108 @@
+"""How programs word a failure, whatever its cause. What particular failures mean is in signatures.yaml."""
+
+from __future__ import annotations
+
+import re
+
+
+def _any(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
+
+
+# A line with none of these, in lower case, needs no closer look unless a traceback is open.
+TRIGGERS = (
+    "err", "fail", "except", "traceback", 'file "', "fatal", "critical", "not", "no ", "n't", "unable", "invalid",
+    "kill", "fault", "abort", "died", "dump", "denied", "refused", "time", "exceed", "out of", "sig", "exit", "term",
+    "already", "undefined", "illegal", "unbound", "panic", "what()", "assert", "free()", "corrupt", "[func:", "unk",
+    ".cpp:", ".cc:", "interrupt", "错", "失败", "无法", "异常", "不", "没有", "未", "杀", "拒绝", "超时",
+)  # fmt: skip
+
+READY = _any(
+    r"Application startup complete|The server is fired up|Dummy health check server started|Daemon start success",
+    r"Ray runtime started|Master service started",
+)
+PROGRESS = _any(
+    r"Loading (?:model )?weights took|Starting to load model|Load weight (?:begin|end)|checkpoint shards: +100%",
+    r"KV cache size|KV Cache is allocated|Memory pool end|Graph capturing finished|Initializing a V\d LLM engine",
+    r"API server version|non-default args|server_args=|Successfully (?:installed|built)|Init torch distributed ends",
+)
+WORKING = _any(r'"POST [^"]*" 2\d\d', r"init engine \(.*\) took", r"max_total_num_tokens=", r"Uvicorn running on")
+REJECTED = _any(r'"(?:POST|GET) [^"]*" 4\d\d')
+STOPPING = _any(r"Shutting down\b|SIGTERM received|[Rr]eceived (?:signal )?(?:SIGTERM|SIGINT|15\b)|^KeyboardInterrupt")
+# Skips the rest of an INFO line's tests, which is most lines.
+NOTABLE_INFO = (
+    "rror", "RROR", "aceback", 'File "', "HTTP/", "tart", "took", "eight", "ache", "hutting", "SIG", "args", "ngine",
+    "version", "finished", "fired", "running on", "max_total", " end",
+)  # fmt: skip
+
+TRACEBACK = _any(r"Traceback \(most recent call last\)", r'File "[^"]*", line \d+')
+CHAINED = _any(r"During handling of the above exception|The above exception was the direct cause")
+IGNORED_TRACEBACK = _any(r"Exception ignored (?:in|on|while)|--- Logging error ---|_report_usage|Error in atexit")
+EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:\(\w+\))?(?::|$)")
+EXCEPTION_INSIDE = re.compile(r"(?<![\w.])(?:\w+\.)*[A-Z]\w*(?:Error|Exception): \S")
+ANY_CLASS = re.compile(r"(?:(?:[\w<>]+\.)+\w+|[A-Z][a-z]+(?:[A-Z][a-z]*)+)(?:: |$)")
+# Exceptions that code catches in order to raise a better one.
+TERSE = re.compile(r"(?:KeyError|IndexError|StopIteration|AttributeError)\b|[\w.]+:?$")
+OPAQUE = re.compile(
+    r"(?:Exception|[\w.]*(?:Runtime|Timeout|Backend)Error|AssertionError)\b"
+    r"(?:$|.*(?i:fail|timed? ?out|error|\bret\b|code|unable))"
+)
+
+# Said by programs that then stop.
+FATAL = _any(
+    r"^(?:[^\s:]+ ?){1,4}: (?:fatal )?(?:error|错误|致命错误)[:：]",  # argparse, compilers, linkers
+    r":\d+(?::\d+)?: (?:fatal )?(?:error|错误|致命错误)[:：]|undefined reference to|ld: cannot find|^CMake Error",
+    r"^(?:fatal|error|Error|panic|E|FATAL|错误)[:：] ?\S|Error response from daemon|OCI runtime \w+ failed",
+    r"^(?:docker|podman): \S|Cannot connect to the Docker daemon|exec format error|^curl: \(\d+\)",
+    r"^\S+: (?:line \d+|\d+|行 ?\d+|第 ?\d+ 行)[:：] ?(?!warning|警告)\S|^-?(?:/\S+/)?(?:ba|z|da)?sh: (?!warning)",
+    r"error while loading shared libraries|symbol lookup error|: No module named [\w.]+$|: can't open file",
+    r"what\(\): |Check failed: |Assertion .* failed|panicked at|Fatal Python error|Segfault encountered",
+    r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|段错误|总线错误|非法指令",
+    r"double free or corruption|(?:free|malloc|realloc)\(\): \w+|corrupted (?:size|double)|stack smashing",
+    r"[Oo]ut of memory: Kill|oom-kill|OOMKilled|Caught signal \d+|^(?:libgomp|OpenBLAS\b.*|LLVM ERROR): ",
+)
+CANN_CODE = re.compile(r"(?:^|\()E[A-Z0-9]\d{4}(?:\)?:|\[PID)")
+CANN_DETAIL = _any(r"\[FUNC:\w*", r"^[A-Z]+\(\d+,[^)]*\):\d{4}-")
+TROUBLE = re.compile(
+    r"(?i)\b(?:failed|failure|cannot|can't|could not|couldn't|unable to|not found|no such|denied|refused|invalid"
+    r"|error|not supported|does not exist|timed out)\b|错误|失败|无法|异常|不存在|不足|不支持|超时|拒绝|未找到"
+)
+CARRIES_ON = re.compile(
+    r"(?i)\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying|will retry|continuing|optional"
+    r"|will (?:not )?be (?:disabled|used|available)|non-fatal)\b|\w*Warning: |\bwarning: |^\++ |忽略|跳过"
+)
+
+# Says only that something else failed.
+WRAPPER = _any(
+    r"(?:WorkerProc|EngineCore|Engine process|[Ww]orker|thread) (?:initialization )?failed(?: to start| due|\.)",
+    r"Engine core initialization failed|EngineDeadError|EngineGenerateError|(?:Async|MQ)EngineDeadError",
+    r"hit an exception|encountered a fatal error|output_handler failed|See (?:the )?(?:stack trace|root cause)",
+    r"\bERR\d{5}\b|[Rr]eceived sigquit|SIGQUIT received|Dumping (?:input data|scheduler)|Inner Error!?$",
+    r"ChildFailedError|ProcessRaisedException|RayTaskError|failed \(exitcode: \d|Task exception was never",
+    r"subprocess-exited-with-error|metadata-generation-failed|did not run successfully|legacy-install-failure",
+    r"Failed (?:building|to build) |Could not build wheels|failed-wheel-build|See above for output|^note: ",
+    r"make(?:\[\d+\])?: \*\*\* \[|ninja: build stopped|^FAILED: |ld returned \d+ exit|Configuring incomplete",
+    r"returned (?:a )?non-zero (?:exit status|code)|failed with exit (?:code|status)|did not complete successfully",
+    r"Error compiling objects|Application startup failed|Exception in (?:ASGI|thread|callback)|ExceptionGroup: ",
+    r"RuntimeError: (?:cancelled|Executor failed|Event loop is closed|Server exited)|^SystemExit|CancelledError",
+    r"terminate called|Since the operator is called async|task_distribute.* process disappeared|TBE Subprocess",
+    r"main process disappeared|Error executing method|This might cause deadlock|Failed to import .*look up to see",
+    r"The Inner error is reported as above|failed to be inspected|Error in inspecting model|raised in subprocess",
+)
+# Carries a code or a summary, and the details usually follow.
+VAGUE = _any(
+    r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed|call \w+ failed|Worker failed with error",
+    r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
+    r"ActorDiedError|RayActorError|BackendCompilerFailed|InductorError|CompilationError|NCCL error in",
+)
+DIED = _any(
+    r"died unexpectedly|\bKilled(?:$|  | *python| *vllm)|已杀死|Aborted(?: +\(core dumped\)|$)|scheduler is dead",
+    r"(?:exit ?code|exited with(?: exit)? code|Exited \()[:= ]*(?:-\d+|13[4-9])|terminated with signal|died with",
+    r"crashed with exit code|[Pp]rocess .{0,40}(?:died|exited unexpectedly)",
+)
+TIMEOUT = re.compile(r"(?i)timed? ?out\b|timeout(?:error|\()|times out|timeout (?:to|after|waiting)|超时")
+LOST = _any(
+    r"Connection (?:closed|reset) by (?:remote )?peer|Broken ?[Pp]ipe|^EOFError|ConnectionResetError",
+    r"(?:recv|send)(?:Value|Bytes) failed|Failed to recv, got 0 bytes|remote process exited|Socket closed",
+    r"TCPStore server has shut down|Connection refused|All connection attempts failed|Context was terminated",
+)

@@ -1,0 +1,216 @@
+"""One pass over one log, keeping the few lines that tell of a failure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.diagnose import phrases
+from fleet.diagnose.lines import Line, blocks, decode, parse
+from fleet.diagnose.signatures import Knowledge, Signature
+
+# Ranks repeat one another and servers repeat themselves. Lines that differ only in numbers and ids
+# have one shape, and a shape is read this many times: that is what makes a large log quick.
+_REPEATS = 64
+_NUMBERS = b"0123456789abcdef"
+_MAX_SHAPES = 200_000
+_MAX_CLUES = 400
+
+# raised: an exception or a last word. logged: at level ERROR. hint: it only sounds bad.
+Strength = Literal["raised", "logged", "hint"]
+Role = Literal["real", "vague", "died", "timeout", "lost", "wrapper"]
+
+
+@dataclass
+class Clue:
+    line: Line
+    number: int
+    step: int  # its place in the log, not counting stack frames
+    stamp: str
+    strength: Strength
+    role: Role
+    signature: Signature | None
+    where: str = ""
+    survived: bool = False  # the program went on to do useful work
+
+
+@dataclass
+class _Process:
+    """What one process is in the middle of printing."""
+
+    traceback: bool = False
+    ignored: bool = False
+    where: str = ""
+    unfinished: Clue | None = None  # its message goes on in the next lines
+    last: Clue | None = None
+
+
+class Scan:
+    def __init__(self, chunks: Iterable[bytes], knowledge: Knowledge) -> None:
+        self.clues: list[Clue] = []
+        self.step = 0
+        self.ready = False
+        self._knowledge = knowledge
+        self._stopping = False
+        self._stamp = ""
+        self._attentive = 0  # lines still to read in full after one that mattered
+        self._processes: dict[str, _Process] = {}
+        self._shapes: dict[int, int] = {}
+        self._signs_of_life: set[int] = set()
+        number = 0
+        for block in blocks(chunks):
+            self._read_block(block, number)
+            number += block.count(b"\n")
+
+    def _read_block(self, block: bytes, before: int) -> None:
+        counts = self._shapes
+        if len(counts) > _MAX_SHAPES:
+            counts.clear()
+        raws = block.split(b"\n")
+        for index, shape in enumerate(map(hash, block[:-1].translate(None, _NUMBERS).split(b"\n"))):
+            count = counts.get(shape, 0)
+            if count < _REPEATS:
+                counts[shape] = count + 1
+                text = decode(raws[index])
+                if self._attentive or self._may_matter(text):
+                    self._read(parse(text), before + index + 1, shape)
+                else:
+                    self.step += 1
+
+    def _may_matter(self, text: str) -> bool:
+        if "INFO" in text or "DEBUG" in text:
+            return any(map(text.__contains__, phrases.NOTABLE_INFO))
+        return (
+            any(map(text.lower().__contains__, phrases.TRIGGERS))
+            or bool(phrases.PROGRESS.search(text) or phrases.READY.search(text))
+            or self._knowledge.taught(text)
+        )
+
+    def _read(self, line: Line, number: int, shape: int) -> None:
+        self._attentive = max(self._attentive - 1, 0)
+        self._stamp = line.stamp or self._stamp
+        text = line.message.strip()
+        if not text.strip("^~ "):
+            return
+        if len(self._processes) > 4096:
+            self._processes.clear()
+        process = self._processes.setdefault(line.process, _Process())
+        if self._follow_traceback(line, process):
+            self._attentive = 20
+            return
+        self.step += 1
+        if line.level not in ("E", "F") and self._note_life(text):
+            self._signs_of_life.add(shape)
+            return
+        strength = self._strength(line, text, process)
+        if strength and not self._knowledge.is_harmless(text):
+            self._add(line, number, strength, process)
+
+    def _follow_traceback(self, line: Line, process: _Process) -> bool:
+        """Whether the line is a traceback's scaffolding."""
+        text, last = line.message.strip(), process.last
+        if phrases.IGNORED_TRACEBACK.search(text):
+            process.ignored = True
+        elif phrases.CHAINED.search(text):
+            if last and last.role == "real" and phrases.TERSE.match(last.line.message.strip()):
+                last.role = "vague"
+        elif phrases.TRACEBACK.search(text):
+            if last and last.strength != "raised" and last.step == self.step and not last.signature:
+                last.role = "wrapper"  # the heading that logger.exception puts above a traceback
+            process.traceback, process.unfinished = True, None
+            process.where = text if text.startswith("File") else ""
+        elif process.traceback and line.message.startswith("  ") and not phrases.EXCEPTION.match(text):
+            if process.where and "\n" not in process.where:
+                process.where += f"\n  {text}"
+            return not (phrases.FATAL.search(text) or phrases.CANN_DETAIL.search(text))
+        else:
+            return False
+        return True
+
+    def _note_life(self, text: str) -> bool:
+        """Whether the line shows the program alive; what that disproves is set aside."""
+        if phrases.READY.search(text):
+            self.clues.clear()
+            self._processes.clear()
+            self._shapes.clear()
+            self.ready, self._stopping = True, False
+        elif phrases.REJECTED.search(text):
+            self.clues = [c for c in self.clues if c.signature or c.role != "real" or c.step < self.step - 4]
+        elif phrases.WORKING.search(text):
+            for clue in self.clues:
+                clue.survived |= clue.role != "died" and not (clue.signature and self.ready)
+        elif phrases.PROGRESS.search(text):
+            self._stopping = False
+            for clue in self.clues:
+                clue.survived |= clue.strength != "raised" or text.startswith("Successfully")
+        elif phrases.STOPPING.search(text):
+            self._stopping = self.ready and all(clue.survived or clue.strength == "hint" for clue in self.clues)
+        else:
+            return False
+        return True
+
+    def _strength(self, line: Line, text: str, process: _Process) -> Strength | None:
+        quiet = line.level in ("D", "T", "I", "N", "W")
+        if process.unfinished and not quiet and self._finishes(process.unfinished, line):
+            process.unfinished.role, process.unfinished = "vague", None
+            return "raised"
+        named = phrases.ANY_CLASS.match(text) or (not quiet and phrases.EXCEPTION_INSIDE.search(text))
+        if phrases.EXCEPTION.match(text) or (process.traceback and named):
+            ignored, process.ignored, process.traceback = process.ignored, False, False
+            return None if ignored else "hint" if line.level == "W" else "raised"
+        if quiet:
+            return "hint" if line.level == "W" and self._knowledge.match(text) else None
+        return self._strength_of_wording(line, text)
+
+    def _strength_of_wording(self, line: Line, text: str) -> Strength | None:
+        if phrases.CANN_CODE.search(text) or line.level == "F":
+            return "raised"
+        if phrases.CARRIES_ON.search(text) or text.startswith(("Solution:", "Possible Cause:", "TraceBack", "raise ")):
+            return None
+        if phrases.FATAL.search(text) or phrases.DIED.search(text):
+            return "raised"
+        if line.level == "E" or phrases.CANN_DETAIL.search(text) or phrases.WRAPPER.search(text):
+            return "logged"
+        if phrases.EXCEPTION_INSIDE.search(text) or self._knowledge.match(text):
+            return "logged"
+        return "hint" if phrases.TROUBLE.search(text) else None
+
+    def _finishes(self, clue: Clue, line: Line) -> bool:
+        if self.step - clue.step > 3 or line.level not in ("", clue.line.level):
+            return False
+        # pydantic puts the field's name on a line of its own, and indents what is wrong with it.
+        return line.message.startswith(" ") or "validation error" not in clue.line.message
+
+    def _add(self, line: Line, number: int, strength: Strength, process: _Process) -> None:
+        text = line.message.strip()
+        signature = self._knowledge.match(text)
+        role = _role(text, signature)
+        if self._stopping and not (signature and role == "real"):
+            return
+        where = process.where if strength == "raised" else ""
+        clue = process.last = Clue(line, number, self.step, self._stamp, strength, role, signature, where)
+        process.where = ""
+        if strength == "raised" and role != "wrapper" and (text.endswith(":") or "validation error" in text):
+            process.unfinished = clue
+        self._attentive = 20
+        self.clues.append(clue)
+        if len(self.clues) > _MAX_CLUES:
+            live = [kept for kept in self.clues if not kept.survived and kept.strength != "hint"]
+            raised = [kept for kept in live if kept.strength == "raised"]
+            keep = {id(kept) for kept in live[:50] + raised[:50] + self.clues[-50:]}
+            self.clues = [kept for kept in self.clues if id(kept) in keep]
+        while self._signs_of_life:  # however often they were seen, they say something new now
+            self._shapes.pop(self._signs_of_life.pop(), None)
+
+
+def _role(text: str, signature: Signature | None) -> Role:
+    if phrases.DIED.search(text):
+        return "died"
+    if phrases.LOST.search(text) and not (signature and signature.transient is False):
+        return "lost"
+    if phrases.VAGUE.search(text):
+        return "vague"
+    if phrases.WRAPPER.search(text) and not signature:
+        return "wrapper"
+    return "timeout" if phrases.TIMEOUT.search(text) else "real"

@@ -1,0 +1,127 @@
+"""Which of the clues is the cause: first within each log, then among the logs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fleet.diagnose import phrases
+from fleet.diagnose.scan import Clue, Scan
+from fleet.diagnose.signatures import load_knowledge
+
+_NEAR = 15  # lines, not counting stack frames
+_FALLOUT_PER_LOG = 5
+# Among logs: whoever waited for a peer, or lost one, yields to whoever had trouble of its own.
+_BLAME = ("real", "died", "vague", "timeout", "lost", "logged", "wrapper")
+
+
+@dataclass(frozen=True)
+class Cause:
+    line: str
+    kind: str  # "unknown" where no signature fits
+    advice: str
+    source: str
+    process: str = ""
+    number: int = 0
+    transient: bool | None = None  # whether another attempt may pass; None is unknown
+    where: str = ""  # the innermost stack frame
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause | None
+    fallout: tuple[Cause, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "cause": asdict(self.cause) if self.cause else None,
+            "fallout": [{"line": each.line, "source": each.source, "number": each.number} for each in self.fallout],
+        }
+
+
+def diagnose(logs: Mapping[str, Iterable[bytes]]) -> Diagnosis:
+    """The first cause in a set of logs, each given as chunks of bytes, and the errors that only follow from it."""
+    knowledge = load_knowledge()
+    scans = {source: Scan(chunks, knowledge) for source, chunks in logs.items()}
+    firsts = {source: first for source, scan in scans.items() if (first := _first_cause(scan))}
+    if not firsts:
+        return Diagnosis(None)
+    timed = all(clue.stamp for clue in firsts.values())
+    culprit = min(firsts, key=lambda source: (_blame(firsts[source]), firsts[source].stamp if timed else ""))
+    cause = firsts[culprit]
+    seen, fallout = {_shape(cause)}, []
+    for source, first in firsts.items():
+        later = [c for c in scans[source].clues if c.number > first.number and c.strength == "raised"]
+        fresh = {_shape(clue): clue for clue in reversed([first, *later]) if _shape(clue) not in seen}
+        seen.update(fresh)
+        fallout += [_cause(clue, source) for clue in sorted(fresh.values(), key=lambda c: c.number)[:_FALLOUT_PER_LOG]]
+    return Diagnosis(_cause(cause, culprit), tuple(fallout))
+
+
+def _first_cause(scan: Scan) -> Clue | None:
+    live = [clue for clue in scan.clues if not clue.survived]
+    firm = [clue for clue in live if clue.strength != "hint"]
+    if not firm:  # a complaint counts only as the last words of a program that never came up
+        last_words = [clue for clue in live if clue.step >= scan.step - 1 and not clue.line.level]
+        return last_words[0] if last_words and not scan.ready else None
+    own = [clue for clue in firm if clue.role in ("real", "vague", "timeout")]
+    raised = [clue for clue in own if clue.strength == "raised"]
+    ends = [clue for clue in firm if clue.role in ("died", "lost")]
+    if raised:
+        return _sharpened(raised[0], live)
+    known = [clue for clue in own if clue.signature]
+    if ends and not known:
+        return next((clue for clue in own if 0 <= ends[0].step - clue.step <= _NEAR), ends[0])
+    if own:
+        return _sharpened((known or own)[0], live)
+    outlived = [clue for clue in scan.clues if clue.role == "real" and clue.strength == "raised"]
+    hints = [clue for clue in live if clue.role == "real" and abs(clue.step - firm[0].step) <= _NEAR]
+    return (outlived[-1:] or hints or firm)[0]
+
+
+def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
+    """The line that says most about the failure that `first` reports."""
+    telling = [clue for clue in clues if clue.role in ("real", "timeout") and clue is not first]
+    after = [clue for clue in telling if 0 < clue.step - first.step <= _NEAR and clue.strength != "hint"]
+    if first.role == "vague" and after:
+        return after[0]
+    if first.role == "timeout":  # the rank that the others waited for may report later
+        for clue in telling:
+            elsewhere = clue.line.process != first.line.process
+            if elsewhere and clue.signature and (clue.role, clue.strength) == ("real", "raised"):
+                return clue
+    text = first.line.message.strip()
+    certain = first.signature and first.signature.transient is False
+    if first.role == "vague" or first.strength == "logged" or (phrases.OPAQUE.match(text) and not certain):
+        # Native code logs what went wrong and returns a code, which Python then raises.
+        before = _run_before(first, [clue for clue in telling if clue.strength == "logged" or clue.signature])
+        if before:
+            return before[0]
+    return first
+
+
+def _run_before(last: Clue, clues: list[Clue]) -> list[Clue]:
+    """The clues that lead up to `last` with no long gap."""
+    run = [last]
+    for clue in reversed(clues):
+        if 0 < run[-1].step - clue.step <= _NEAR:
+            run.append(clue)
+    return run[:0:-1]
+
+
+def _blame(clue: Clue) -> int:
+    if clue.role == "real" and clue.strength != "raised" and not clue.signature:
+        return _BLAME.index("vague" if phrases.CANN_DETAIL.search(clue.line.message) else "logged")
+    return _BLAME.index(clue.role)
+
+
+def _shape(clue: Clue) -> str:
+    return re.sub(r"\d+", "", clue.line.shown)
+
+
+def _cause(clue: Clue, source: str) -> Cause:
+    known = clue.signature
+    kind, advice, transient = (known.kind, known.advice, known.transient) if known else ("unknown", "", None)
+    return Cause(clue.line.shown, kind, advice, source, clue.line.process, clue.number, transient, clue.where)
