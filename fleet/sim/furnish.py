@@ -1,0 +1,182 @@
+"""Fill a folder with what an NPU host has: programs, Python packages, a driver, CANN and device nodes."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.remote.store import write_bytes
+from fleet.sim import standins
+from fleet.sim.standins.host import ADDRESS_FILE, ASCEND, HARDWARE_FILE
+
+CHECKOUT = "vllm-workspace/vllm-ascend"
+DRIVER_VERSION = "25.2.0"
+CANN_VERSION = "8.5.0"
+VASTAI_CHIPS = 32
+
+# Versions that belong together, so that the compatibility check has nothing to say.
+PACKAGES = {"vllm": "0.14.1", "torch": "2.9.0", "sglang": "0.5.21", "sglang_router": "0.3.2", "vllm_router": "0.1.17"}
+PACKAGES |= dict.fromkeys(["fastapi", "httpx", "uvicorn", "nixl", "ray"], "1.0.0")
+ASCEND_PACKAGES = {"vllm_ascend": "0.14.0rc1", "torch_npu": "2.9.0", "mooncake": "0.3.8"}
+ASCEND_PACKAGES |= dict.fromkeys(["memcache_hybrid", "memfabric_hybrid"], "1.0.0")
+
+# Like the real scripts, these stop a shell that has `set -e` or `set -u`.
+TOOLKIT_ENV = """\
+export ASCEND_TOOLKIT_HOME="${BASH_SOURCE[0]%/*}/latest"
+export ASCEND_HOME_PATH="$ASCEND_TOOLKIT_HOME"
+test -d "$ASCEND_TOOLKIT_HOME/optional"
+true
+"""
+ATB_ENV = """\
+if [ -n "$ZSH_VERSION" ]; then return; fi
+export ATB_HOME_PATH="${BASH_SOURCE[0]%/*}/latest"
+"""
+HCCN_TOOL = """\
+#!/bin/sh
+# A stand-in. A chip's link is up if hccn.conf gives it an address; no packet is sent.
+ip=
+while IFS== read -r key value; do
+  if [ "$key" = "address_$2" ]; then ip=$value; fi
+done <"${0%/*}/../../../../../etc/hccn.conf"
+case "$3,$ip" in
+  -link,) echo "link status: DOWN" ;;
+  -link,*) echo "link status: UP" ;;
+  -tls,*) echo "dev_id:$2, tls switch[0](0:disable, 1:enable), tls alarm time threshold[60]days" ;;
+  *,) echo "Get ipconf failed, because no ip was preset there!"; exit 1 ;;
+  -ip,*) printf 'ipaddr:%s\\nnetmask:255.255.0.0\\n' "$ip" ;;
+  -net_health,*) echo "net health status: Success" ;;
+  -gateway,*) echo "default gateway:198.18.0.1, Iface:eth$2" ;;
+  -ping,*) echo "3 packets transmitted, 3 received, 0.00% packet loss" ;;
+  *) echo "This simulated hccn_tool does not know $3." >&2; exit 1 ;;
+esac
+"""
+
+
+def furnish(
+    root: Path, hardware: str = "ascend-a3", *, number: int = 1, address: str | None = None, python: str | None = None
+) -> None:
+    """Furnish `root`, which then works in place or mounted on a host's `/`.
+
+    `number` tells this host's NPU addresses from the others'. With `address`, stand-ins bind nothing else and
+    dial only its /24. `python` is the interpreter that they run on.
+    """
+    site = _make_venv(root / "usr/local", python)
+    files = _software(site, hardware)
+    if hardware in ASCEND:
+        files |= _ascend(hardware, number)
+    else:
+        (root / HARDWARE_FILE).unlink(missing_ok=True)
+    if address:
+        files[ADDRESS_FILE] = address
+    write_files(root, files)
+    for folder in ("dev", "var/tmp"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for stale in [*root.glob("dev/davinci*"), *root.glob("dev/vacc*")]:
+        if stale.is_file() and stale.name not in _device_nodes(hardware):
+            stale.unlink()
+    for node in _device_nodes(hardware):
+        if not (root / "dev" / node).exists():
+            (root / "dev" / node).touch()
+
+
+def furnish_model(folder: Path, *, heads: int = 128, quantization: str | None = None) -> None:
+    """A mixture-of-experts model of a few hundred bytes, whose files are all well formed."""
+    config: dict[str, object] = {
+        "architectures": ["SimulatedForCausalLM"],
+        "num_attention_heads": heads,
+        "num_key_value_heads": heads,
+        "num_hidden_layers": 64,
+        "n_routed_experts": heads * 8,
+        "max_position_embeddings": 2**24,
+    }
+    shards = {f"layers.{n}.weight": f"model-{n:05}-of-00004.safetensors" for n in range(1, 5)}
+    documents = {"config.json": config, "tokenizer.json": {}, "tokenizer_config.json": {}}
+    documents["model.safetensors.index.json"] = {"metadata": {"total_size": 16}, "weight_map": shards}
+    if quantization == "ascend":
+        documents["quant_model_description.json"] = dict.fromkeys(shards, "W8A8")
+    elif quantization:
+        config["quantization_config"] = {"quant_method": quantization}
+    files = {name: json.dumps(document) for name, document in documents.items()}
+    for tensor, name in shards.items():
+        header = json.dumps({tensor: {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}})
+        files[name] = struct.pack("<Q", len(header)).decode() + header + "\0" * 4
+    (folder / "quant_model_description.json").unlink(missing_ok=True)
+    write_files(folder, files)
+
+
+def write_files(root: Path, files: Mapping[str, str]) -> None:
+    """Write the files that differ, each whole, since a stand-in may be starting from them."""
+    for name, text in files.items():
+        path = root / name
+        if not path.is_file() or path.read_bytes() != text.encode():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(str(path), text.encode(), 0o755 if text.startswith("#!") else 0o644)
+
+
+def _make_venv(prefix: Path, python: str | None) -> str:
+    """Make `python` see the stand-in packages and no others. Returns their folder, relative to the root."""
+    version = "{}.{}".format(*sys.version_info)
+    if python:
+        version = subprocess.check_output(
+            [python, "-c", "import sys; print(*sys.version_info[:2], sep='.')"], text=True
+        )
+    target = Path(python or os.path.realpath(sys.executable))
+    write_files(prefix, {"pyvenv.cfg": f"home = {target.parent}\ninclude-system-site-packages = false\n"})
+    (prefix / "bin").mkdir(exist_ok=True)
+    for link in (prefix / "bin/python", prefix / "bin/python3"):
+        if not link.is_symlink() or link.readlink() != target:
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+    return f"usr/local/lib/python{version.strip()}/site-packages"
+
+
+def _software(site: str, hardware: str) -> dict[str, str]:
+    def starter(entry: str) -> str:
+        return f'if __name__ == "__main__":\n    from fleet_standins.__main__ import run\n\n    run("{entry}")\n'
+
+    sources = Path(standins.__file__).parent.glob("*.py")
+    files = {f"{site}/fleet_standins/{path.name}": path.read_text(encoding="utf-8") for path in sources}
+    for program, entry in standins.PROGRAMS.items():
+        if program != "npu-smi" or hardware in ASCEND:
+            files[f"usr/local/bin/{program}"] = f'#!/bin/sh\nexec "${{0%/*}}/python3" -Im fleet_standins {entry} "$@"\n'
+    files |= {f"{site}/{module.replace('.', '/')}.py": starter(entry) for module, entry in standins.MODULES.items()}
+    files |= {f"{CHECKOUT}/examples/{script}": starter(entry) for script, entry in standins.SCRIPTS.items()}
+    for name, version in (PACKAGES | ASCEND_PACKAGES).items():
+        # The images install vllm-ascend in place, which is how its examples are found.
+        files[f"{CHECKOUT if name == 'vllm_ascend' else site}/{name}/__init__.py"] = f'__version__ = "{version}"\n'
+        files[f"{site}/{name}-{version}.dist-info/METADATA"] = f"Name: {name.replace('_', '-')}\nVersion: {version}\n"
+    files[f"{site}/mooncake/engine.py"] = ""
+    files[f"{site}/vllm_ascend.pth"] = f"../../../../../{CHECKOUT}\n"
+    return files
+
+
+def _ascend(hardware: str, number: int) -> dict[str, str]:
+    cards, per_card, _, _ = ASCEND[hardware]
+    links = (f"address_{n}=198.18.{number}.{n + 1}\nnetmask_{n}=255.255.0.0\n" for n in range(cards * per_card))
+    files = {
+        HARDWARE_FILE: hardware,
+        "usr/local/Ascend/driver/version.info": f"Version={DRIVER_VERSION}\n",
+        "usr/local/Ascend/driver/tools/hccn_tool": HCCN_TOOL,
+        "usr/local/Ascend/ascend-toolkit/set_env.sh": TOOLKIT_ENV,
+        "usr/local/Ascend/ascend-toolkit/latest/compiler/version.info": f"Version={CANN_VERSION}\n",
+        "usr/local/Ascend/nnal/atb/set_env.sh": ATB_ENV,
+        "usr/local/dcmi/dcmi_interface_api.h": "",
+        "etc/ascend_install.info": "Driver_Install_Path_Param=/usr/local/Ascend\n",
+        "etc/hccn.conf": "".join(links),
+    }
+    if hardware == "ascend-a5":
+        files |= {"etc/hccl_rootinfo.json": "{}", "etc/hixlep/endpoints.json": "{}"}
+    return files
+
+
+def _device_nodes(hardware: str) -> list[str]:
+    if hardware not in ASCEND:
+        return [] if hardware == "cpu" else [f"vacc{n}" for n in range(VASTAI_CHIPS)]
+    cards, per_card, _, _ = ASCEND[hardware]
+    control = ["ummu", "uburma"] if hardware == "ascend-a5" else ["devmm_svm"]
+    return ["davinci_manager", "hisi_hdc", *control, *(f"davinci{n}" for n in range(cards * per_card))]

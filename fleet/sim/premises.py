@@ -1,0 +1,155 @@
+"""A simulation's folder, its /24 and its server's life."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
+
+from fleet import assets
+from fleet.errors import BadInput, Failed, Unreachable
+from fleet.inventory import Ssh
+from fleet.remote.store import read_record, write_record
+from fleet.sim.furnish import write_files
+
+MAX_ADDRESSES = 253  # .254 is the server's
+
+
+def folder_of(name: str) -> Path:
+    folder = (assets.home() / "sim").resolve() / name
+    if ":" in str(folder):
+        raise BadInput(f"{folder} has a colon, so it cannot go on PATH", fix="Set FLEET_HOME to another folder.")
+    return folder
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Held to change the folder or to start the server, and by the server to decide to exit."""
+    folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def settle(folder: Path, addresses: list[str]) -> tuple[Ssh, dict[str, str]]:
+    """Have the server running on a /24 of our own. Returns the way in, and what stands for each address."""
+    wanted = list(dict.fromkeys(addresses))
+    if len(wanted) > MAX_ADDRESSES:
+        raise BadInput(f"--sim takes up to {MAX_ADDRESSES} addresses, not {len(wanted)}", fix="Use fewer hosts.")
+    record = read_record(str(folder / "site.json")) or {}
+    known = list(dict.fromkeys([*record.get("addresses", []), *wanted]))  # a new host moves no other
+    known = known if len(known) <= MAX_ADDRESSES else wanted
+    host_key = _keys(folder)
+    (folder / "lease").touch()
+    subnet = record["subnet"] if record and _serving(folder) else _start_anywhere(folder, record.get("subnet"))
+    write_record(str(folder / "site.json"), {"subnet": subnet, "addresses": known})
+    host, port = _door(subnet)
+    write_files(folder, {"known_hosts": f"[{host}]:{port} {host_key}\n"})
+    ssh = Ssh(host=host, port=port, key=str(folder / "key"), known_hosts=str(folder / "known_hosts"), jump="none")
+    return ssh, {address: f"{subnet}.{known.index(address) + 1}" for address in wanted}
+
+
+def wake(name: str) -> None:
+    """Have the simulation's server running, where it was before."""
+    folder = folder_of(name)
+    record = read_record(str(folder / "site.json"))
+    if record is None:
+        raise Unreachable(f"the simulated hosts of {name} are gone from {folder}", fix="Run `fleet up --sim` again.")
+    with locked(folder):
+        (folder / "lease").touch()
+        if not _serving(folder) and not _start(folder, record["subnet"]):
+            host, port = _door(record["subnet"])
+            problem = f"the simulated hosts of {name} cannot be reached: another program has {host}:{port}"
+            raise Unreachable(problem, fix="Stop that program, or run `fleet up --sim` again.")
+
+
+def retire(name: str) -> None:
+    """End the server, or have it end with its last connection. The folders stay, and the logs in them."""
+    folder = folder_of(name)
+    (folder / "lease").unlink(missing_ok=True)
+    patient = Retrying(retry=retry_if_result(bool), stop=stop_after_delay(2), wait=wait_fixed(0.03))
+    patient.copy(retry_error_callback=lambda _: None)(_serving, folder)
+
+
+def _keys(folder: Path) -> str:
+    """Make the client's and the server's keys once. Returns the server's, as known_hosts writes it."""
+    if not (folder / "host_key.pub").exists():
+        import paramiko
+
+        for name in ("key", "host_key"):
+            key = paramiko.ECDSAKey.generate()
+            key.write_private_key_file(str(folder / name))
+            write_files(folder, {f"{name}.pub": f"{key.get_name()} {key.get_base64()}"})
+    return (folder / "host_key.pub").read_text()
+
+
+def _door(subnet: str) -> tuple[str, int]:
+    """Where a subnet's server listens. To hold that socket is to own the subnet, for all users of the machine."""
+    return f"{subnet}.254", 10000 + hashlib.sha256(subnet.encode()).digest()[0]
+
+
+def _serving(folder: Path) -> bool:
+    try:
+        with (folder / "serving").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _start_anywhere(folder: Path, before: str | None) -> str:
+    if before and (not _has_listeners(before) or _has_processes(folder)) and _start(folder, before):
+        return before
+    for attempt in range(100):
+        x, y = hashlib.sha256(os.fsencode(f"{folder} {attempt}")).digest()[:2]
+        subnet = f"127.{10 + x % 240}.{y}"
+        if not _has_listeners(subnet) and _start(folder, subnet):
+            return subnet
+    raise Failed("--sim cannot listen on any 127.x.y.0/24", fix="It needs Linux, with the loopback interface up.")
+
+
+def _has_listeners(subnet: str) -> bool:
+    """Engines outlive their server, and keep its subnet."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    addresses = (socket.inet_ntoa(int(row[1][:8], 16).to_bytes(4, sys.byteorder)) for row in rows if row[3] == "0A")
+    return any(address.startswith(subnet + ".") for address in addresses)
+
+
+def _has_processes(folder: Path) -> bool:
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if os.fsencode(f"FLEET_ROOT={folder}/") in environ.read_bytes():
+                return True
+    return False
+
+
+def _start(folder: Path, subnet: str) -> bool:
+    """Hand a listening socket to a new server. Clients need not wait for it: they queue."""
+    try:
+        listener = socket.create_server(_door(subnet), backlog=256)
+    except OSError:
+        return False
+    with listener, (folder / "serving").open("a") as serving, (folder / "server.log").open("w") as log:
+        fcntl.flock(serving, fcntl.LOCK_EX)
+        passed = (listener.fileno(), serving.fileno())
+        # By path, which spares it the import of fleet; through sh, so that it is nobody's child.
+        server = [sys.executable, str(Path(__file__).with_name("server.py")), str(folder), *map(str, passed)]
+        subprocess.run(
+            ["sh", "-c", '"$@" &', "sh", *server],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=passed,
+            start_new_session=True,
+            check=True,
+        )
+    return True

@@ -1,0 +1,64 @@
+"""Replies in the OpenAI API's shapes. Each says that it is simulated."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from . import web
+
+CHAT = "/v1/chat/completions"
+COMPLETIONS = (CHAT, "/v1/completions")
+# The engines' other inference routes, whose replies are not imitated.
+OTHERS = re.compile(r"(/v[12])?/(score|rerank|classify|pooling|(de)?tokenize|responses|messages|generate|encode)")
+
+
+def parts(body: Any, kind: str) -> list[Any]:
+    contents = [message.get("content") or "" for message in body.get("messages", [])]
+    lists = [[{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents]
+    return [part[kind] for each in lists for part in each if part["type"] == kind]
+
+
+def prompt(body: Any) -> str:
+    return str((parts(body, "text") or [body.get("prompt", "")])[-1])
+
+
+def tokens(body: Any) -> int:
+    return len(prompt(body)) // 4 + 1
+
+
+def models(names: list[str]) -> web.Reply:
+    return web.document({"object": "list", "data": [{"id": name, "object": "model"} for name in names]})
+
+
+def infer(request: web.Request, model: str, **extra: Any) -> web.Reply:
+    if request.method != "POST":
+        return web.NOT_FOUND
+    if request.path in COMPLETIONS:
+        return _completion(request.body, request.path == CHAT, {"id": "simulated", "model": model, **extra})
+    if request.path == "/v1/embeddings":
+        inputs = request.body["input"] if isinstance(request.body["input"], list) else [request.body["input"]]
+        data = [{"object": "embedding", "index": n, "embedding": [0.5] * 4} for n in range(len(inputs))]
+        return web.document({"id": "simulated", "object": "list", "model": model, "data": data})
+    return web.document({"text": "simulated"}) if OTHERS.fullmatch(request.path) else web.NOT_FOUND
+
+
+def _completion(body: Any, chat: bool, head: dict[str, Any]) -> web.Reply:
+    if not body.get("messages" if chat else "prompt"):
+        return web.error(400, f"Field required: {'messages' if chat else 'prompt'}")
+    images = len(parts(body, "image_url"))
+    text = f'[simulated] No model ran. A stand-in for {head["model"]} got "{prompt(body)[:200]}"'
+    words = re.findall(r"\S+\s*", text + (f" and {images} image(s)." if images else "."))[: body.get("max_tokens")]
+
+    def choices(key: str, text: str, finish: str | None) -> list[Any]:
+        content: dict[str, Any] = {key: {"role": "assistant", "content": text}} if chat else {"text": text}
+        return [{"index": 0, **content, "finish_reason": finish}]
+
+    if not body.get("stream"):
+        usage = {"prompt_tokens": tokens(body), "completion_tokens": len(words)}
+        return web.document({**head, "choices": choices("message", "".join(words), "stop"), "usage": usage})
+    events = [
+        json.dumps({**head, "choices": choices("delta", word, None if word else "stop")}) for word in [*words, ""]
+    ]
+    return web.Reply(200, "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode(), "text/event-stream")

@@ -1,0 +1,53 @@
+"""Command lines, read without a list of every flag that the real programs know."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from typing import Any, NoReturn
+
+
+class Flags:
+    """`words` come before the first flag. Of a flag's several names, or repeats, the last one given wins."""
+
+    def __init__(self, argv: list[str]) -> None:
+        self.words: list[str] = []
+        self.given: list[tuple[str, list[str]]] = []
+        for word in argv[: argv.index("--")] if "--" in argv else argv:
+            if re.match(r"--?[A-Za-z]", word):
+                name, equals, value = word.lstrip("-").partition("=")
+                self.given.append((name.replace("_", "-"), [value] if equals else []))
+            else:
+                (self.given[-1][1] if self.given else self.words).append(word)
+
+    def every(self, *names: str) -> list[list[str]]:
+        return [values for name, values in self.given if name in names]
+
+    def has(self, *names: str) -> bool:
+        return bool(self.every(*names))
+
+    def values(self, *names: str) -> list[str]:
+        return self.every(*names)[-1] if self.has(*names) else []
+
+    def text(self, *names: str, default: str = "") -> str:
+        if self.has(*names) and not self.values(*names):
+            refuse(f"argument --{names[0]}: expected one argument")
+        return (self.values(*names) or [default])[0]
+
+    def number(self, *names: str, default: int) -> int:
+        text = self.text(*names, default=str(default))
+        if not text.isdigit():
+            refuse(f"argument --{names[0]}: invalid int value: {text!r}")
+        return int(text)
+
+    def document(self, name: str) -> Any:
+        try:
+            return json.loads(self.text(name, default="{}"))
+        except ValueError as error:
+            refuse(f"argument --{name}: invalid JSON: {error}")
+
+
+def refuse(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)

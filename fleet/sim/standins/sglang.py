@@ -1,0 +1,119 @@
+"""A stand-in for `sglang serve`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from typing import Any
+
+from . import READY, answers, host, life, ranks, services, web
+from .flags import Flags, refuse
+
+
+def main(flags: Flags) -> None:
+    if flags.words[:1] != ["serve"]:
+        refuse(f"unrecognized arguments: {' '.join(flags.words)}")
+    serve(flags)
+
+
+def serve(flags: Flags) -> None:
+    life.begin("sglang")
+    model = flags.text("model-path", "model") or refuse("the following arguments are required: --model-path")
+    tp = flags.number("tp-size", "tp", "tensor-parallel-size", default=1)
+    dp = flags.number("dp-size", "dp", "data-parallel-size", default=1)
+    pp = flags.number("pp-size", "pipeline-parallel-size", default=1)
+    nodes, node = flags.number("nnodes", default=1), flags.number("node-rank", default=0)
+    divides = flags.has("enable-dp-attention")
+    if tp * pp % nodes:
+        life.fail("AssertionError: tp_size must be divisible by number of nodes")
+    if divides and tp % dp:
+        life.fail("AssertionError: tp_size must be divisible by dp_size")
+    if nodes > 1 and not flags.has("dist-init-addr"):
+        life.fail("AssertionError: --nnodes above 1 needs --dist-init-addr")
+    life.check_model(model)
+    life.check_nics()
+    world = tp * pp * (1 if divides else dp)
+    count = world // nodes
+    life.start_worker("sglang::scheduler", count, dies_with_parent=True)
+    _log("Init parallel begin.")
+    meeting = host.split(flags.text("dist-init-addr", default="127.0.0.1:0"))
+    peers = ranks.meet(*meeting, range(node * count, (node + 1) * count), world, {"tp": tp, "dp": dp, "pp": pp})
+    _log("Load weight begin.")
+    life.load(1, lambda done, shards: life.say(_bar(done, shards)))
+    for line in ("Load weight end.", "Memory pool end.", "Capture npu graph begin.", "Capture npu graph end."):
+        _log(line)
+    _join_stores(flags, node)
+    _log("max_total_num_tokens=131072")
+    listener = host.bind(flags.text("host", default="127.0.0.1"), flags.number("port", default=30000))
+    if node:
+        _follow(listener, peers)
+    web.serve(listener, _Api(flags, flags.text("served-model-name", default=model), peers).answer)
+    _log("The server is fired up and ready to roll!")
+    life.ready()
+    _log("Received sigquit from a child process. It usually means the child failed.")
+    life.leave(1)
+
+
+def _log(text: str) -> None:
+    life.say(f"[{time.strftime('%Y-%m-%d %H:%M:%S')}] {text}")
+
+
+def _bar(done: int, shards: int) -> str:
+    return f"Loading safetensors checkpoint shards: {100 * done // shards:3}% Completed | {done}/{shards}"
+
+
+def _join_stores(flags: Flags, node: int) -> None:
+    if flags.text("hicache-storage-backend-extra-config").startswith("{"):
+        pool = flags.document("hicache-storage-backend-extra-config")
+        for key in ("meta_service_url", "config_store_url", "master_server_address"):
+            services.join(pool.get(key, ""))
+    if flags.has("disaggregation-mode") and flags.text("disaggregation-transfer-backend") == "ascend":
+        store = os.environ.get("ASCEND_MF_STORE_URL") or life.fail("ValueError: ASCEND_MF_STORE_URL is not set")
+        if flags.text("disaggregation-mode") == "prefill" and node == 0:
+            with contextlib.suppress(OSError):  # the first prefill has it
+                host.answer(*host.split(store), lambda _: {})
+        services.join(store, host.PATIENCE)
+
+
+def _follow(listener: socket.socket, peers: list[socket.socket]) -> None:
+    """A follower answers 200 whatever the state of its instance, and leaves only when rank 0 does."""
+    healthy = ("/health", "/health_generate", "/ping")
+    web.serve(listener, lambda request: web.Reply() if request.path in healthy else web.NOT_FOUND)
+    signal.signal(signal.SIGTERM, lambda *_: _log("SIGTERM received; waiting for rank 0 to shut down"))
+    _log("Dummy health check server started")
+    life.say(READY)
+    ranks.lost(peers, wait=None)
+    life.leave(0)
+
+
+class _Api:
+    def __init__(self, flags: Flags, name: str, peers: list[socket.socket]) -> None:
+        self.name, self.peers, self.key = name, peers, flags.text("api-key")
+        self.mode = flags.text("disaggregation-mode", default="null")
+        self.rooms: dict[int, Any] = {}
+        if self.mode == "prefill":
+            port = flags.number("disaggregation-bootstrap-port", default=8998)
+            missing = {"error": "KVTransferError: no such bootstrap room"}
+            host.answer(flags.text("host"), port, lambda asked: self.rooms.pop(asked["room"], missing))
+
+    def answer(self, request: web.Request) -> web.Reply:
+        if ranks.lost(self.peers):
+            return web.error(503, "a rank of this instance is gone")
+        if request.path in ("/health", "/health_generate", "/ready"):
+            return web.Reply()
+        if self.key and request.authorization != f"Bearer {self.key}":
+            return web.UNAUTHORIZED
+        if request.path in ("/v1/models", "/get_model_info", "/get_server_info"):
+            return answers.models([self.name])
+        if self.mode != "null" and request.method == "POST":
+            if "bootstrap_room" not in request.body:
+                return web.error(400, "Disaggregated request received without bootstrap room id")
+            room = request.body["bootstrap_room"]
+            if self.mode == "prefill":
+                self.rooms[room] = {}
+            else:
+                host.ask(request.body["bootstrap_host"], request.body["bootstrap_port"], {"room": room})
+        return answers.infer(request, self.name)

@@ -1,0 +1,88 @@
+"""The stand-ins' HTTP server and client."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import http.server
+import json
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import host, life
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: Any = None
+    authorization: str = ""
+
+
+class Reply(NamedTuple):
+    status: int = 200
+    body: bytes = b""
+    kind: str = "application/json"
+
+
+def document(content: Any, status: int = 200) -> Reply:
+    return Reply(status, json.dumps(content, ensure_ascii=False).encode(errors="replace"))
+
+
+def error(status: int, message: str) -> Reply:
+    return document({"error": {"message": message, "code": status}}, status)
+
+
+NOT_FOUND = document({"detail": "Not Found"}, 404)
+UNAUTHORIZED = document({"error": "Unauthorized"}, 401)
+
+
+def serve(listener: socket.socket, app: Callable[[Request], Reply]) -> None:
+    """Start to listen, and answer in the background."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            try:
+                body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+                reply = app(Request(self.command, self.path.split("?")[0], body, self.headers.get("Authorization", "")))
+            except (ValueError, LookupError, TypeError, AttributeError) as problem:
+                reply = error(400, f"{type(problem).__name__}: {problem}")
+            except OSError as problem:
+                life.say(f"ERROR {type(problem).__name__}: {problem}")
+                reply = error(500, str(problem))
+            self.send_response(reply.status)
+            self.send_header("Content-Type", reply.kind)
+            self.send_header("Content-Length", str(len(reply.body)))
+            with contextlib.suppress(OSError):
+                self.end_headers()
+                self.wfile.write(reply.body)
+
+        do_POST = do_GET
+
+        def log_message(self, format: str, *args: Any) -> None:
+            life.say(f"INFO:     {self.client_address[0]}:{self.client_address[1]} - {format % args}")
+
+    server = http.server.ThreadingHTTPServer(("", 0), Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listener
+    listener.listen(128)
+    threading.Thread(target=server.serve_forever, args=(5,), daemon=True).start()
+
+
+def call(url: str, request: Request) -> Reply:
+    with contextlib.closing(http.client.HTTPConnection(*host.split(url))) as connection:
+        connection.sock = host.dial(*host.split(url))
+        body = json.dumps(request.body) if request.method == "POST" else None
+        connection.request(request.method, request.path, body, {"Authorization": request.authorization})
+        response = connection.getresponse()
+        return Reply(response.status, response.read(), response.getheader("Content-Type", ""))
+
+
+def fetch(url: str, request: Request) -> Any:
+    """The JSON of a reply that has to succeed."""
+    reply = call(url, request)
+    if reply.status != 200:
+        raise ConnectionError(f"{url}{request.path} answered {reply.status}: {reply.body.decode(errors='replace')}")
+    return json.loads(reply.body or "{}")
