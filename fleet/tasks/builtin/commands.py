@@ -31,9 +31,9 @@ def _script(call: Call) -> Result:
     name, *arguments = _words(call.args["cmd"]) or [""]
     with reading(local_file(call, "files", name)) as file:
         script = file.read()
-    # Through a shell, which also runs a script that has no #! line.
-    argv = ["/bin/sh", "-c", f'{call.args.get("executable", "")} "$0" "$@"', Path(name).name, *arguments]
-    result = _run(call, argv, script=script)
+    result = _run(
+        call, arguments, "script", text=script, name=Path(name).name, executable=call.args.get("executable", "")
+    )
     return result if result["changed"] else {"changed": False, "skipped": True, "msg": result["msg"]}
 
 
@@ -44,13 +44,15 @@ def _words(text: Any) -> list[str]:
         raise Failed(f"cannot split the command into words: {str(error).lower()}", fix="Check its quotes.") from None
 
 
-def _run(call: Call, argv: list[str], **options: Any) -> Result:
+def _run(call: Call, argv: list[str], function: str = "run", **options: Any) -> Result:
     options.update({key: str(call.args[key]) for key in _GUARDS if key in call.args})
     if "stdin" in call.args:
         options["stdin"] = f"{call.args['stdin']}\n"
-    result: Result = call.connect().call("commands.run", argv=argv, env=call.environment, check=call.check, **options)
+    result: Result = call.connect().call(
+        f"commands.{function}", argv=argv, env=call.environment, check=call.check, **options
+    )
     for stream in ("stdout", "stderr"):
-        if "script" not in options:
+        if function == "run":
             result[stream] = result[stream].rstrip("\r\n")
         result[f"{stream}_lines"] = result[stream].splitlines()
     return result

@@ -1,0 +1,113 @@
+"""Ansible's common facts."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pwd
+import socket
+import struct
+import sys
+import threading
+import time
+from typing import Any
+
+_SIOCGIFADDR = 0x8915
+_DISTRIBUTIONS = {"centos": "CentOS", "rhel": "RedHat", "openeuler": "openEuler", "euleros": "EulerOS"}
+_DEBIAN = {"debian", "ubuntu"}
+_REDHAT = {"rhel", "fedora", "centos", "openeuler", "euleros", "kylin"}
+_DATES = {
+    "date": "%Y-%m-%d",
+    "time": "%H:%M:%S",
+    "year": "%Y",
+    "month": "%m",
+    "day": "%d",
+    "hour": "%H",
+    "minute": "%M",
+    "second": "%S",
+    "epoch": "%s",
+    "iso8601_basic_short": "%Y%m%dT%H%M%S",
+    "tz": "%Z",
+}
+
+
+def facts() -> dict[str, Any]:
+    system, user = os.uname(), pwd.getpwuid(os.geteuid())
+    memory = {line.split(":")[0]: int(line.split()[1]) // 1024 for line in _read("/proc/meminfo").splitlines()}
+    dates = {key: time.strftime(form) for key, form in _DATES.items()}
+    return {
+        "hostname": system.nodename.partition(".")[0],
+        "nodename": system.nodename,
+        "fqdn": _fqdn(system.nodename),
+        "system": system.sysname,
+        "kernel": system.release,
+        "architecture": system.machine,
+        "machine": system.machine,
+        "processor_vcpus": os.cpu_count(),
+        "processor_nproc": len(os.sched_getaffinity(0)),
+        "memtotal_mb": memory["MemTotal"],
+        "memfree_mb": memory["MemFree"],
+        "python_version": ".".join(map(str, sys.version_info[:3])),
+        "user_id": user.pw_name,
+        "user_uid": user.pw_uid,
+        "user_gid": user.pw_gid,
+        "user_dir": user.pw_dir,
+        "user_shell": user.pw_shell,
+        "env": dict(os.environ),
+        "date_time": {**dates, "iso8601": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())},
+        **distribution(_read("/etc/os-release"), _read("/etc/debian_version")),
+        **_network(),
+    }
+
+
+def distribution(os_release: str, debian_version: str) -> dict[str, str]:
+    lines = (line.partition("=") for line in os_release.splitlines())
+    release = {key: value.strip("\"'") for key, _, value in lines}
+    name, version = release.get("ID", "NA").lower(), release.get("VERSION_ID", "NA")
+    if name == "debian" and debian_version[:1].isdigit():
+        version = debian_version.strip()
+    kin = {name, *release.get("ID_LIKE", "").split()}
+    title = _DISTRIBUTIONS.get(name, name.capitalize())
+    return {
+        "distribution": title,
+        "distribution_version": version,
+        "distribution_major_version": version.partition(".")[0],
+        "distribution_release": release.get("VERSION_CODENAME", "NA"),
+        "os_family": "Debian" if kin & _DEBIAN else "RedHat" if kin & _REDHAT else title,
+    }
+
+
+def _network() -> dict[str, Any]:
+    names, addresses = [name for _, name in socket.if_nameindex()], {}
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        for name in names:
+            with contextlib.suppress(OSError):
+                answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
+                addresses[name] = socket.inet_ntoa(answer[20:24])
+    routes = [line.split() for line in _read("/proc/net/route").splitlines()[1:]]
+    default = {}
+    for name, _, gateway, *_ in sorted((r for r in routes if not int(r[7], 16)), key=lambda r: int(r[6]))[:1]:
+        via = socket.inet_ntoa(struct.pack("=I", int(gateway, 16)))
+        default = {"interface": name, "address": addresses.get(name), "gateway": via}
+    return {
+        "interfaces": names,
+        "all_ipv4_addresses": [address for address in addresses.values() if not address.startswith("127.")],
+        "default_ipv4": default,
+        **{name.replace("-", "_"): {"device": name, "ipv4": {"address": at}} for name, at in addresses.items()},
+    }
+
+
+def _fqdn(nodename: str) -> str:
+    """An offline lab's name servers never answer, so do not wait long for them."""
+    found = [nodename]
+    asking = threading.Thread(target=lambda: found.append(socket.getfqdn()), daemon=True)
+    asking.start()
+    asking.join(1)
+    return found[-1]
+
+
+def _read(path: str) -> str:
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        return file.read()
+    return ""

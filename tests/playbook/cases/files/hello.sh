@@ -1,0 +1,3 @@
+#!/bin/sh
+echo "$# $1 $PWD $TAG"
+echo made > /w/made

@@ -1,0 +1,1 @@
+from_extra_file: 3

@@ -1,0 +1,2 @@
+- set_fact: {r_imported: "{{ given }}", gate: false}
+- set_fact: {r_after_gate: true}
