@@ -22,8 +22,16 @@ VASTAI_CHIPS = 32
 # Versions that belong together, so that the compatibility check has nothing to say.
 PACKAGES = {"vllm": "0.14.1", "torch": "2.9.0", "sglang": "0.5.21", "sglang_router": "0.3.2", "vllm_router": "0.1.17"}
 PACKAGES |= dict.fromkeys(["fastapi", "httpx", "uvicorn", "nixl", "ray"], "1.0.0")
-ASCEND_PACKAGES = {"vllm_ascend": "0.14.0rc1", "torch_npu": "2.9.0", "mooncake": "0.3.8"}
-ASCEND_PACKAGES |= dict.fromkeys(["memcache_hybrid", "memfabric_hybrid"], "1.0.0")
+PACKAGES |= {"vllm_ascend": "0.14.0rc1", "torch_npu": "2.9.0", "mooncake": "0.3.8"}
+PACKAGES |= dict.fromkeys(["memcache_hybrid", "memfabric_hybrid"], "1.0.0")
+LIBRARIES = {
+    "vllm_ascend.pth": f"../../../../../{CHECKOUT}\n",
+    "mooncake/engine.py": "",
+    "vllm/utils/argparse_utils.py": "from argparse import ArgumentParser as FlexibleArgumentParser\n",
+    "vllm/entrypoints/openai/cli_args.py": "from fleet_standins.flags import as_parser as make_arg_parser\n",
+    "sglang/srt/server_args.py": "class ServerArgs:\n    from fleet_standins.flags import as_parser as add_cli_args\n",
+    "memcache_hybrid/__init__.py": "from fleet_standins.services import MetaService\n",
+}
 
 # Like the real scripts, these stop a shell that has `set -e` or `set -u`.
 TOOLKIT_ENV = """\
@@ -119,14 +127,14 @@ def write_files(root: Path, files: Mapping[str, str]) -> None:
 
 
 def _make_venv(prefix: Path, python: str | None) -> str:
-    """Make `python` see the stand-in packages and no others. Returns their folder, relative to the root."""
+    """Make `python` see the stand-in packages first; the default one sees no others. Returns their folder."""
     version = "{}.{}".format(*sys.version_info)
     if python:
         version = subprocess.check_output(
             [python, "-c", "import sys; print(*sys.version_info[:2], sep='.')"], text=True
         )
     target = Path(python or os.path.realpath(sys.executable))
-    write_files(prefix, {"pyvenv.cfg": f"home = {target.parent}\ninclude-system-site-packages = false\n"})
+    write_files(prefix, {"pyvenv.cfg": f"home = {target.parent}\ninclude-system-site-packages = {bool(python)}\n"})
     (prefix / "bin").mkdir(exist_ok=True)
     for link in (prefix / "bin/python", prefix / "bin/python3"):
         if not link.is_symlink() or link.readlink() != target:
@@ -146,13 +154,11 @@ def _software(site: str, hardware: str) -> dict[str, str]:
             files[f"usr/local/bin/{program}"] = f'#!/bin/sh\nexec "${{0%/*}}/python3" -Im fleet_standins {entry} "$@"\n'
     files |= {f"{site}/{module.replace('.', '/')}.py": starter(entry) for module, entry in standins.MODULES.items()}
     files |= {f"{CHECKOUT}/examples/{script}": starter(entry) for script, entry in standins.SCRIPTS.items()}
-    for name, version in (PACKAGES | ASCEND_PACKAGES).items():
+    for name, version in PACKAGES.items():
         # The images install vllm-ascend in place, which is how its examples are found.
         files[f"{CHECKOUT if name == 'vllm_ascend' else site}/{name}/__init__.py"] = f'__version__ = "{version}"\n'
         files[f"{site}/{name}-{version}.dist-info/METADATA"] = f"Name: {name.replace('_', '-')}\nVersion: {version}\n"
-    files[f"{site}/mooncake/engine.py"] = ""
-    files[f"{site}/vllm_ascend.pth"] = f"../../../../../{CHECKOUT}\n"
-    return files
+    return files | {f"{site}/{name}": text for name, text in LIBRARIES.items()}
 
 
 def _ascend(hardware: str, number: int) -> dict[str, str]:

@@ -24,7 +24,7 @@ MAX_ADDRESSES = 253  # .254 is the server's
 
 
 def folder_of(name: str) -> Path:
-    folder = (assets.home() / "sim").resolve() / name
+    folder = assets.home() / "sim" / name
     if ":" in str(folder):
         raise BadInput(f"{folder} has a colon, so it cannot go on PATH", fix="Set FLEET_HOME to another folder.")
     return folder
@@ -54,7 +54,7 @@ def settle(folder: Path, addresses: list[str]) -> tuple[Ssh, dict[str, str]]:
     write_record(str(folder / "site.json"), {"subnet": subnet, "addresses": known})
     host, port = _door(subnet)
     write_files(folder, {"known_hosts": f"[{host}]:{port} {host_key}\n"})
-    ssh = Ssh(host=host, port=port, key=str(folder / "key"), known_hosts=str(folder / "known_hosts"), jump="none")
+    ssh = Ssh(host=host, port=port, key=str(folder / "key"), known_hosts=str(folder / "known_hosts"))
     return ssh, {address: f"{subnet}.{known.index(address) + 1}" for address in wanted}
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from fleet.inventory import Host, Inventory, Nic, Raw, Role, Ssh
+from fleet.plan.model import Process
 from fleet.sim import standins
 
 _M = TypeVar("_M", bound=BaseModel)
@@ -26,7 +27,11 @@ FREE_TEXT = ("args", "env", "files", "command", "entrypoint", "vars", "options",
 
 
 def rewrite(
-    inventory: Inventory, ssh: Ssh, addresses: Mapping[str, str], environ: Mapping[str, str]
+    inventory: Inventory,
+    processes: Sequence[Process],
+    ssh: Ssh,
+    addresses: Mapping[str, str],
+    environ: Mapping[str, str],
 ) -> tuple[Inventory, list[str]]:
     """The simulated inventory, and a note on each thing that it leaves out."""
     rewriter = _Rewriter(addresses)
@@ -36,9 +41,11 @@ def rewrite(
     if simulated.verify and simulated.verify.expect is not None:
         verify = rewriter.without(simulated.verify, "expect", "verify.", "no model writes the answer")
         simulated = simulated.model_copy(update={"verify": verify})
+    listening = {process.role for process in processes if process.port}
+    roles = {name: rewriter.role(name, role, name in listening) for name, role in simulated.roles.items()}
     hosts = {name: _moved(name, host, addresses[host.address]) for name, host in simulated.hosts.items()}
-    simulated = simulated.model_copy(update={"hosts": hosts, "ssh": ssh, "nic": Nic(hccl="lo", gloo="lo")})
-    return simulated, rewriter.notes
+    changes = {"hosts": hosts, "roles": roles, "ssh": ssh, "nic": Nic(hccl="lo", gloo="lo")}
+    return simulated.model_copy(update=changes), rewriter.notes
 
 
 def _moved(name: str, host: Host, address: str) -> Host:
@@ -65,6 +72,8 @@ class _Rewriter:
             if key in SKIPPED and value is not None:
                 section = self.without(section, key, path)
                 continue
+            if key == "args" and value.get("host") in ("localhost", "127.0.0.1", "::1"):
+                value = {**value, "host": "{{ host.address }}"}  # the machine's own loopback is no host's
             if key in FREE_TEXT:
                 value = self._readdressed(self._env(value, path) if key == "env" else value)
             elif isinstance(value, BaseModel):
@@ -76,7 +85,7 @@ class _Rewriter:
             known = _standin_for(entrypoint)
             section = section.model_copy(update={"entrypoint": known})
             section = section if known else self.without(section, "entrypoint", path)
-        return section.model_copy(update=self._role(section, path)) if isinstance(section, Role) else section
+        return section
 
     def without(self, section: _M, key: str, path: str, why: str = "") -> _M:
         self.notes.append(f"simulated: skipped {path}{key}" + (why and f" ({why})"))
@@ -90,7 +99,8 @@ class _Rewriter:
         kept = {name: value for name, value in env.items() if name not in loaders}
         return {name: "lo" if value and name.endswith("_SOCKET_IFNAME") else value for name, value in kept.items()}
 
-    def _role(self, role: Role, path: str) -> dict[str, Any]:
+    def role(self, name: str, role: Role, has_port: bool) -> Role:
+        path = f"roles.{name}."
         changes: dict[str, Any] = {}
         if role.ready.log:
             self.notes.append(f"simulated: {path}ready.log waits for the stand-in's own line")
@@ -99,9 +109,10 @@ class _Rewriter:
             changes["command"] = _standin_for(role.command)
         if role.command and not changes["command"]:
             self.notes.append(f"simulated: a stub runs in place of {path}command")
-            ports = [str(port) for port in (role.port, role.ready.tcp) if port]
+            ports = ["{{ " + path + "port }}"] if has_port else []
+            ports += [str(role.ready.tcp)] if role.ready.tcp not in (None, role.port) else []
             changes["command"] = ("fleet-stub", "--ports", *ports, "--", *role.command)
-        return changes
+        return role.model_copy(update=changes)
 
     def _readdressed(self, value: Any) -> Any:
         if isinstance(value, Mapping):

@@ -47,13 +47,13 @@ class Login(paramiko.ServerInterface):
     def check_channel_request(self, kind: str, chanid: int) -> int:
         return OPEN_SUCCEEDED if kind == "session" else OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 
-    def check_channel_pty_request(  # type: ignore[override]
+    def check_channel_pty_request(
         self, channel: paramiko.Channel, term: bytes, width: int, height: int, *_: object
     ) -> bool:
         self.terminals[channel.get_id()] = (*os.openpty(), term.decode(errors="replace"))
         return self.check_channel_window_change_request(channel, width, height)
 
-    def check_channel_window_change_request(  # type: ignore[override]
+    def check_channel_window_change_request(
         self, channel: paramiko.Channel, width: int, height: int, *_: object
     ) -> bool:
         if terminal := self.terminals.get(channel.get_id()):

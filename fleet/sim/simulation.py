@@ -6,10 +6,10 @@ import math
 import os
 from pathlib import Path
 
-from fleet import plan
 from fleet.errors import Failed
 from fleet.events import Event, Listener, ignore
 from fleet.inventory import Inventory
+from fleet.plan import make_plan
 from fleet.plan.model import Process
 from fleet.sim import premises
 from fleet.sim.furnish import furnish, furnish_model, write_files
@@ -21,7 +21,7 @@ NO_SUDO = "#!/bin/sh\necho 'sudo: simulated hosts have no other user to become' 
 def simulate(inventory: Inventory, emit: Listener = ignore) -> Inventory:
     """The same inventory gives the same result each time, so a second `up` changes nothing."""
     # Planning the original first refuses what a real `up` would, even in the keys that are about to go.
-    processes = plan.make_plan(inventory).processes if inventory.role_names else []
+    processes = make_plan(inventory).processes if inventory.role_names else []
     folder = premises.folder_of(inventory.name)
     try:
         with premises.locked(folder):
@@ -32,7 +32,7 @@ def simulate(inventory: Inventory, emit: Listener = ignore) -> Inventory:
     except OSError as error:
         fix = "Set FLEET_HOME to a folder that you can write."
         raise Failed(f"cannot make simulated hosts in {folder}", evidence=str(error), fix=fix) from None
-    simulated, notes = rewrite(inventory, ssh, addresses, os.environ)
+    simulated, notes = rewrite(inventory, processes, ssh, addresses, os.environ)
     emit(Event("note", text=f"simulated: hosts are folders in {folder}, and engines are stand-ins"))
     for note in notes:
         emit(Event("note", text=note))

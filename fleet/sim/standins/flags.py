@@ -48,6 +48,22 @@ class Flags:
             refuse(f"argument --{name}: invalid JSON: {error}")
 
 
+def check(argv: list[str]) -> None:
+    """Refuse a bad value for one of the few flags whose type is known here. Any other flag passes."""
+    flags = Flags(argv)
+    for name, _ in flags.given:
+        if re.fullmatch(r".*-parallel-(size|rank)|[tdp]p-size|nnodes|node-rank|port|max-num-seqs", name):
+            flags.number(name, default=0)
+        elif re.fullmatch(r"((kv|ec)-transfer|speculative|additional)-config", name):
+            flags.document(name)
+
+
+def as_parser(parser: Any) -> Any:
+    """Make an argparse parser stand for the engine's own, which `fleet check` asks."""
+    parser.parse_args = check
+    return parser
+
+
 def refuse(message: str) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"stand-in: error: {message}", file=sys.stderr)
     sys.exit(2)

@@ -93,8 +93,8 @@ def ask(address: str, port: int, message: Any, patience: float = 0) -> Any:
         return receive(peer)
 
 
-def answer(address: str, port: int, reply: Callable[[Any], Any]) -> None:
-    """Listen in the background, and answer each `ask`."""
+def answer(address: str, port: int, reply: Callable[[Any], Any]) -> int:
+    """Listen in the background, and answer each `ask`. Returns the port."""
     listener = bind(address, port)
     listener.listen(64)
 
@@ -108,3 +108,4 @@ def answer(address: str, port: int, reply: Callable[[Any], Any]) -> None:
                     continue  # a port probe, or some other protocol
 
     threading.Thread(target=accept, daemon=True).start()
+    return int(listener.getsockname()[1])

@@ -14,6 +14,10 @@ from . import answers, host, life, services, web
 LAYERWISE = "MooncakeLayerwiseConnector"
 NIXL = "NixlConnector"
 MOONCAKE = ("MooncakeConnectorV1", "MooncakeHybridConnector", LAYERWISE)
+# Real connectors whose own wiring is not imitated: they move KV over a port that the system picks.
+OTHERS = re.compile(
+    r"(Mooncake|LLMDataDistCMgr|LMCache\w*|UCM|P2pNccl|SharedStorage|Example|\w*Offload(ing)?|MoRIIO)Connector(V1)?"
+)
 STORES = ("AscendStoreConnector", "MooncakeConnectorStoreV1")
 
 
@@ -34,7 +38,9 @@ class Connector:
     def _open(self, config: Any, workers: range) -> None:
         self.name, self._role = config["kv_connector"], config["kv_role"]
         self._blocks = config.get("kv_connector_extra_config", {})
-        if self.name not in (*MOONCAKE, NIXL, "MooncakeConnector"):
+        if self.name not in (*MOONCAKE, NIXL) and not (
+            OTHERS.fullmatch(self.name) or "kv_connector_module_path" in config
+        ):
             life.fail(f"ValueError: Unsupported connector type: {self.name}")
         if self.name == NIXL:
             self._address = os.environ.get("VLLM_NIXL_SIDE_CHANNEL_HOST", "localhost")
@@ -43,13 +49,12 @@ class Connector:
             ports = [base + worker // per_rank for worker in workers if worker % per_rank == 0]
         else:
             self._address = os.environ.get("VLLM_HOST_IP", "0.0.0.0")
-            ports = [int(config.get("kv_port", 14579)) + worker for worker in workers]
+            ports = [0]
         if self.name in MOONCAKE:
             self._check_sizes()
-        self._port = ports[0] if ports else 0
+            ports = [int(config.get("kv_port", 14579)) + worker for worker in workers]
         if self.name == NIXL or self._role != ("kv_producer" if self.name == LAYERWISE else "kv_consumer"):
-            for port in ports:
-                host.answer(self._address, port, self._on_message)
+            self._ports = [host.answer(self._address, port, self._on_message) for port in ports]
 
     def _check_sizes(self) -> None:
         if not all({"tp_size", "dp_size"} <= set(self._blocks.get(side, ())) for side in ("prefill", "decode")):
@@ -84,7 +89,7 @@ class Connector:
         return None
 
     def _whereabouts(self, request: str) -> dict[str, Any]:
-        return {"remote_host": self._address, "remote_port": self._port, "remote_request_id": request}
+        return {"remote_host": self._address, "remote_port": self._ports[0], "remote_request_id": request}
 
     def _produce(self, asked: Any, tokens: int) -> Any:
         cache = {"tokens": tokens, "engine_id": self._engine_id, "sizes": self._sizes, "connector": self.name}

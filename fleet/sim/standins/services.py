@@ -50,6 +50,12 @@ def meta_service(flags: Flags) -> None:
     life.ready()
 
 
+class MetaService:
+    @staticmethod
+    def main() -> None:
+        meta_service(Flags([]))
+
+
 def stub(flags: Flags) -> None:
     """Answers anything on each of `--ports`."""
 

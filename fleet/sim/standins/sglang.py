@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import time
+from pathlib import Path
 from typing import Any
 
 from . import READY, answers, host, life, ranks, services, web
@@ -91,7 +93,9 @@ def _follow(listener: socket.socket, peers: list[socket.socket]) -> None:
 
 class _Api:
     def __init__(self, flags: Flags, name: str, peers: list[socket.socket]) -> None:
-        self.name, self.peers, self.key = name, peers, flags.text("api-key")
+        config = services.read_config(Path(flags.text("config"))) if flags.has("config") else ""
+        keys = [key.replace("''", "'") for key in re.findall(r"(?m)^api-key: '(.*)'$", config)]
+        self.name, self.peers, self.key = name, peers, flags.text("api-key", default="".join(keys))
         self.mode = flags.text("disaggregation-mode", default="null")
         self.rooms: dict[int, Any] = {}
         if self.mode == "prefill":
