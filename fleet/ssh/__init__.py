@@ -1,0 +1,9 @@
+"""Connections to hosts, and the helper at their far end. paramiko is imported when the first one is made."""
+
+from fleet.remote.shell import Completed
+from fleet.ssh.errors import HostKeyRefused, LoginFailed, RemoteError
+from fleet.ssh.link import Link, Stream
+from fleet.ssh.pipe import Pipe
+from fleet.ssh.pool import Pool
+
+__all__ = ["Completed", "HostKeyRefused", "Link", "LoginFailed", "Pipe", "Pool", "RemoteError", "Stream"]

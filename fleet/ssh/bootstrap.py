@@ -1,0 +1,169 @@
+"""From a fresh exec channel, through a login shell and perhaps sudo, to our own code running on the host."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from fleet.assets import remote_source
+from fleet.errors import Failed, Unreachable
+from fleet.remote.boot import STARTED
+from fleet.remote.frames import SILENCE_SECONDS
+from fleet.ssh.errors import lost
+from fleet.text import plain
+
+if TYPE_CHECKING:
+    from paramiko import Channel
+
+# -S skips site-packages, whose .pth files can take seconds; -X utf8 makes paths UTF-8 in every locale.
+PYTHON = ("python3", "-I", "-S", "-X", "utf8", "-c")
+# Says that it is listening, then runs the first line that is not blank. It holds nothing that csh or fish reads.
+LISTEN = (
+    'import os,sys;os.write(1,("fleet-%s %d %d %d."%("listening",*sys.version_info[:2],os.getuid())).encode());'
+    "exec(eval(next(filter(bytes.strip,sys.stdin.buffer))))"
+)
+OLDEST_PYTHON = (3, 7)
+NUDGE_SECONDS = 2
+
+_SUDO_PROMPT = "fleet-sudo-password:"
+_SUDO = f"""import os,sys
+try: os.execvp("sudo", ["sudo", "-H", "-S", "-p", {_SUDO_PROMPT!r}, "--", sys.executable, *{(*PYTHON[1:], LISTEN)!r}])
+except OSError as error: sys.exit("sudo: " + error.strerror)"""
+_LISTENING = re.compile(rb"fleet-listening (\d+) (\d+) (\d+)\.")
+_LISTENING_OR_ASKING = re.compile(_LISTENING.pattern + b"|" + _SUDO_PROMPT.encode())
+_STARTED = re.compile(STARTED + rb" (\d+)\n")
+
+
+def command_line(code: str) -> str:
+    return f"{' '.join(PYTHON)} '{code}'"
+
+
+@functools.cache
+def _module(name: str) -> tuple[str, frozenset[str]]:
+    """A remote module's text, and the siblings that it imports."""
+    source = remote_source(name)
+    siblings: set[str] = set()
+    for statement in re.findall(r"^ *(from \.\w* import (?:\([^)]*\)|.*))", source, re.MULTILINE):
+        node = ast.parse(statement).body[0]
+        assert isinstance(node, ast.ImportFrom)
+        siblings.update([node.module] if node.module else [alias.name for alias in node.names])
+    return source, frozenset(siblings)
+
+
+def sources_for(function: str, sent: Iterable[str] = ("boot",)) -> dict[str, str]:
+    """The modules that a host still lacks to run "module.function"."""
+    sources: dict[str, str] = {}
+    wanted = {function.partition(".")[0]}
+    while wanted := wanted.difference(sent, sources):
+        name = wanted.pop()
+        sources[name], siblings = _module(name)
+        wanted |= siblings
+    return sources
+
+
+def send_all(channel: Channel, data: bytes) -> None:
+    """Like Channel.sendall, without copying the rest after each packet or giving up at the channel's timeout."""
+    sent = 0
+    while sent < len(data):
+        try:
+            count = channel.send(data[sent : sent + channel.out_max_packet_size])
+        except TimeoutError:
+            continue
+        if not count:
+            raise EOFError
+        sent += count
+
+
+class Bootstrap:
+    """One channel's way in. Making it starts Python; `become` and `start` take it from there."""
+
+    def __init__(self, host: str, channel: Channel) -> None:
+        self.host = host
+        self.channel = channel
+        self.unread = b""
+        channel.settimeout(NUDGE_SECONDS)
+        channel.set_combine_stderr(True)
+        channel.exec_command(command_line(LISTEN))
+        fix = "Install Python 3.7 or later there, so that `ssh HOST python3 --version` works."
+        found = self._expect(_LISTENING, nudge=True)
+        if not found:
+            missing = channel.recv_exit_status() == 127 or re.search(rb"python3: .*not found", self.unread)
+            what = "there is no python3 on its PATH" if missing else "its login did not start python3"
+            raise Failed(f"{host}: {what}", evidence=self._last_words(), fix=fix)
+        major, minor, self.uid = map(int, found.groups())
+        if (major, minor) < OLDEST_PYTHON:
+            raise Failed(f"{host}: its python3 is {major}.{minor}, which is too old", fix=fix)
+
+    def become(self, passwords: Callable[[Callable[[str], bool]], bool]) -> None:
+        """Start again under sudo. If it asks, `passwords` gets a function to try them with, and says if one did."""
+
+        def is_in() -> bool:
+            found = self._expect(_LISTENING_OR_ASKING)
+            if not found:
+                fix = "Let this user run commands with sudo and no terminal, or log in as root."
+                raise Failed(f"{self.host}: sudo refused", evidence=self._last_words(), fix=fix)
+            return found[1] is not None
+
+        def accepts(password: str) -> bool:
+            offered.append(True)
+            send_all(self.channel, password.encode(errors="surrogateescape") + b"\n")
+            return is_in()
+
+        offered: list[bool] = []
+        self._run(_SUDO)
+        if not is_in() and not passwords(accepts):
+            raise Failed(
+                f"{self.host}: sudo {'did not accept the' if offered else 'needs a'} password",
+                fix="Run from a terminal, put the password in the variable that ssh.password_env names, "
+                "or allow sudo without one.",
+            )
+
+    def start(self, function: str, **arguments: Any) -> set[str]:
+        """Run "module.function" as the channel's program, without waiting for it. Returns the modules sent."""
+        sources = sources_for(function)
+        self.channel.set_combine_stderr(False)
+        self._run(f"{_module('boot')[0]}\nstart({sources!r}, {function!r}, {arguments!r})")
+        return {"boot", *sources}
+
+    def started(self) -> int:
+        """Wait for the program, and return its pid. What follows, from `unread` on, is its own output."""
+        found = self._expect(_STARTED)
+        if not found:
+            self.unread += self.channel.recv_stderr(65536)
+            raise Failed(f"{self.host}: fleet's helper did not start", evidence=self._last_words())
+        return int(found[1])
+
+    def _run(self, code: str) -> None:
+        send_all(self.channel, ascii(code).encode() + b"\n")
+
+    def _expect(self, marker: re.Pattern[bytes], nudge: bool = False) -> re.Match[bytes] | None:
+        """Skip to the end of a marker. None means that the program ended first."""
+        deadline = time.monotonic() + SILENCE_SECONDS
+        while not (found := marker.search(self.unread)):
+            if time.monotonic() > deadline:
+                raise Unreachable(
+                    f"{self.host}: logged in, but nothing started within {SILENCE_SECONDS} s",
+                    evidence=self._last_words(),
+                    fix="See what holds up `ssh HOST true`: often a login script or a home folder on NFS.",
+                )
+            try:
+                data = self.channel.recv(65536)
+            except TimeoutError:
+                if nudge:  # a login script may be waiting for a line; LISTEN skips the ones that it leaves
+                    self.channel.send(b"\n")
+                continue
+            if not data:
+                self.channel.status_event.wait(NUDGE_SECONDS)
+                if self.channel.exit_status < 0:
+                    raise lost(self.host, "the connection closed while logging in")
+                return None
+            self.unread = self.unread[-4096:] + data
+        self.unread = self.unread[found.end() :]
+        return found
+
+    def _last_words(self) -> str:
+        return "\n".join(plain(self.unread.decode(errors="replace")).strip().splitlines()[-5:])

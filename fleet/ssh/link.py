@@ -1,0 +1,253 @@
+"""The controller's end of one helper: calls and streams that share a channel."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from fleet.errors import FleetError
+from fleet.remote import frames
+from fleet.remote.shell import Completed
+from fleet.ssh.bootstrap import Bootstrap, send_all, sources_for
+from fleet.ssh.errors import RemoteError, lost
+from fleet.ssh.pipe import Pipe
+
+if TYPE_CHECKING:
+    from fleet.ssh.connection import Connection
+
+Replies = SimpleQueue[tuple[int, Any, int]]
+Env = Mapping[str, str | None]
+_LOST = -1
+
+
+class Link:
+    def __init__(self, host: str, connection: Connection, become: Callable[[Bootstrap], None] | None = None) -> None:
+        self.host = host
+        self._connection = connection
+        self._become = become
+        self._requests = itertools.count(1)
+        self._waiting: dict[int, Replies] = {}
+        self._abandoned: list[int] = []
+        self._sending = threading.Lock()
+        self._started = threading.Event()
+        self._loss: FleetError | None = None
+        self._pid = 0
+        with self._bootstrap() as bootstrap:
+            self._modules = bootstrap.start("helper.serve")
+        self.is_root = bool(become) or bootstrap.uid == 0
+        self._channel = bootstrap.channel
+        self._last_heard = self._last_sent = time.monotonic()
+        threading.Thread(target=self._listen, args=(bootstrap,), name=f"fleet {host}", daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._loss is None
+
+    def call(self, function: str, /, **arguments: Any) -> Any:
+        """Run "module.function" of fleet/remote on the host."""
+        _, replies = self._request(frames.CALL, function, arguments)
+        return self._take(replies)[1]
+
+    def stream(self, function: str, /, **arguments: Any) -> Stream:
+        """Start a generator of fleet/remote on the host."""
+        return Stream(self, *self._request(frames.STREAM, function, arguments))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        env: Env | None = None,
+        cwd: str | None = None,
+        stdin: bytes = b"",
+        timeout: float | None = None,
+    ) -> Completed:
+        return Completed(
+            *self.call("shell.run", argv=argv, env=env and dict(env), cwd=cwd, stdin=stdin, timeout=timeout)
+        )
+
+    def lines(
+        self,
+        argv: Sequence[str],
+        env: Env | None = None,
+        cwd: str | None = None,
+        stdin: bytes = b"",
+        timeout: float | None = None,
+    ) -> Stream:
+        """{"out": bytes} and {"err": bytes} as whole lines arrive, then {"rc": n}."""
+        return self.stream("shell.lines", argv=argv, env=env and dict(env), cwd=cwd, stdin=stdin, timeout=timeout)
+
+    def pipe(self, argv: Sequence[str]) -> Pipe:
+        """A command with a channel of its own, for bulk data."""
+        self._started.wait()
+        self._raise_if_lost()
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(self._connection.spare_sessions)
+            with self._bootstrap() as bootstrap:
+                bootstrap.start("shell.attached", argv=list(argv), helper_pid=self._pid)
+                bootstrap.started()
+            return Pipe(self.host, bootstrap.channel, bootstrap.unread, release=undo.pop_all().close)
+
+    def terminal(self, argv: Sequence[str]) -> int:
+        """Hand the user's terminal to a command, and return its exit code."""
+        from fleet.ssh.terminal import interact
+
+        self._raise_if_lost()
+        with self._connection.spare_sessions, self._connection.session(self.host) as channel, channel:
+            return interact(self.host, channel, ["sudo", "-H", "--", *argv] if self._become else argv)
+
+    def check_pulse(self) -> None:
+        """Give up on a silent host. Never blocks, so one thread can do this for every link."""
+        if self.alive and time.monotonic() - self._last_heard > frames.SILENCE_SECONDS:
+            self._lose(lost(self.host, f"no answer for {frames.SILENCE_SECONDS} s"))
+
+    def hang_up(self, in_background: Callable[[Callable[[], None]], None]) -> threading.Event:
+        """Tell the helper to exit. The event is set once it has, and its locks are free."""
+
+        def send_eof() -> None:
+            with contextlib.suppress(Exception):
+                self._channel.shutdown_write()
+
+        self._fail_requests(lost(self.host, "the connection was closed"))
+        in_background(send_eof)
+        return self._channel.status_event
+
+    @contextlib.contextmanager
+    def _bootstrap(self) -> Iterator[Bootstrap]:
+        with self._connection.session(self.host) as channel:
+            bootstrap = Bootstrap(self.host, channel)
+            if self._become:
+                self._become(bootstrap)
+            yield bootstrap
+
+    def _request(self, kind: int, function: str, arguments: dict[str, Any]) -> tuple[int, Replies]:
+        request = next(self._requests)
+        frame = frames.encode(kind, request, [function, arguments])
+        with self._sending:
+            if sources := sources_for(function, self._modules):
+                frame = frames.encode(frames.SOURCES, 0, sources) + frame
+                self._modules.update(sources)
+            replies = self._waiting[request] = Replies()
+            self._write(frame)
+        self._raise_if_lost()
+        return request, replies
+
+    def _send(self, kind: int, request: int, value: Any = None) -> None:
+        with self._sending:
+            self._write(frames.encode(kind, request, value))
+
+    def _write(self, frame: bytes) -> None:
+        """Under the lock. A failure shows as the loss of the link."""
+        while self._abandoned:
+            frame = frames.encode(frames.CANCEL, self._abandoned.pop()) + frame
+        try:
+            if self.alive:
+                send_all(self._channel, frame)
+                self._last_sent = time.monotonic()
+        except BaseException as error:  # even after Ctrl-C: nothing can follow half a frame
+            self._lose(lost(self.host, "the connection was lost"))
+            if not isinstance(error, Exception):
+                raise
+
+    def _take(self, replies: Replies) -> tuple[int, Any, int]:
+        kind, value, size = replies.get()
+        if kind == _LOST:
+            self._raise_if_lost()
+        if kind == frames.ERROR:
+            raise RemoteError(self.host, **value)
+        return kind, value, size
+
+    def _listen(self, bootstrap: Bootstrap) -> None:
+        try:
+            self._pid = bootstrap.started()
+            self._started.set()
+            for kind, request, value, size in frames.decode(self._receive, bootstrap.unread):
+                replies = self._waiting.get(request) if kind == frames.ITEM else self._waiting.pop(request, None)
+                if replies:
+                    replies.put((kind, value, size))
+            self._lose(lost(self.host, "the connection was lost"))
+        except FleetError as error:
+            self._lose(error)
+        except Exception as error:
+            self._lose(lost(self.host, f"the connection broke ({error or type(error).__name__})"))
+
+    def _receive(self) -> bytes:
+        while True:
+            until_ping = self._last_sent + frames.PING_SECONDS - time.monotonic()
+            # Whoever holds the lock is sending, which tells the helper as much as a ping would.
+            if until_ping <= 0 and self._sending.acquire(blocking=False):
+                try:
+                    self._write(frames.encode(frames.PING))
+                finally:
+                    self._sending.release()
+            self._channel.settimeout(max(until_ping, 1))
+            with contextlib.suppress(TimeoutError):
+                data = self._channel.recv(1024 * 1024)
+                self._last_heard = time.monotonic()
+                return data
+
+    def _lose(self, error: FleetError) -> None:
+        if self.alive:
+            self._fail_requests(error)
+            self._connection.abandon()
+
+    def _fail_requests(self, error: FleetError) -> None:
+        self._loss = self._loss or error
+        self._started.set()
+        for replies in self._waiting.copy().values():
+            replies.put((_LOST, None, 0))
+
+    def _raise_if_lost(self) -> None:
+        if self._loss:
+            raise self._loss.with_traceback(None)
+
+
+class Stream:
+    """The items of a generator on a host, which runs only a little ahead of its reader."""
+
+    def __init__(self, link: Link, request: int, replies: Replies) -> None:
+        self._link = link
+        self._request = request
+        self._replies = replies
+        self._owed = 0
+        self._done = False
+
+    def __iter__(self) -> Stream:
+        return self
+
+    def __next__(self) -> Any:
+        if self._done:
+            raise StopIteration
+        try:
+            kind, item, size = self._link._take(self._replies)
+        except FleetError:
+            self._done = True
+            raise
+        if kind != frames.ITEM:
+            self._done = True
+            raise StopIteration
+        self._owed += size
+        if self._owed >= frames.CREDIT_BYTES // 4:
+            self._link._send(frames.CREDIT, self._request, self._owed)
+            self._owed = 0
+        return item
+
+    def close(self) -> None:
+        """Stop the generator, and end the iteration in whichever thread it is."""
+        if not self._done:
+            self._done = True
+            self._replies.put((frames.RESULT, None, 0))
+            self._link._send(frames.CANCEL, self._request)
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if not self._done:  # the collector may run inside a send, so the next frame carries the cancel
+            self._link._abandoned.append(self._request)

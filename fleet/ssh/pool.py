@@ -1,0 +1,199 @@
+"""The links to a set of hosts, made when first needed and closed together."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fleet.errors import BadInput, FleetError, suggest
+from fleet.remote.shell import GRACE_SECONDS
+from fleet.remote.workers import Workers
+from fleet.ssh.bootstrap import Bootstrap
+from fleet.ssh.errors import lost
+from fleet.ssh.link import Link
+from fleet.ssh.once import Once
+from fleet.ssh.prompts import PASSWORD, Prompts
+from fleet.ssh.route import Route, Router, sample_address
+
+if TYPE_CHECKING:
+    from fleet.inventory import Ssh
+    from fleet.ssh.connection import Connection, Dialer
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Host:
+    connection: Once[Connection] = field(default_factory=Once)
+    link: Once[Link] = field(default_factory=Once)
+    root_link: Once[Link] = field(default_factory=Once)
+
+    @property
+    def links(self) -> list[Link]:
+        return [once.value for once in (self.link, self.root_link) if once.value]
+
+    @property
+    def failed(self) -> bool:
+        errors = (self.connection.error, self.link.error, self.root_link.error)
+        return any(errors) or not all(link.alive for link in self.links)
+
+
+class Pool:
+    def __init__(self, targets: Mapping[str, Ssh], become_password: str | None = None) -> None:
+        self.targets = dict(targets)
+        #: Entered around every prompt, so that a live display can step aside.
+        self.pause: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+        self._become_password = become_password
+        self._prompts = Prompts(lambda: self.pause())
+        self._router = Router()
+        self._workers = Workers()
+        self._hosts: dict[str, _Host] = {}
+        self._dialer: Once[Dialer] = Once()
+        self._closed = threading.Event()
+
+    @property
+    def secrets(self) -> set[str]:
+        given = [os.environ.get(ssh.password_env or "") for ssh in self.targets.values()]
+        return {secret for secret in (*given, self._become_password, *self._prompts.secrets) if secret}
+
+    def refuse_samples(self, hosts: Iterable[str]) -> None:
+        """Raise if any of these hosts still has an address from a sample inventory."""
+        for host in hosts:
+            if host in self.targets and host not in self._hosts and (address := sample_address(self.targets[host])):
+                raise BadInput(
+                    f"{host}: {address} is a sample address (RFC 5737), which fleet never dials",
+                    fix="Edit the hosts in the inventory, or add --sim to try it on simulated ones.\n"
+                    "If your lab really uses this address, give a host name or an ssh alias as ssh.host.",
+                )
+
+    def link(self, host: str, become: bool = False) -> Link:
+        """The link to a host. After a failure it stays failed until `reconnect`, as locks die with the helper."""
+        if host not in self.targets:
+            raise BadInput(f"there is no host named '{host}'", fix=suggest(host, self.targets))
+        self.refuse_samples([host])
+        state = self._hosts.get(host) or self._hosts.setdefault(host, _Host())
+        connection = state.connection.get(lambda: self._connect(host))
+        link = state.link.get(lambda: Link(host, connection))
+        if become and not link.is_root:
+            return state.root_link.get(lambda: Link(host, connection, self._become))
+        return link
+
+    def reconnect(self, host: str) -> Link:
+        self._forget([host])
+        return self.link(host)
+
+    def revive(self) -> None:
+        """Forget lost links and failed attempts, so that those hosts are dialled again when next needed."""
+        self._forget([host for host, state in self._hosts.copy().items() if state.failed])
+
+    def add(self, host: str, ssh: Ssh) -> None:
+        """Add a host, or change how one is reached."""
+        if self.targets.get(host) != ssh:
+            self._forget([host])
+            self.targets[host] = ssh
+
+    def each(self, hosts: Iterable[str], function: Callable[[str], T]) -> dict[str, T | FleetError]:
+        """Call a function for all hosts at once. A host's FleetError is its result."""
+        results: dict[str, Any] = dict.fromkeys(hosts)
+        self.refuse_samples(results)
+        done: SimpleQueue[BaseException | None] = SimpleQueue()
+
+        def work(host: str) -> None:
+            bug = None
+            try:
+                results[host] = function(host)
+            except FleetError as error:
+                results[host] = error
+            except BaseException as error:
+                bug = error
+            done.put(bug)
+
+        for host in list(results):
+            self._workers.submit(work, host)
+        for bug in filter(None, [done.get() for _ in range(len(results))]):
+            raise bug
+        return results
+
+    def all(self, hosts: Iterable[str], function: Callable[[str], T]) -> dict[str, T]:
+        """Like `each`, but when all have finished, raise the first host's error."""
+        results: dict[str, T] = {}
+        for host, result in self.each(hosts, function).items():
+            if isinstance(result, FleetError):
+                raise result
+            results[host] = result
+        return results
+
+    def close(self) -> None:
+        """End the helpers and their jobs. The pool can be used again, and then connects anew."""
+        hosts, self._hosts = self._hosts, {}
+        dialer, self._dialer = self._dialer.value, Once()
+        self._closed.set()
+        self._closed = threading.Event()
+        try:
+            self._hang_up([link for state in hosts.copy().values() for link in state.links])
+        finally:
+            if dialer:
+                dialer.close()
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _forget(self, hosts: list[str]) -> None:
+        states = [state for host in hosts if (state := self._hosts.pop(host, None))]
+        self._hang_up([link for state in states for link in state.links])
+        for state in states:
+            if state.connection.value:
+                state.connection.value.abandon()
+        if self._dialer.value:
+            self._dialer.value.forget_dead_bastions()
+
+    def _connect(self, host: str) -> Connection:
+        closed = self._closed
+        connection = self._dialer.get(self._start).connect(host, self._route(host))
+        if closed.is_set():
+            connection.close()
+            raise lost(host, "the connection was closed")
+        return connection
+
+    def _route(self, host: str) -> Route:
+        return self._router.route(self.targets[host])
+
+    def _start(self) -> Dialer:
+        from fleet.ssh.connection import Dialer
+
+        self._workers.submit(self._watch, self._closed)
+        return Dialer(self._prompts)
+
+    def _watch(self, closed: threading.Event) -> None:
+        while not closed.wait(1):
+            for state in self._hosts.copy().values():
+                for link in state.links:
+                    link.check_pulse()
+
+    def _hang_up(self, links: list[Link]) -> None:
+        """Wait, but not long, until the helpers are gone, so that the next command finds their locks free."""
+        exits = [link.hang_up(self._workers.submit) for link in links if link.alive]
+        deadline = time.monotonic() + GRACE_SECONDS + 2
+        for exited in exits:
+            exited.wait(max(0, deadline - time.monotonic()))
+
+    def _become(self, bootstrap: Bootstrap) -> None:
+        route = self._route(bootstrap.host)
+
+        def passwords(accepts: Callable[[str], bool]) -> bool:
+            if given := self._become_password or os.environ.get(route.password_env or ""):
+                return accepts(given)
+            who = f"sudo, {route.user}@{route.address}"
+            return self._prompts.attempt(route.user, who, lambda ask: bool(word := ask(PASSWORD)) and accepts(word))
+
+        bootstrap.become(passwords)

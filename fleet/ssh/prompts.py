@@ -1,0 +1,88 @@
+"""Questions to the user: only on a terminal, one at a time, and once for all hosts."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import getpass
+import os
+import re
+import termios
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from fleet.text import plain
+
+Ask = Callable[[str], str]
+Answers = dict[str, str]
+
+PASSWORD = "Password:"
+TRIES = 3
+
+
+def topic(question: str) -> str:
+    """Servers word the same question in many ways."""
+    is_password = re.search("password|密码|口令", question, re.I) and not re.search(
+        "one.time|otp|new|again|动态|新", question, re.I
+    )
+    return PASSWORD if is_password else question.strip()
+
+
+def on_terminal() -> bool:
+    return os.isatty(0)
+
+
+class Prompts:
+    def __init__(self, pause: Callable[[], AbstractContextManager[object]]) -> None:
+        self.secrets: set[str] = set()
+        self._pause = pause
+        self._turn = threading.Lock()
+        self._accepted: dict[str, list[Answers]] = {}
+        self._given_up: set[str] = set()
+
+    def attempt(self, account: str, who: str, accepts: Callable[[Ask], bool], password: str | None = None) -> bool:
+        """Try what worked elsewhere for this account, then ask. A new answer goes to one host only until it works."""
+        accepted = self._accepted.setdefault(account, [])
+        seen = 0
+        while True:
+            untried, seen = accepted[seen:], len(accepted)
+            for answers in untried[:-3:-1]:  # the last two: servers allow only a few failures
+                if accepts(functools.partial(_recall, answers)):
+                    return True
+            with self._turn:
+                if seen == len(accepted):
+                    return self._ask_anew(account, who, accepts, {PASSWORD: password} if password else {})
+
+    def _ask_anew(self, account: str, who: str, accepts: Callable[[Ask], bool], given: Answers) -> bool:
+        if account in self._given_up or not on_terminal():
+            return False
+        for _ in range(TRIES):
+            answers = dict(given)
+            if accepts(functools.partial(self._ask, who, answers)):
+                self._accepted[account].append(answers)
+                return True
+            if answers == given:  # nothing was asked, so nothing would differ
+                return False
+            if not all(answers.values()):
+                break
+        self._given_up.add(account)
+        return False
+
+    def _ask(self, who: str, answers: Answers, question: str) -> str:
+        if topic(question) not in answers:
+            # Ctrl-C ends the main thread, and this one would leave echo off.
+            restore = functools.partial(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
+            atexit.register(restore)
+            answer = ""
+            with self._pause(), contextlib.suppress(EOFError):
+                answer = getpass.getpass(f"({who}) {plain(question).strip()} ")
+            atexit.unregister(restore)
+            answers[topic(question)] = answer
+            self.secrets.update(filter(None, [answer]))
+        return answers[topic(question)]
+
+
+def _recall(answers: Answers, question: str) -> str:
+    return answers.get(topic(question), "")
