@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from fleet.errors import BadInput, suggest
 from fleet.inventory.document import NULLS, KeyPath, Places, lookalike, parse
 from fleet.inventory.fields import Problem
-from fleet.inventory.schema import Inventory, Origin
+from fleet.inventory.schema import SAME_AS, Inventory, Origin
 from fleet.inventory.values import Bare, flag_name, merged
 from fleet.text import read_text
 
@@ -103,8 +103,23 @@ def _lay_over_parents(data: Any, places: Places, folder: Path, read: list[str], 
     return _lay(base, own)
 
 
-def _lay(base: dict[str, Any], over: dict[str, Any]) -> Any:
-    return merged({key: value for key, value in base.items() if key != "hosts" or "hosts" not in over}, over)
+def _lay(base: dict[str, Any], over: dict[str, Any], whole_hosts: bool = True) -> Any:
+    if whole_hosts and "hosts" in over:
+        base.pop("hosts", None)
+    # `tp` and its flag are one setting, so the later layer wins whichever way it is spelt.
+    for name, new in _maps_in(over.get("roles")).items():
+        old = _maps_in(base.get("roles")).get(name, {})
+        old_args, new_args = _maps_in(old).get("args", {}), _maps_in(new).get("args", {})
+        for key, flags in SAME_AS.items():
+            if key in new or any(new_args.get(flag) is not None for flag in flags):
+                old.pop(key, None)
+                for flag in flags:
+                    old_args.pop(flag, None)
+    return merged(base, over)
+
+
+def _maps_in(value: Any) -> dict[str, dict[str, Any]]:
+    return {key: item for key, item in value.items() if isinstance(item, dict)} if isinstance(value, dict) else {}
 
 
 def _tidy(value: Any, path: KeyPath, folder: Path, places: Places) -> Any:
@@ -146,7 +161,7 @@ def _override(data: dict[str, Any], places: Places, setting: str) -> Any:
         del places[stale]
     places.update({path[:end]: "--set" for end in range(1, len(path) + 1) if path[:end] not in places})
     over = _tidy(value, (), Path(), places)
-    return _lay(data, over) if path == ("hosts",) else merged(data, over)
+    return _lay(data, over, whole_hosts=path == ("hosts",))
 
 
 def _name_from(file: str) -> str:

@@ -41,6 +41,13 @@ HardwareName = Literal["ascend-a2", "ascend-a3", "ascend-a5", "ascend-310p", "va
 RoleKind = Literal["encode", "prefill", "decode", "serve", "proxy"]
 KINDS: tuple[RoleKind, ...] = ("encode", "prefill", "decode", "serve", "proxy")
 STEPS = ("check", "prepare", "tune", "launch", "verify", "down")
+# A role's keys, and the flags under `args` that say the same.
+SAME_AS = {
+    "tp": ("tensor-parallel-size", "tp-size", "tp", "-tp"),
+    "dp": ("data-parallel-size", "dp-size", "dp", "-dp"),
+    "pp": ("pipeline-parallel-size", "pp-size", "pp", "-pp"),
+    "port": ("port",),
+}
 _S = TypeVar("_S", bound=Section)
 
 

@@ -12,6 +12,39 @@ if TYPE_CHECKING:
 Kind = Literal["helper", "encode", "prefill", "decode", "serve", "proxy"]
 
 
+class Expanding(str):
+    """A word or file in which `$NAME` expands on the host and `$$` is a dollar. All other words are plain text."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How one instance is split."""
+
+    tp: int = 1
+    dp: int = 1
+    pp: int = 1
+    pcp: int = 1  # prefill context parallel
+    dp_divides: bool = False  # SGLang's DP attention shares the TP group's chips
+
+    @property
+    def group(self) -> int:
+        """The chips that hold one copy of the model."""
+        return self.tp * self.pp * self.pcp
+
+    @property
+    def copies(self) -> int:
+        return 1 if self.dp_divides else self.dp
+
+    @property
+    def chips(self) -> int:
+        return self.group * self.copies
+
+    def __str__(self) -> str:
+        factors = {"tp": self.tp, "dp": self.copies, "pp": self.pp, "pcp": self.pcp}
+        product = " x ".join(f"{name} {size}" for name, size in factors.items() if size > 1 or name == "tp")
+        return f"{product} = {self.chips} chip{'s' * (self.chips > 1)}"
+
+
 @dataclass(frozen=True)
 class Gate:
     """What says that a process is ready. With `alive` it is ready when the rest of its instance is."""
@@ -56,6 +89,9 @@ class Process:
     image: Image | None = None
     container: Container | None = None
     model: Model | None = None
+    args: Mapping[str, Any] = field(default_factory=dict)  # argv's flags as data, derived ones included
+    sizes: Sizes = Sizes()  # of its instance
+    key_file: str | None = None  # a file under $FLEET_FILES that gets the API key, for an engine with no such variable
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,122 @@
+"""A process as a bash script. Everything of the user's goes through `quoted` or `expanding`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import traceback
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fleet.assets import shipped
+from fleet.errors import BadInput
+from fleet.plan.engines.base import is_ip, is_loopback
+from fleet.plan.engines.proxies import SCRIPTS
+from fleet.plan.hardware import HARDWARE
+from fleet.plan.model import Expanding, Plan, Process
+from fleet.plan.process import from_home
+from fleet.text import read_text
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+TEMPLATE = "launch.sh.j2"
+_DOLLAR = re.compile(r"\$(?:\$|([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})")
+
+
+def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = None) -> str:
+    """A script that stands alone and ends in exec. With `argv` it runs that, in the same environment."""
+    words = list(process.argv if argv is None else argv)
+    expanded = [*process.env.values(), *(word for word in words if isinstance(word, Expanding))]
+    used = {found[1] or found[2] for text in expanded for found in _DOLLAR.finditer(text or "")}
+    addresses = [plan.inventory.hosts[host].address for host in plan.hosts]
+    context = {
+        "plan": plan,
+        "process": process,
+        "vars": {**plan.inventory.vars, **plan.inventory.hosts[process.host].vars},
+        "argv": words,
+        "launching": argv is None,
+        "uses": used,
+        "address": (address := plan.inventory.hosts[process.host].address),
+        "address_is_name": not is_ip(address),
+        "alone": all(other == address or is_loopback(other) for other in addresses),
+        "cluster": ",".join(dict.fromkeys(["localhost", "127.0.0.1", *addresses])),
+        "vendor_scripts": [choices.split("|") for choices in HARDWARE[process.hardware].scripts],
+        "proxy_script": SCRIPTS.get(process.engine) if "FLEET_PROXY_DIR" in used else None,
+    }
+    own = plan.inventory.templates.launch
+    if own is None:
+        return _environment(None).get_template(TEMPLATE).render(context)
+    source = read_text(Path(own))
+    try:
+        return _environment(Path(own).parent).from_string(source).render(context)
+    except Exception as error:  # a template is the user's program, and can fail in any way
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"]
+        line = getattr(error, "lineno", None) or (frames[-1].lineno if frames else 1)
+        problem = f"{own}:{line}: {type(error).__name__}: {error}"
+        raise BadInput(problem, fix="Mend the template. docs/inventory.md lists its variables and blocks.") from None
+
+
+@cache
+def _environment(folder: Path | None) -> Environment:
+    from jinja2 import FileSystemLoader, StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    environment = ImmutableSandboxedEnvironment(
+        # Ours come first, so that a template of the same name can extend ours.
+        loader=FileSystemLoader([shipped("templates"), *([folder] if folder else [])]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"quote": quoted, "path": lambda path: quoted(from_home(path)), "words": _lines}
+    environment.globals["export"] = export
+    return environment
+
+
+def quoted(word: object) -> str:
+    """One word for bash."""
+    if isinstance(word, Expanding):
+        return f'"{_expanding(word)}"'
+    text = str(word)
+    # Double quotes where single ones would make a reader, or shellcheck, suspect a mistake.
+    return f'"{_escaped(text)}"' if re.search(r"[$`\\']", text) else shlex.quote(text)
+
+
+def export(name: str, value: str | None) -> str:
+    """The line that sets a variable. A `$NAME` that is a whole element of a path list goes with its colon if empty."""
+    if value is None:
+        return f"unset {name}"
+    if not any(found[1] or found[2] for found in _DOLLAR.finditer(value)):
+        return f"export {name}={quoted(value.replace('$$', '$'))}"
+    parts = value.split(":")
+    lone = [(found[1] or found[2]) if (found := _DOLLAR.fullmatch(part)) else None for part in parts]
+    if len(parts) > 1 and all(lone):
+        joined = "".join(f"${{{variable}:+:${variable}}}" for variable in lone)
+        return f'{name}="{joined}"; export {name}="${{{name}#:}}"'
+    anchor = lone.index(None) if None in lone else 0
+    text = "".join(f"${{{variable}:+${variable}:}}" for variable in lone[:anchor]) + _expanding(parts[anchor])
+    for part, variable in zip(parts[anchor + 1 :], lone[anchor + 1 :], strict=True):
+        text += f"${{{variable}:+:${variable}}}" if variable else f":{_expanding(part)}"
+    return f'export {name}="{text}"'
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r'([$`"\\])', r"\\\1", text)
+
+
+def _expanding(text: str) -> str:
+    result, end = "", 0
+    for found in _DOLLAR.finditer(text):
+        name = found[1] or found[2]
+        result += _escaped(text[end : found.start()]) + (f"${{{name}:-}}" if name else r"\$")
+        end = found.end()
+    return result + _escaped(text[end:])
+
+
+def _lines(argv: Sequence[str]) -> str:
+    """A command line with each flag on a line of its own."""
+    return "".join((" \\\n  " if word.startswith("--") else " ") + quoted(word) for word in argv).lstrip()
