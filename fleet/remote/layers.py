@@ -1,0 +1,92 @@
+"""Reads a `docker save` stream once, and says which layer each byte belongs to. Also runs on the controller."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import posixpath
+import tarfile
+from typing import IO, Any, Collection, Iterator, Mapping, Sequence
+
+CHUNK = 2**20
+# What decides how an image runs. Engines add keys of their own, and disagree about empty ones.
+CONFIG_KEYS = ("Cmd", "Entrypoint", "Env", "ExposedPorts", "Labels", "StopSignal", "User", "Volumes", "WorkingDir")
+
+
+def digest(layers: Sequence[str], config: Mapping[str, Any]) -> str:
+    """The same for one image on every engine, which its id is not."""
+    labels = {key: value for key, value in (config.get("Labels") or {}).items() if not key.startswith("fleet.")}
+    settings = {key: value for key, value in {**config, "Labels": labels}.items() if key in CONFIG_KEYS and value}
+    return _sha256(json.dumps([list(layers), settings], sort_keys=True))
+
+
+def chain_ids(layers: Sequence[str]) -> list[str]:
+    """Docker's name for each layer together with all those under it."""
+    chain = list(layers[:1])
+    for layer in layers[1:]:
+        chain.append(_sha256(f"{chain[-1]} {layer}"))
+    return chain
+
+
+def shared(layers: Sequence[str], other: Sequence[str]) -> int:
+    """How many layers two images have in common, from the bottom up."""
+    return next((n for n, (a, b) in enumerate(zip(layers, other)) if a != b), min(len(layers), len(other)))
+
+
+def spare(layers: Sequence[str], held: int) -> set[str]:
+    """The layers that an engine holding the first `held` can do without. One that comes again higher up is needed."""
+    return set(layers[:held]) - set(layers[held:])
+
+
+def pieces(
+    stream: IO[bytes], layers: Sequence[str], drop: Collection[str] = (), known: Mapping[str, str] | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """The archive again, as (layer or "", bytes), without the layers in `drop`. `known` maps members to layers."""
+    layer_of = {f"blobs/{layer.replace(':', '/')}": layer for layer in layers}
+    layer_of.update(known or {})
+    with tarfile.open(fileobj=stream, mode="r|*", bufsize=CHUNK) as archive:
+        for member in archive:
+            name = posixpath.normpath(member.name)
+            content = archive.extractfile(member) if member.isfile() else None
+            layer = layer_of.get(name, "") if content else ""
+            if layer in drop:
+                yield "", b""  # a sign of life
+                continue
+            yield layer, member.tobuf()
+            if content is None:
+                continue
+            for chunk in iter(lambda: content.read(CHUNK), b""):  # noqa: B023
+                if name.endswith("/json") and len(chunk) == member.size:
+                    layer_of.setdefault(name[: -len("json")] + "layer.tar", _legacy_layer(chunk, layers))
+                yield layer, chunk
+            yield layer, bytes(-member.size % tarfile.BLOCKSIZE)
+    yield "", bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _legacy_layer(description: bytes, layers: Sequence[str]) -> str:
+    """The layer in a folder of Docker 24 or older, or "" if we cannot tell, in which case it is sent.
+
+    The manifest that says so comes last in the stream. But the folder's name is the hash of its description and the
+    layer's chain id, so each layer of the image can be tried against it.
+    """
+    try:
+        fields = json.loads(description)
+        wanted = "sha256:" + fields.pop("id")
+        if "parent" in fields:
+            fields["parent"] = "sha256:" + fields["parent"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return ""
+    without_os = {key: value for key, value in fields.items() if key != "os"}
+    for layer, chain_id in zip(layers, chain_ids(layers)):
+        if any(_sha256(_go_json({**form, "layer_id": chain_id})) == wanted for form in (without_os, fields)):
+            return layer
+    return ""
+
+
+def _go_json(fields: Mapping[str, Any]) -> str:
+    text = json.dumps(dict(sorted(fields.items())), separators=(",", ":"), ensure_ascii=False)
+    return text.translate({code: f"\\u{code:04x}" for code in map(ord, "<>&\u2028\u2029")})
+
+
+def _sha256(text: str) -> str:
+    return "sha256:" + hashlib.sha256(text.encode()).hexdigest()

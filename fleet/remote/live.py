@@ -1,0 +1,225 @@
+"""Installs forks into an environment that outlives us: a host's interpreter, or the user's own container.
+
+`prepare` makes wheels and touches no package. `install` then only has to unpack them. Both run as jobs, and keep
+their files with the environment, so the record of what is installed goes when it goes.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import csv
+import glob
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import site
+import sys
+import sysconfig
+import tempfile
+import zipfile
+from typing import Any
+
+from . import build, job, store
+
+PLAIN_PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(\[[^\]]*\])?\s*([<>=!~;].*)?$")
+
+
+def _home(*parts: str) -> str:
+    writable = os.access(sysconfig.get_path("purelib"), os.W_OK) or sys.prefix != sys.base_prefix
+    top = sysconfig.get_path("data") if writable else site.getuserbase()
+    return os.path.join(top, "share", "fleet", "python{}.{}".format(*sys.version_info), *parts)
+
+
+def look(ids: dict[str, str]) -> dict[str, Any]:
+    return {"missing": [name for name in ids if not _holds(name, ids[name])], "sources": _home("src")}
+
+
+def prepare(deployment: str, steps: list[dict[str, Any]], wheels: dict[str, Any]) -> None:
+    os.makedirs(_home(), exist_ok=True)
+    with job.locked(_home("lock"), "waiting for another install"):
+        _refuse_if_used(deployment)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(_home("prepared.json"))
+        build.use_wheels(wheels, _home("links"))
+        packages = {step["name"]: _package(step) for step in steps}
+        _rehearse([packages[step["name"]] for step in steps if not _holds(step["name"], step["id"])])
+        kept = [{key: step[key] for key in ("name", "kind", "id")} for step in steps]
+        record = {"deployment": deployment, "steps": kept, "packages": packages, "links": bool(wheels)}
+        store.write_record(_home("prepared.json"), record, mode=0o644)
+
+
+def install(deployment: str) -> None:
+    with job.locked(_home("lock"), "waiting for another install"):
+        prepared = store.read_record(_home("prepared.json")) or {}
+        if prepared.get("deployment") != deployment:
+            raise job.Problem("another deployment is installing into the same environment", "Run it again.", True)
+        _refuse_if_used(deployment)
+        if prepared["links"]:
+            build.add_links(_home("links"))
+        _install(prepared["steps"], prepared["packages"])
+
+
+def _holds(name: str, wanted: str) -> bool:
+    """Whether we installed this, and nobody has installed over it since."""
+    record = store.read_record(_home(f"{name}.json")) or {}
+    return record.get("id") == wanted and record["stamp"] == _stamp(record["package"])
+
+
+def _stamp(package: str) -> list[Any]:
+    path = build.dist_info(package)
+    return [path, os.stat(os.path.join(path, "METADATA")).st_mtime_ns] if path else []
+
+
+def _package(step: dict[str, Any]) -> str:
+    """A wheel, or a pin that pip can find."""
+    name = step["name"]
+    if step["kind"] == "pin" and PLAIN_PIN.match(step["requirement"]):
+        return str(step["requirement"])
+    if step["kind"] == "tree":
+        build.sync(name, step["files"], _home("staged", name))
+    folder = _home("wheels", name, step.get("native", step["id"]))
+    if not os.path.isdir(folder):
+        _compile(step, folder)
+    build.add_links(folder)
+    (wheel,) = glob.glob(glob.escape(folder) + "/*.whl")
+    return _with_new_python(step, wheel) if step["kind"] == "tree" else wheel
+
+
+def _compile(step: dict[str, Any], folder: str) -> None:
+    name, scratch = step["name"], _home("scratch")
+    source, built = os.path.join(scratch, name), os.path.join(scratch, ".built")
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        if step["kind"] == "tree":
+            shutil.copytree(_home("staged", name), source, symlinks=True)
+            build.pip_tree(step, "wheel", "--no-deps", "--wheel-dir", built, source)
+            store.write_record(os.path.join(built, "files.json"), {"files": step["files"]}, mode=0o644)
+        else:
+            build.pip(f"fetching {name}", "wheel", "--no-deps", "--wheel-dir", built, build.package_of(step, source))
+        parent = os.path.dirname(folder)
+        os.makedirs(parent, exist_ok=True)
+        for old in sorted(os.scandir(parent), key=lambda entry: entry.stat().st_mtime)[:-1]:
+            shutil.rmtree(old.path)
+        os.rename(built, folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _with_new_python(step: dict[str, Any], wheel: str) -> str:
+    """The compiled wheel, with the files that have changed since in place of its own."""
+    before = (store.read_record(os.path.join(os.path.dirname(wheel), "files.json")) or {})["files"]
+    changed = {path for path in {*before, *step["files"]} if before.get(path) != step["files"].get(path)}
+    folder = _home("repacked", step["name"])
+    shutil.rmtree(folder, ignore_errors=True)
+    if not changed:
+        return wheel
+    os.makedirs(folder)
+    repacked = os.path.join(folder, os.path.basename(wheel))
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(repacked, "w") as new:
+        members = {info.filename: info for info in old.infolist() if not info.is_dir()}
+        record = next(name for name in members if re.fullmatch(r"[^/]+\.dist-info/RECORD", name))
+        edits = _members_of(changed, before, set(members))
+        rows = [(record, "", "")]
+        for name in sorted({*members, *edits} - {record}):
+            if name in edits and edits[name] not in step["files"]:
+                continue
+            data = _read(_home("staged", step["name"], edits[name])) if name in edits else old.read(name)
+            new.writestr(members.get(name, name), data, zipfile.ZIP_STORED)
+            checksum = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            rows.append((name, f"sha256={checksum}", str(len(data))))
+        table = io.StringIO()
+        csv.writer(table).writerows(rows)
+        new.writestr(record, table.getvalue())
+    return repacked
+
+
+def _members_of(changed: set[str], compiled: dict[str, Any], members: set[str]) -> dict[str, str]:
+    """Where changed files go in a wheel. Packages may sit below the top of the tree, as in src/ or python/."""
+    tops = {member.split("/")[0] for member in members}
+    roots = {""} | {path.split("/")[0] + "/" for path in compiled if "/" in path}
+    root_of = {
+        top: max(sorted(roots), key=lambda root: sum(root + m in compiled for m in members if m.split("/")[0] == top))
+        for top in tops
+    }
+    return {
+        path[len(root) :]: path
+        for top, root in root_of.items()
+        for path in changed
+        if (path + "/").startswith(f"{root}{top}/") and (path[len(root) :] in members or path.endswith(".py"))
+    }
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _rehearse(packages: list[str]) -> None:
+    """Fetch and build what the packages need, so that it is not found missing with the service stopped."""
+    if os.path.exists(os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")):
+        build.pip("checking that pip may change this environment", "install", "--no-index", "--no-deps", "pip")
+    if int(build.versions("pip").get("pip", "0").split(".")[0]) < 23:
+        return  # it has no dry run with a stable report
+    shutil.rmtree(_home("needed"), ignore_errors=True)
+    needed = []
+    with tempfile.NamedTemporaryFile() as report:
+        for package in packages:
+            build.pip("resolving requirements", "install", "--dry-run", "--report", report.name, package)
+            found = json.loads(_read(report.name))["install"]
+            needed += ["{name}=={version}".format(**entry["metadata"]) for entry in found if not entry["is_direct"]]
+    for pin in dict.fromkeys(needed):
+        build.pip(f"fetching {pin}", "wheel", "--no-deps", "--wheel-dir", _home("needed"), pin)
+
+
+def _install(steps: list[dict[str, Any]], packages: dict[str, str]) -> None:
+    if os.path.isdir(_home("needed")):
+        build.add_links(_home("needed"))
+    triton = build.versions("triton", "triton_ascend")
+    # Twice: a pin has the last word over a tree's own requirements.
+    for step in [*steps, *(step for step in steps if step["kind"] != "tree")]:
+        name, package = step["name"], packages[step["name"]]
+        if _holds(name, step["id"]):
+            continue
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(_home(f"{name}.json"))
+        if os.path.isabs(package):
+            build.pip(f"installing {name}", "install", "--force-reinstall", "--no-deps", package)
+        build.pip(f"installing {name}", "install", package)
+        if step["kind"] == "tree":
+            shutil.rmtree(_home("src", name), ignore_errors=True)
+            shutil.copytree(_home("staged", name), _home("src", name), symlinks=True)
+        pin = PLAIN_PIN.match(package)
+        project = pin.group(1) if pin else os.path.basename(package).split("-")[0]
+        record = {"id": step["id"], "package": project, "stamp": _stamp(project)}
+        store.write_record(_home(f"{name}.json"), record, mode=0o644)
+    build.keep_triton(triton)
+    shutil.rmtree(_home("needed"), ignore_errors=True)
+    for step in steps:
+        if not _holds(step["name"], step["id"]):
+            raise job.Problem(f"pip replaced {step['name']} to satisfy another entry of install", "Make them agree.")
+
+
+def _refuse_if_used(deployment: str) -> None:
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            entries = os.fsdecode(_read(f"/proc/{pid}/environ")).split("\0")
+            env = dict(entry.partition("=")[::2] for entry in entries)
+            other = env.get("FLEET_DEPLOYMENT", deployment)
+            if "FLEET_TOKEN" in env and other != deployment and _runs_here(pid, env):
+                raise job.Problem(
+                    f"deployment {other} is running from {sys.executable} (pid {pid}), and pip would change it",
+                    f"Stop it with `fleet down -i {other}`, or use another `python`, or an image.",
+                    refused=True,
+                )
+
+
+def _runs_here(pid: str, env: dict[str, str]) -> bool:
+    """Whether a process is this interpreter. Virtual environments share a binary, so the path that ran it counts."""
+    if any(os.readlink(f"/proc/{pid}/{link}") != os.readlink(f"/proc/self/{link}") for link in ("exe", "ns/mnt")):
+        return False
+    program = shutil.which(os.fsdecode(_read(f"/proc/{pid}/cmdline").split(b"\0")[0]), path=env.get("PATH", ""))
+    return program is not None and os.path.samefile(os.path.dirname(program), os.path.dirname(sys.executable))

@@ -1,0 +1,200 @@
+"""The `container` task: what `docker run` gives each process follows from the hardware and from what the host has."""
+
+from __future__ import annotations
+
+import csv
+import glob
+import io
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from fleet.errors import Failed, Refused
+from fleet.events import Event
+from fleet.inventory import Container
+from fleet.plan.model import Process
+from fleet.playbook.task import Call, Result, Task
+from fleet.tasks.image import runs_in_image
+from fleet.tasks.image.engine import engine_from
+from fleet.tasks.progress import not_asked_for
+from fleet.tasks.rollout import Rollout, rollout_of
+
+SHM_SIZE = "16g"  # a limit, not a reservation
+HUB_CACHES = ("huggingface", "modelscope")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a kind of hardware wants in a container, where the host has it."""
+
+    chips: str = ""
+    controls: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ()
+    exclusive: bool = False  # the driver refuses a chip to a second container
+
+
+_CONTROLS = tuple(f"/dev/{name}" for name in ("davinci_manager", "devmm_svm", "hisi_hdc", "ummu", "uburma"))
+_MOUNTS = (
+    "/usr/local/Ascend/driver",
+    "/usr/local/Ascend/firmware",
+    "/usr/local/dcmi",
+    "/usr/local/bin/npu-smi",
+    "/usr/local/sbin/npu-smi",
+    "/etc/ascend_install.info",
+    "/etc/hccn.conf",
+    "/var/queue_schedule",
+)
+_A5_MOUNTS = ("/usr/lib64", "/usr/local/sbin", "/etc/hccl_rootinfo.json", "/etc/hixlep")
+_WRITTEN = ("/var/queue_schedule",)
+_ASCEND = Needs("/dev/davinci[0-9]*", _CONTROLS, _MOUNTS, exclusive=True)
+NEEDS = {
+    "ascend-a2": _ASCEND,
+    "ascend-a3": _ASCEND,
+    "ascend-310p": _ASCEND,
+    "ascend-a5": Needs(_ASCEND.chips, _CONTROLS, (*_A5_MOUNTS, *_MOUNTS), exclusive=True),
+    "vastai-va16": Needs("/dev/vacc[0-9]*", ("/dev/vastai*", "/dev/vatools")),
+}
+
+
+def run(call: Call) -> Result:
+    rollout = rollout_of(call)
+    processes = [process for process in rollout.plan.processes if runs_in_image(process)]
+    if not require_existing(rollout) and not processes:
+        return not_asked_for()
+
+    def furnish(host: str) -> None:
+        here = [process for process in processes if process.host == host]
+        needs = NEEDS.get(here[0].hardware, Needs())
+        asked = [mount.split(":")[0] for process in here for mount in _settings(process).mounts if mount[0] == "/"]
+        models = [path for process in here for path in _models(process)]
+        found = rollout.pool.link(host).call(
+            "mounts.look",
+            patterns=[*filter(None, [needs.chips]), *needs.controls, *needs.mounts, *map(glob.escape, asked)],
+            models=[path for path in models if path[0] == "/"],
+            caches=HUB_CACHES if any(path[0] != "/" for path in models) else (),
+            create=not call.check,
+        )
+        for path in sorted(set(asked) - set(found["present"])):
+            rollout.emit(
+                Event("warning", "container", f"{host} has no {path}, so Docker will mount an empty folder", host)
+            )
+        for process in here:
+            runtime = rollout.runtime(process)
+            runtime.options, variables = options_for(process, found)
+            runtime.env.update(variables)
+
+    rollout.pool.all(list(dict.fromkeys(process.host for process in processes)), furnish)
+    return {"changed": False}
+
+
+def options_for(process: Process, found: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
+    """The options of `docker run`, and the variables that have to differ inside. `found` is from mounts.look."""
+    container, present = _settings(process), sorted(set(found["present"]))
+    # A proxy has no chips, but imports the engine, which loads the driver's libraries.
+    needs = NEEDS.get(process.hardware, Needs()) if process.devices or process.kind != "helper" else Needs()
+    options = [f"--publish={port}" for port in container.ports]
+    if not options and not any(re.match(r"--net(work)?(=|$)", word) for word in container.args):
+        options.append("--network=host")
+    options.append(f"--shm-size={container.shm_size or SHM_SIZE}")
+    options += ["--privileged"] if container.privileged else []
+    devices, variables = _devices(process, needs, present) if process.devices else ([], {})
+    options += [f"--device={device}" for device in dict.fromkeys([*devices, *container.devices])]
+
+    binds = {path: path for path in needs.mounts if path in present}
+    for path in _models(process):
+        if path[0] != "/":
+            binds.update({f"/root/.cache/{name}": folder for name, folder in found["caches"].items()})
+        else:
+            binds.update(found["models"].get(path, {}))
+    taken = list(mount_table(container))
+    for inside, outside in sorted(binds.items()):
+        if not any(_within(inside, other) for other in taken):
+            options.append(
+                bind(outside, inside, read_only=not (inside in _WRITTEN or outside in found["caches"].values()))
+            )
+            taken.append(inside)
+    return [*options, *user_mounts(process), *container.args], variables
+
+
+def _devices(process: Process, needs: Needs, present: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    container = _settings(process)
+    controls = [path for path in present if any(fnmatchcase(path, pattern) for pattern in needs.controls)]
+    chips = sorted((path for path in present if fnmatchcase(path, needs.chips)), key=lambda path: (len(path), path))
+    if not needs.exclusive or container.privileged or "--privileged" in container.args:
+        return [*chips, *controls], {}
+    # Take only our own, to leave colleagues theirs. Inside, the driver numbers the ones that it sees from 0.
+    own = [chips[number] for number in process.devices if number < len(chips)]
+    seen = [path for path in chips if path in own or path in (device.split(":")[0] for device in container.devices)]
+    inside = [seen.index(path) for path in own]
+    renumbered = len(own) == len(process.devices) and inside != list(process.devices)
+    return [*own, *controls], {"ASCEND_RT_VISIBLE_DEVICES": ",".join(map(str, inside))} if renumbered else {}
+
+
+def _settings(process: Process) -> Container:
+    return process.container or Container()
+
+
+def _models(process: Process) -> list[str]:
+    paths = (process.model.path, process.model.draft) if process.model and process.kind != "proxy" else ()
+    return [posixpath.normpath(path) for path in paths if path]
+
+
+def _within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def mount_table(container: Container) -> dict[str, str]:
+    """The user's own mounts, inside -> outside. A path alone is the same on both sides."""
+    parts = [mount.split(":") for mount in container.mounts]
+    return {posixpath.normpath(part[1] if part[1:] and part[1][:1] == "/" else part[0]): part[0] for part in parts}
+
+
+def user_mounts(process: Process) -> list[str]:
+    mounts = [mount.split(":") for mount in _settings(process).mounts]
+    return ["--volume=" + ":".join(part if part[1:] and part[1][:1] == "/" else [part[0], *part]) for part in mounts]
+
+
+def outside_path(process: Process, path: str) -> str:
+    """Where the host keeps what the engine sees at this path."""
+    table = mount_table(_settings(process))
+    inside = max((folder for folder in table if _within(path, folder)), key=len, default=None)
+    return path if inside is None else posixpath.normpath(f"{table[inside]}/{path[len(inside) :]}")
+
+
+def bind(outside: str, inside: str | None = None, read_only: bool = False) -> str:
+    """Unlike --volume, this never creates what is missing, and takes a path with a colon."""
+    row = io.StringIO()
+    fields = ["type=bind", f"source={outside}", f"target={inside or outside}", *["readonly"] * read_only]
+    csv.writer(row, lineterminator="").writerow(fields)
+    return f"--mount={row.getvalue()}"
+
+
+def require_existing(rollout: Rollout) -> bool:
+    """See that the users' own containers run, once a rollout. False if there are none."""
+    wanted = [(p, p.container.existing) for p in rollout.plan.processes if p.container and p.container.existing]
+    unseen = [(process, name) for process, name in wanted if "container" not in rollout.runtime(process).identity]
+
+    def inspect(host: str) -> None:
+        here, link = [pair for pair in unseen if pair[0].host == host], rollout.pool.link(host)
+        answer = link.call("docker.inspect", kind="container", names=sorted({name for _, name in here}))
+        engine = engine_from(host, link, answer)
+        for process, name in here:
+            facts = answer["found"][name]
+            if facts is None:
+                raise Failed(f"{host} has no container named {name}", fix="Create it, or correct container.existing.")
+            if (status := facts["State"]["Status"]) != "running":
+                verb = "unpause" if status == "paused" else "start"
+                raise Refused(
+                    f"{host}: container {name} is {status}", fix=f"It is yours to start: docker {verb} {name}"
+                )
+            rollout.runtime(process).docker = engine.docker
+            rollout.runtime(process).identity["container"] = facts["Id"]
+
+    rollout.pool.all(list(dict.fromkeys(process.host for process, _ in unseen)), inspect)
+    return bool(wanted)
+
+
+TASK = Task(run)

@@ -1,0 +1,189 @@
+"""The `image` task: every host ends up with the same image, by the cheapest way that is open."""
+
+from __future__ import annotations
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from fleet.errors import Failed, FleetError, Unreachable
+from fleet.events import Event
+from fleet.inventory import Image
+from fleet.plan.model import Process
+from fleet.playbook.task import Call, Result, Task
+from fleet.tasks.image import dockerfile
+from fleet.tasks.image.engine import Copy, Engine, look, look_here
+from fleet.tasks.image.push import push, require_arch
+from fleet.tasks.image.sources import Source, from_archive, from_engine
+from fleet.tasks.progress import Progress, not_asked_for, outcome
+from fleet.tasks.rollout import Rollout, rollout_of
+
+PULL_ATTEMPTS = 3
+NOT_YET_KNOWN = "not yet known"
+_FINAL = re.compile(r"denied|unauthorized|not found|manifest unknown|no matching manifest|no space left|auth", re.I)
+_NO_ROUTE = re.compile(r"dial tcp|no such host|awaiting headers|waiting for connection", re.I)
+
+
+def run(call: Call) -> Result:
+    rollout = rollout_of(call)
+    processes = [(process, process.image) for process in rollout.plan.processes if runs_in_image(process)]
+    if not processes:
+        return not_asked_for()
+    names = list(dict.fromkeys(name for _, image in processes if image for name in _names(image)))
+    hosts = list(dict.fromkeys(process.host for process, _ in processes))
+    with ThreadPoolExecutor(1) as beside:
+        here = beside.submit(look_here, names)
+        seen = rollout.pool.all(hosts, lambda host: look(host, rollout.pool.link(host), names))
+    controller, own = here.result()
+    supplies: dict[tuple[Image, str], _Supply] = {}
+    for process, image in processes:
+        assert image
+        engine, copies = seen[process.host]
+        supply = supplies.setdefault((image, engine.arch), _Supply(rollout, call.check, image, engine.arch, controller))
+        supply.processes.append(process)
+        supply.engines[process.host] = engine
+        supply.copies.update(
+            {held[name].engine.host: held[name] for held in (copies, own) for name in _names(image) if name in held}
+        )
+    for supply in supplies.values():
+        supply.provide()
+    sent = {host: sum(supply.sent.get(host, 0) for supply in supplies.values()) for host in hosts}
+    return {**outcome(call, (change for supply in supplies.values() for change in supply.changes)), "sent": sent}
+
+
+def runs_in_image(process: Process) -> bool:
+    return process.image is not None and not (process.container and process.container.existing)
+
+
+def _names(image: Image) -> list[str]:
+    """An image that was loaded has no registry digest, so one that is asked for by digest gets a tag as well."""
+    name = str(image.name)
+    return [f"fleet-pinned:{name.rpartition(':')[2]}", name] if "@" in name else [name]
+
+
+@dataclass
+class _Supply:
+    """One image, for the hosts of one CPU architecture."""
+
+    rollout: Rollout
+    check: bool
+    image: Image
+    arch: str
+    controller: Engine | None
+    processes: list[Process] = field(default_factory=list)
+    engines: dict[str, Engine] = field(default_factory=dict)
+    copies: dict[str, Copy] = field(default_factory=dict)  # by holder, the controller included
+    changes: list[str] = field(default_factory=list)
+    sent: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return str(self.image.name)
+
+    def provide(self) -> None:
+        if self.image.archive:
+            source: Source | None = from_archive(Path(self.image.archive), self.name)
+        else:
+            copy = self._built(Path(self.image.build)) if self.image.build else self._pulled()
+            source = from_engine(copy) if copy else None
+        if source:
+            require_arch(self.name, source.origin, source.arch, next(iter(self.engines.values())))
+        lacking = self._lacking(source.digest) if source else list(self.engines)
+        if source and lacking:
+            self.changes.append(f"copy {self.name} from {source.origin} to {', '.join(lacking)}")
+            if not self.check:
+                self.sent = push(source, _names(self.image)[0], [self.engines[h] for h in lacking], self.rollout.emit)
+        for process in self.processes:
+            runtime = self.rollout.runtime(process)
+            runtime.docker = self.engines[process.host].docker
+            runtime.image = _names(self.image)[0] if process.host in lacking else self.copies[process.host].name
+            runtime.identity["image"] = source.digest if source else NOT_YET_KNOWN
+
+    def _lacking(self, digest: str) -> list[str]:
+        return [host for host in self.engines if host not in self.copies or self.copies[host].digest != digest]
+
+    def _newest(self) -> Copy | None:
+        """Where one name stands for several images, the newest wins."""
+        usable = [copy for copy in self.copies.values() if copy.arch == self.arch]
+        return max(usable, key=lambda copy: (copy.facts["Created"].rstrip("Z"), not copy.engine.link), default=None)
+
+    def _built(self, path: Path) -> Copy | None:
+        context = dockerfile.context_of(path)
+        for copy in self.copies.values():
+            if context.made(copy) and copy.arch == self.arch:
+                return copy
+        builder = next(
+            engine for engine in [self.controller, *self.engines.values()] if engine and engine.arch == self.arch
+        )
+        self.changes.append(f"build {self.name} on {builder.host}")
+        if self.check:
+            return None
+        self.copies[builder.host] = dockerfile.build(self.rollout, context, self.name, builder)
+        return self.copies[builder.host]
+
+    def _pulled(self) -> Copy | None:
+        newest = self._newest()
+        from_registry = any(copy.pulled for copy in self.copies.values() if newest and copy.digest == newest.digest)
+        if newest and not from_registry:
+            return newest  # it was built or loaded by hand, and a registry's image of that name is a stranger's
+        hosts = self._lacking(newest.digest) if newest and not self.rollout.update else list(self.engines)
+        if self.check and hosts:
+            self.changes.append(f"pull {self.name} on {', '.join(hosts)}, or copy it there")
+            self.copies.update(dict.fromkeys(hosts, newest) if newest else {})
+            return newest
+        elsewhere = newest is not None or self.controller is not None
+        results = self.rollout.pool.each(hosts, lambda host: self._pull(self.engines[host], elsewhere))
+        errors = [error for error in results.values() if isinstance(error, FleetError)]
+        if lost := next((error for error in errors if isinstance(error, Unreachable)), None):
+            raise lost
+        if not self._newest():
+            self._last_resort(errors)
+        elif errors and self.rollout.update:
+            self.rollout.emit(Event("warning", self.name, f"{errors[0].message}; using a copy that is at hand"))
+        return self._newest()
+
+    def _last_resort(self, errors: list[FleetError]) -> None:
+        """No host can pull it, so the controller tries. It would not overwrite an image of its own for that."""
+        own = self.copies.get(self.controller.host) if self.controller else None
+        if errors and self.controller and (own is None or own.pulled):
+            try:
+                self._pull(self.controller, elsewhere=False)
+            except Failed as error:
+                errors.append(error)
+        if self._newest():
+            return
+        for copy in self.copies.values():
+            require_arch(self.name, copy.engine.host, copy.arch, next(iter(self.engines.values())))
+        raise Failed(
+            f"no host has {self.name}, and it could not be pulled",
+            evidence="\n".join(f"{e.message.partition(':')[0]}: {e.evidence.rpartition(chr(10))[2]}" for e in errors),
+            fix=errors[0].fix
+            or "Check the name and `docker login`. Without a registry, load it on the controller or set image.archive.",
+        )
+
+    def _pull(self, engine: Engine, elsewhere: bool) -> None:
+        def may_pass(error: BaseException) -> bool:
+            last = error.evidence.rpartition("\n")[2] if isinstance(error, Failed) else None
+            # With another source at hand, a registry that is out of reach is not worth waiting for.
+            return last is not None and not _FINAL.search(last) and not (elsewhere and _NO_ROUTE.search(last))
+
+        retrying = Retrying(
+            retry=retry_if_exception(may_pass),
+            stop=stop_after_attempt(PULL_ATTEMPTS),
+            wait=wait_exponential(),
+            reraise=True,
+        )
+        platform = [f"--platform=linux/{self.arch}"] if engine.arch != self.arch else []
+        progress = Progress(self.rollout.emit, self.name, engine.host)
+        retrying(engine.run, progress, f"pulling {self.name}", "pull", *platform, self.name)
+        before, after = self.copies.get(engine.host), engine.copy_of(self.name)
+        if after:
+            self.copies[engine.host] = after
+            if before is None or before.digest != after.digest:
+                self.changes.append(f"pull {self.name} on {engine.host}")
+
+
+TASK = Task(run)

@@ -1,0 +1,80 @@
+"""Forks in an image: built on one host, and copied to the others without the layers that they have.
+
+There are two images. The compiled one depends only on what needs compiling. The one that runs adds a thin layer of
+the Python files that have changed since, so an edit to those costs no build, and layers never pile up.
+"""
+
+from __future__ import annotations
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet.plan.model import Process
+from fleet.tasks.container import bind, user_mounts
+from fleet.tasks.image.engine import Copy, Engine, look
+from fleet.tasks.image.push import push
+from fleet.tasks.image.sources import from_engine
+from fleet.tasks.install.recipe import Recipe, settings_of
+from fleet.tasks.trees import key_of
+
+REPOSITORY = "fleet-build"
+
+
+def derived_name(recipe: Recipe, base_digest: str, engine: Process) -> str:
+    ids = [(package.name, package.id) for package in recipe.packages]
+    return f"{REPOSITORY}:{key_of(base_digest, engine.python, settings_of(engine), ids)}"
+
+
+@dataclass
+class Derived:
+    """One derived image, and the hosts that need it."""
+
+    recipe: Recipe
+    name: str
+    engine: Process
+    processes: dict[str, Process] = field(default_factory=dict)  # one for each host
+    engines: dict[str, Engine] = field(default_factory=dict)
+    copies: dict[str, Copy] = field(default_factory=dict)
+
+    @property
+    def lacking(self) -> list[str]:
+        return [host for host in self.processes if host not in self.copies]
+
+    def provide(self, builders: list[str]) -> None:
+        if not self.copies:
+            self._build([host for host in self.processes if host in builders] or list(self.processes))
+        if self.lacking:
+            source = from_engine(next(iter(self.copies.values())))
+            push(source, self.name, [self.engines[host] for host in self.lacking], self.recipe.rollout.emit)
+
+    def _build(self, hosts: list[str]) -> None:
+        rollout, steps = self.recipe.rollout, self.recipe.steps(self.engine)
+        base = rollout.runtime(self.processes[hosts[0]]).identity["image"]
+        native = [(step["name"], step.get("native", step["id"])) for step in steps]
+        compiled = f"{REPOSITORY}:compiled-{key_of(base, self.engine.python, native)}"
+        held = rollout.pool.all(hosts, lambda host: look(host, rollout.pool.link(host), [compiled])[1])
+        host = next((host for host in hosts if held[host]), self.engine.host if self.engine.host in hosts else hosts[0])
+        link = rollout.pool.link(host)
+        link.call("installs.note_images", name=rollout.plan.name, images=[compiled])
+        if not held[host]:
+            image = str(rollout.runtime(self.processes[host]).image)
+            self._commit(host, image, compiled, "build.compile_image", steps=steps, wheels=self.recipe.wheel_files)
+        self._commit(host, compiled, self.name, "build.refresh_image", steps=steps)
+        self.copies[host] = look(host, link, [self.name])[1][self.name]
+
+    def _commit(self, host: str, image: str, name: str, function: str, **arguments: Any) -> None:
+        """Only a job that succeeds gives an image, and its container removes itself whatever happens."""
+        engine, process = self.engines[host], self.processes[host]
+        container = f"{REPOSITORY}-{secrets.token_hex(6)}"
+        config = look(host, engine.link, [image])[1][image].config
+        options = [f"--name={container}", *user_mounts(process)]
+        options += [bind(path, read_only=True) for path in self.recipe.host_paths]
+        changes = [f"{key.upper()} {json.dumps(config.get(key) or [])}" for key in ("Entrypoint", "Cmd")]
+        if config.get("User"):
+            options.append("--user=0")
+            changes.append(f"USER {config['User']}")
+        job = self.recipe.job(process, self.engine, (image, options))
+        words = ["commit", *(f"--change={change}" for change in changes), container, name]
+        job.run(function, then=lambda: engine.run(job.progress, f"saving {name}", *words), **arguments)

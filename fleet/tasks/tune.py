@@ -1,0 +1,52 @@
+"""The `tune` task: claims the inventory's governor and sysctls on one host, or gives them back."""
+
+from __future__ import annotations
+
+from fleet.errors import BadInput, Failed
+from fleet.events import Event
+from fleet.playbook.task import Call, Result, Task
+from fleet.remote.tuning import GOVERNOR
+from fleet.ssh import RemoteError
+from fleet.tasks.progress import outcome
+from fleet.tasks.rollout import rollout_of
+
+
+def run(call: Call) -> Result:
+    rollout, state = rollout_of(call), call.args.get("state", "applied")
+    if state not in ("applied", "restored"):
+        raise BadInput(f"tune: there is no state '{state}'", fix="Use applied or restored.")
+    name, link = rollout.plan.name, rollout.pool.link(call.host)
+    wishes: dict[str, str] = {}
+    if state == "applied" and rollout.plan.on(call.host):
+        tuning = rollout.plan.inventory.tuning
+        wishes = {**({GOVERNOR: tuning.governor} if tuning.governor else {}), **tuning.sysctl}
+    found = link.call("tuning.claim", name=name, wishes=wishes, check=call.check)
+    if found["steps"] and not call.check:
+        try:
+            privileged = rollout.pool.link(call.host, become=found["needs_root"])
+            found = privileged.call("tuning.settle", uid=found["uid"], name=name, wishes=wishes)
+        except Failed as error:
+            # A wish that was not granted must not stand in the way of a colleague's.
+            ungranted = {step["knob"] for step in link.call("tuning.claim", name=name, wishes=wishes)["steps"]}
+            link.call("tuning.claim", name=name, wishes={k: v for k, v in wishes.items() if k not in ungranted})
+            raise _explained(call.host, sorted(ungranted), error) from None
+        link.call("tuning.claim", name=name, wishes=wishes)
+    for warning in found["warnings"]:
+        call.emit(Event("warning", "tuning", f"{call.host}: {warning}", call.host))
+    changes = [f"set {s['knob']} to {s['value']}" if s["value"] else f"restore {s['knob']}" for s in found["steps"]]
+    return {**outcome(call, changes), "warnings": found["warnings"]}
+
+
+def _explained(host: str, knobs: list[str], error: Failed) -> Failed:
+    if isinstance(error, RemoteError):
+        return Failed(
+            f"{host}: tuning failed", evidence=error.reason, fix="Correct the value, or leave it out of `tuning`."
+        )
+    return Failed(
+        f"{host}: changing {', '.join(knobs)} needs root",
+        evidence=error.message,
+        fix=f"{error.fix}\nOr leave `tuning` out: --set tuning=null".strip(),
+    )
+
+
+TASK = Task(run, options=("state",))
