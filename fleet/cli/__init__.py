@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 
@@ -48,6 +49,9 @@ def build(verbs: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a log may hold what the terminal's encoding cannot
     first = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
         build([first] if first in VERBS else list(VERBS))(prog_name="fleet")

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Sequence
 from functools import cache
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fleet.errors import FleetError
+from fleet.events import Event
 from fleet.text import plain
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
 InventoryArgument = Annotated[str, typer.Argument(metavar="INVENTORY", help="An inventory file.")]
 Which = Annotated[
@@ -23,6 +28,13 @@ Which = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in roles.decode.tp=8.")
 ]
+Name = Annotated[str | None, typer.Option("--name", help="The deployment's name, in place of the inventory's.")]
+Only = Annotated[list[str] | None, typer.Option("--only", metavar="ROLE", help="Leave the other roles as they are.")]
+Update = Annotated[bool, typer.Option("--update", help="Look up the forks' branches again.")]
+TakeOver = Annotated[bool, typer.Option("--take-over", help="Go ahead although it has another owner.")]
+Timeout = Annotated[
+    float | None, typer.Option("--timeout", min=0.001, metavar="SECONDS", help="How long to wait for readiness.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Sim = Annotated[bool, typer.Option("--sim", help="Use simulated hosts and stand-in engines.")]
 
@@ -31,11 +43,40 @@ Sim = Annotated[bool, typer.Option("--sim", help="Use simulated hosts and stand-
 def console(stderr: bool = False) -> Console:
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 200  # a table that goes to a file need not fit a screen
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, ensure_ascii=False, default=str))
+
+
+def chips(devices: list[int]) -> str:
+    """Runs of ids, as in 0-7,12."""
+    runs = [[pair[1] for pair in run] for _, run in groupby(enumerate(devices), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> Table:
+    """Columns that are empty in every row are left out."""
+    from rich.table import Table
+    from rich.text import Text
+
+    used = [index for index in range(len(headers)) if any(row[index] for row in rows)]
+    drawn = Table(box=None, pad_edge=False, padding=(0, 1), header_style="dim")
+    for index in used:
+        drawn.add_column(headers[index], overflow="fold", no_wrap=index != len(headers) - 1 and index < 3)
+    for row in rows:
+        cells = (row[index] for index in used)
+        drawn.add_row(*(Text(plain(cell)) if isinstance(cell, str) else cell for cell in cells))
+    return drawn
+
+
+def warn(event: Event) -> None:
+    """A listener for verbs whose stdout is their result."""
+    if event.kind in ("warning", "note"):
+        console(stderr=True).print(plain(event.text), style="yellow" if event.kind == "warning" else "dim")
 
 
 def report(error: FleetError) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput
@@ -12,6 +12,7 @@ from fleet.plan.model import Plan, Process
 if TYPE_CHECKING:
     from fleet.playbook.task import Call
     from fleet.ssh import Pool
+    from fleet.tasks.processes.sites import Sites
 
 
 @dataclass
@@ -39,6 +40,24 @@ class Rollout:
     skip_checks: tuple[str, ...] = ()
     runtimes: dict[str, Runtime] = field(default_factory=dict)
     surveys: dict[str, dict[str, Any]] = field(default_factory=dict)  # by host: what remote/attempts.survey saw
+    touched: set[str] = field(default_factory=set)  # the processes started or stopped
+    api_key: str = field(default="", repr=False)
+    path: str | None = None  # of the inventory
+    bookmark: str = ""  # the name of the controller's record
+    recorded: bool = False
+    known_sites: Sites | None = None
+
+    @property
+    def sites(self) -> Sites:
+        assert self.known_sites, "a Deployment makes the rollout for the tasks that start and stop"
+        return self.known_sites
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.api_key, *self.pool.secrets]
+
+    def as_prepared(self, process: Process) -> Process:
+        return replace(process, env={**process.env, **self.runtime(process).env})
 
     def runtime(self, process: Process) -> Runtime:
         return self.runtimes.setdefault(process.id, Runtime())

@@ -1,0 +1,30 @@
+"""fleet ask: one chat message."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+import fleet
+from fleet.cli.common import Json, Name, Which, print_json
+from fleet.text import plain
+
+
+def command(
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    which: Which = None,
+    name: Name = None,
+    image: Annotated[str | None, typer.Option(help="A local file, a URL, or file:///PATH on the server.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Send a chat message and stream the reply."""
+    with fleet.find(which, name=name) as deployment:
+        pieces = deployment.ask(text, image=image, max_tokens=max_tokens)
+        if as_json:
+            print_json({"text": "".join(pieces)})
+            return
+        for piece in pieces:
+            print(plain(piece), end="", flush=True)
+        print()

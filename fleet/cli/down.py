@@ -1,0 +1,38 @@
+"""fleet down: stop a deployment, and verify it."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from fleet.cli.common import Json, Name, TakeOver, Which, console, print_json
+
+
+def command(
+    target: Annotated[str | None, typer.Argument(metavar="[INVENTORY]", help="The same as -i.")] = None,
+    which: Which = None,
+    name: Name = None,
+    take_over: TakeOver = False,
+    forget: Annotated[bool, typer.Option("--forget", help="Give up on hosts that do not answer.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Stop everything in reverse order, and restore the kernel settings. Logs stay."""
+    from fleet.api import find_session
+    from fleet.cli.view import View, interruptible
+    from fleet.deployment.handle import Deployment
+    from fleet.records import bookmarks
+
+    which = which or target
+    if not which and all(record["down"] for key, record in bookmarks().items() if name in (None, key, record["name"])):
+        return print_json({"stopped": 0}) if as_json else console().print("Nothing is up.")
+    session = find_session(which, name)
+    left = "Some of it may still be running: `fleet down` goes on from here."
+    with interruptible(left), Deployment(session) as deployment, View(stderr=as_json) as view:
+        session.pause = view.paused
+        done = deployment.down(take_over=take_over, forget=forget, on_event=view)
+    if as_json:
+        return print_json({"name": session.name, "stopped": done.stopped})
+    return console().print(
+        f"{session.name} is {'forgotten' if forget else 'down'}: {done.stopped} stopped", style="bold"
+    )

@@ -1,0 +1,81 @@
+"""fleet exec: one command on many hosts, or in a role's environment."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fleet.cli.common import Json, Name, Which, console, print_json
+from fleet.errors import FleetError
+from fleet.text import masked, plain
+
+if TYPE_CHECKING:
+    from fleet.deployment.commands import Venue
+
+Target = Annotated[str, typer.Argument(metavar="TARGET", help="A role, or a pattern of hosts such as all.")]
+
+
+def command(
+    target: Target,
+    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="One word is a line for bash.")],
+    which: Which = None,
+    name: Name = None,
+    once: Annotated[
+        bool, typer.Option("--once", help="Run on the first only, stream it, and exit as it does.")
+    ] = False,
+    become: Annotated[bool, typer.Option("--become", "-b", help="Use sudo (on hosts).")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a command everywhere in TARGET, and fold identical output."""
+    from fleet.api import venues_of
+    from fleet.deployment.commands import shell_line
+
+    line = shell_line(words)
+    with venues_of(target, which, name, become) as (pool, venues, secrets):
+        if once and not as_json:
+            raise typer.Exit(_stream(next(iter(venues.values())), line, secrets()))
+        results = pool.each(list(venues)[: 1 if once else None], lambda host: _collect(venues[host], line, secrets()))
+    outputs = {
+        host: {"rc": None, "stdout": "", "stderr": str(result)} if isinstance(result, FleetError) else result
+        for host, result in results.items()
+    }
+    if as_json:
+        print_json({"hosts": outputs})
+    else:
+        _fold(outputs)
+    errors = [result.exit_code for result in results.values() if isinstance(result, FleetError)]
+    codes = [output["rc"] for output in outputs.values()]
+    raise typer.Exit(max(errors) if errors else codes[0] if once else int(any(codes)))
+
+
+def _stream(venue: Venue, line: str, secrets: list[str]) -> int:
+    status = 1
+    for part in venue.run(line):
+        status = part.get("rc", status)
+        for key, stream in (("out", sys.stdout), ("err", sys.stderr)):
+            if key in part:  # byte for byte, so that it can be piped
+                text = masked(part[key].decode(errors="surrogateescape"), secrets)
+                stream.buffer.write(text.encode(errors="surrogateescape"))
+                stream.flush()
+    return status
+
+
+def _collect(venue: Venue, line: str, secrets: list[str]) -> dict[str, Any]:
+    parts = list(venue.run(line))
+    out, err = (
+        masked(b"".join(p.get(key, b"") for p in parts).decode(errors="replace"), secrets) for key in ("out", "err")
+    )
+    return {"rc": parts[-1].get("rc"), "stdout": out, "stderr": err}
+
+
+def _fold(outputs: dict[str, dict[str, Any]]) -> None:
+    groups: dict[tuple[Any, ...], list[str]] = {}
+    for host, output in outputs.items():
+        groups.setdefault((output["rc"], output["stdout"], output["stderr"]), []).append(host)
+    for (status, out, err), hosts in groups.items():
+        how = {0: "", None: " (no result)"}.get(status, f" (exit {status})")
+        console().print(f"{', '.join(hosts)}{how}", style="bold red" if how else "bold green")
+        for text in filter(None, (out, err)):
+            print(plain(text).rstrip("\n"), flush=True)

@@ -1,0 +1,33 @@
+"""fleet restart: one role, an instance at a time."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from fleet.cli.common import Json, Name, TakeOver, Timeout, Which, console, print_json
+
+
+def command(
+    role: Annotated[str, typer.Argument(metavar="ROLE", help="A role, or one instance as ROLE.N.")],
+    which: Which = None,
+    name: Name = None,
+    timeout: Timeout = None,
+    take_over: TakeOver = False,
+    as_json: Json = False,
+) -> None:
+    """Restart a role an instance at a time, with the settings as launched."""
+    from fleet.api import find_session
+    from fleet.cli.view import View, interruptible
+    from fleet.deployment.handle import Deployment
+
+    session = find_session(which, name)
+    left = "What was launched keeps running: `fleet up` starts whatever is missing."
+    with interruptible(left), Deployment(session) as deployment, View(stderr=as_json) as view:
+        session.pause = view.paused
+        done = deployment.restart(role, timeout=timeout, take_over=take_over, on_event=view)
+    if as_json:
+        print_json({"name": session.name, "endpoint": done.endpoint, "changed": done.changed})
+    else:
+        console().print(f"{role} is back: {done.changed} restarted", style="bold green")

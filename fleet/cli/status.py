@@ -1,0 +1,76 @@
+"""fleet status: what the hosts say."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import fleet
+from fleet.cli.common import Json, Name, Which, chips, console, print_json, table
+from fleet.errors import BadInput
+from fleet.text import duration, plain
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_STYLES = {"ready": "green", "starting": "cyan", "failed": "red", "stopped": "dim", "unknown": "yellow"}
+_WATCH_SECONDS = 2
+
+
+def command(
+    target: Annotated[str | None, typer.Argument(metavar="[INVENTORY]", help="The same as -i.")] = None,
+    which: Which = None,
+    name: Name = None,
+    probe: Annotated[bool, typer.Option("--probe", help="Also send a real request.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh until Ctrl-C.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show each process. Exits 0 if all are ready, 1 if not, 4 if a host does not answer."""
+    if watch and as_json:
+        raise BadInput("--watch never ends, and --json prints one document", fix="Leave one of them out.")
+    with fleet.find(which or target, name=name) as deployment:
+        status = deployment.status(probe=probe)
+        if watch:
+            _watch(deployment, status, probe)
+    if as_json:
+        print_json({**asdict(status), "ready": status.ready})
+    else:
+        console().print(draw(status), soft_wrap=False)
+    raise typer.Exit(4 if any(process.state == "unknown" for process in status.processes) else int(not status.ready))
+
+
+def _watch(deployment: fleet.Deployment, status: fleet.Status, probe: bool) -> None:
+    from rich.live import Live
+
+    with Live(console=console(), auto_refresh=False) as live:
+        while True:
+            if console().is_terminal:
+                live.update(draw(status), refresh=True)
+            else:
+                console().print(draw(status), "")
+            time.sleep(_WATCH_SECONDS)
+            status = deployment.status(probe=probe)
+
+
+def draw(status: fleet.Status) -> RenderableType:
+    from rich.console import Group
+    from rich.text import Text
+
+    roles = [process.role for process in status.processes]
+    rows, notes = [], []
+    for one in status.processes:
+        label = one.role if roles.count(one.role) == 1 else f"{one.role}.{one.instance}.{one.rank}"
+        uptime = "" if one.uptime is None else duration(one.uptime)
+        numbers = [str(number or "") for number in (one.port, one.pid, one.attempts)]
+        rows.append([label, one.host, Text(one.state, _STYLES[one.state]), chips(one.devices), *numbers, uptime])
+        notes += [f"{label}: {one.detail}"] if one.detail else []
+    commits = dict.fromkeys(f"{name} {commit[:12]}" for one in status.processes for name, commit in one.commits.items())
+    notes += [f"commits: {', '.join(commits)}"] if commits else []
+    if status.answering is not None:
+        notes.append(f"probe: it answered {status.probe!r}" if status.answering else f"probe: {status.probe}")
+    title = Text.assemble((status.name, "bold"), f"  {status.endpoint or ''}  ", (plain(status.owner), "dim"))
+    headers = ["PROCESS", "HOST", "STATE", "CHIPS", "PORT", "PID", "ATTEMPTS", "UPTIME"]
+    return Group(title, table(headers, rows), *(Text(plain(note)) for note in notes))

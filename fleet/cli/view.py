@@ -1,0 +1,152 @@
+"""Draws the events of `up`, `down` and `restart`: a live table on a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from fleet.cli.common import console
+from fleet.errors import FleetError
+from fleet.events import Event
+from fleet.text import plain
+
+_MARKS = {
+    "ready": ("✓", "green"),
+    "failed": ("✗", "red"),
+    "stopped": ("■", "dim"),
+    "waiting": ("·", "dim"),
+    "ok": ("✓", "green"),
+    "changed": ("✓", "yellow"),
+    "ignored": ("!", "yellow"),
+}
+_PLAIN_PROGRESS_SECONDS = 10
+
+
+@dataclass
+class _Row:
+    event: Event
+    began: float = field(default_factory=time.monotonic)
+    ended: float | None = None
+    printed: float = 0
+
+    @property
+    def elapsed(self) -> str:
+        seconds = round((self.ended or time.monotonic()) - self.began)
+        return "" if self.event.state == "waiting" else f"{seconds // 60}:{seconds % 60:02}"
+
+
+class View:
+    """A listener. With `stderr` it leaves stdout to a JSON document."""
+
+    def __init__(self, stderr: bool = False) -> None:
+        self.out = console(stderr=stderr)
+        self.rows: dict[tuple[str, str], _Row] = {}
+        self.task = ""
+        self.lock = threading.RLock()
+        self.spinner = Spinner("dots", style="cyan")
+        self.over = False
+        interactive = self.out.is_terminal and not self.out.is_dumb_terminal
+        self.live = Live(console=self.out, get_renderable=self.draw, transient=True) if interactive else None
+
+    def __enter__(self) -> View:
+        if self.live:
+            self.live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.over, self.task = True, ""
+        if self.live:
+            self.live.stop()
+            self.out.print(self.draw(), soft_wrap=False)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if self.live:
+            self.live.stop()
+        try:
+            yield
+        finally:
+            if self.live:
+                self.live.start()
+
+    def __call__(self, event: Event) -> None:
+        with self.lock:
+            if self.over:
+                return
+            if event.kind in ("process", "progress"):
+                self._update(event)
+            elif event.kind == "task":
+                self.task = event.subject
+                self.rows = {key: row for key, row in self.rows.items() if row.event.kind == "process"}
+            elif event.kind == "result" and event.text and event.state in ("ok", "changed", "ignored"):
+                self._say(*_MARKS[event.state], f"{event.subject}: {event.text}")
+            elif event.kind == "warning":
+                self._say("!", "yellow", event.text)
+            elif event.kind == "note":
+                self.out.print(plain(event.text), style=None if event.subject == "layout" else "dim")
+
+    def _say(self, mark: str, style: str, text: str) -> None:
+        self.out.print(Text.assemble((mark, style), " ", plain(text).replace("\n", "\n  ")))
+
+    def _update(self, event: Event) -> None:
+        key, now = (event.subject, event.host), time.monotonic()
+        old = self.rows.get(key)
+        again = old and old.event.state != event.state and event.state in ("starting", "stopping")
+        row = _Row(event) if old is None or again else _Row(event, old.began, old.ended, old.printed)
+        if event.state in ("ready", "failed", "stopped"):
+            row.ended = row.ended or now
+        new_stage = old is None or (event.kind == "process" and event.text != old.event.text)
+        if not self.live and event.state != "stopping" and (new_stage or now > row.printed + _PLAIN_PROGRESS_SECONDS):
+            percent = "" if event.fraction is None else f" {event.fraction:.0%}"
+            where = f"{event.subject} on {event.host}" if event.host else event.subject
+            mark, style = _MARKS.get(event.state, ("·", "dim"))
+            self._say(mark, style, f"{where}: {event.text}{percent}" + (f" ({row.elapsed})" if row.elapsed else ""))
+            row.printed = now
+        self.rows = {**self.rows, key: row}  # replaced whole, as the live display reads it from its own thread
+
+    def draw(self) -> RenderableType:
+        wide = self.out.width >= 100
+        table = Table.grid(padding=(0, 2 if wide else 1))
+        rows = list(self.rows.values())
+        room = max(self.out.height - 4, 4)
+        if len(rows) > room and not self.over:  # what is still moving matters most
+            rows = sorted(rows, key=lambda row: row.ended is not None)[:room]
+        for _ in range(7):
+            table.add_column(no_wrap=True)
+        for row in rows:
+            event = row.event
+            mark = _MARKS.get(event.state, ("·", "dim") if self.over else None)
+            moving = event.fraction is not None
+            table.add_row(
+                Text(*mark) if mark else self.spinner,
+                Text(plain(event.subject), "bold"),
+                Text(event.host, "dim"),
+                Text(plain(event.text).partition("\n")[0][: 70 if wide else 36].ljust(22)),
+                ProgressBar(1, event.fraction or 0, width=36 if wide else 16) if moving else "",
+                f"{event.fraction:4.0%}" if moving else "",
+                Text(row.elapsed, "dim"),
+            )
+        return Group(table, *[Text(f"{self.task}…", "dim")] * bool(self.task))
+
+
+@contextmanager
+def interruptible(afterwards: str) -> Iterator[None]:
+    """Ctrl-C says what it leaves behind."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted("Interrupted", fix=afterwards) from None
+
+
+class Interrupted(FleetError):
+    exit_code = 130

@@ -1,0 +1,188 @@
+"""The verbs that change hosts, or say what they would change."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fleet import records
+from fleet.checks import Finding
+from fleet.deployment.procedures import inventory_for_down, perform, plays_of
+from fleet.deployment.results import Down, Up
+from fleet.deployment.session import Session, api_key
+from fleet.errors import BadInput, Failed, FleetError, Refused, Unreachable, suggest
+from fleet.events import Event, Listener
+from fleet.inventory import Inventory
+from fleet.plan import layout, make_plan
+from fleet.plan.model import Plan
+from fleet.playbook.hosts import hosts_of
+from fleet.playbook.loader import load_playbook
+from fleet.playbook.runner import Recap, run_plays
+from fleet.records import Spec, instance_of
+from fleet.tasks.catalog import catalog
+from fleet.tasks.check import findings
+from fleet.tasks.processes.changes import Change
+from fleet.tasks.processes.launching import Launch
+from fleet.tasks.processes.sites import Sites
+from fleet.tasks.processes.specs import Unit
+from fleet.tasks.processes.steps import changes_of, claimed, prove, raise_worst
+from fleet.tasks.processes.stopping import stop_all
+from fleet.tasks.rollout import Rollout
+
+
+def _rollout(session: Session, plan: Plan, sites: Sites, emit: Listener, **options: Any) -> Rollout:
+    origin = {"path": session.path, "bookmark": session.bookmark, "known_sites": sites}
+    return Rollout(plan, sites.pool, emit, records.whoami(), **origin, **options)
+
+
+def _planned(session: Session, emit: Listener, launching: bool, **options: Any) -> Rollout:
+    plan = make_plan(session.inventory(emit))
+    key = api_key(plan.inventory.api_key_env, needed=launching)
+    sites = session.sites_to_launch(plan.inventory, plan.hosts, claiming=launching)
+    return _rollout(session, plan, sites, emit, api_key=key, **options)
+
+
+def up(session: Session, emit: Listener, down_on_failure: bool, **options: Any) -> Up:
+    rollout = _planned(session, emit, launching=True, **options)
+    plays = plays_of("up", rollout.plan.inventory)
+    emit(Event("note", "layout", "\n".join(layout(rollout.plan))))
+    try:
+        with session.changing(rollout.sites):
+            changed = perform(plays, rollout, rollout.plan.hosts)
+    except FleetError:
+        if down_on_failure and rollout.recorded:  # before that nothing was touched, and it may be a colleague's
+            _down_after_failure(session, emit)
+        raise
+    steps = sum(step != "launch" for step, _ in changed)
+    return Up(rollout.plan.endpoint, steps + len(rollout.touched), rollout.plan.model_name)
+
+
+def _down_after_failure(session: Session, emit: Listener) -> None:
+    try:
+        down(session, emit, take_over=False, forget=False)
+    except FleetError as error:
+        emit(Event("warning", text=f"It could not be taken down: {error}"))
+
+
+def plan(session: Session, emit: Listener, update: bool, only: Iterable[str]) -> list[Change]:
+    rollout = _planned(session, emit, launching=True, update=update, only=tuple(only))
+    changed = perform(plays_of("up", rollout.plan.inventory), rollout, rollout.plan.hosts, check=True)
+    try:
+        rollout.sites.check_owner(rollout.owner, take_over=False)
+    except Refused as refusal:
+        emit(Event("warning", text=str(refusal)))
+    steps = [
+        Change(event.subject, "prepare", tuple(event.text.splitlines())) for step, event in changed if step != "launch"
+    ]
+    return steps + changes_of(rollout, lock=False)[1]
+
+
+def check(session: Session, emit: Listener) -> list[Finding]:
+    rollout = _planned(session, emit, launching=False)
+    claimed(rollout, lock=False)
+    # A dry run of the preparation finds the images and containers that are already there.
+    prepare = [play for play in plays_of("up", rollout.plan.inventory) if play.name == "prepare"]
+    try:
+        perform(prepare, dataclasses.replace(rollout, emit=lambda _: None), rollout.plan.hosts, check=True)
+    except (Failed, Refused) as error:
+        return [*findings(rollout, ("hosts",)), Finding("prepare", "error", error.message, error.fix, error.evidence)]
+    return findings(rollout)
+
+
+def down(session: Session, emit: Listener, take_over: bool, forget: bool) -> Down:
+    sites = session.sites_as_launched()
+    with session.changing(sites):
+        sites.survey(holder=records.whoami())
+        try:
+            sites.check_owner(records.whoami(), take_over)
+        except Refused:
+            if not forget:
+                raise
+            session.mark_down(sites)
+            return Down(0)
+        record = sites.record
+        inventory = inventory_for_down(sites, None if record is None or record["down"] else record, emit)
+        rollout = _rollout(session, _no_processes(inventory), sites, emit, take_over=take_over)
+        errors = []
+        for play in plays_of("down", inventory) if sites.surveys else ():
+            try:
+                perform([play], rollout, list(sites.surveys))
+            except FleetError as error:  # a hook that fails does not keep the servers running
+                errors.append(error)
+        if sites.errors and not forget:
+            raise _unknown(sites)
+        if not any(seen.alive for seen in sites.sightings):
+            if record:
+                sites.store({**record, "down": True}, sites.surveys)
+            session.mark_down(sites)
+        raise_worst(errors)
+    return Down(len(rollout.touched))
+
+
+def _no_processes(inventory: Inventory) -> Plan:
+    return Plan(inventory.name, inventory, (), None, None)
+
+
+def _unknown(sites: Sites) -> Unreachable:
+    return Unreachable(
+        f"{sites.name} may still be running on {', '.join(sites.errors)}",
+        evidence="\n".join(error.message for error in sites.errors.values()),
+        fix="Run `fleet down` again when it answers. If it is gone for good, add --forget.",
+    )
+
+
+def restart(session: Session, emit: Listener, role: str, timeout: float | None, take_over: bool) -> Up:
+    sites = session.sites_as_launched()
+    with session.changing(sites):
+        record = session.record_of(sites.survey(holder=records.whoami()))
+        sites.check_owner(records.whoami(), take_over)
+        units = _as_launched(sites, record, role)
+        bare = _no_processes(Inventory(name=sites.name))
+        rollout = _rollout(session, bare, sites, emit, timeout=timeout, api_key=api_key(record["api_key_env"]))
+        for unit in units:
+            ranks = [seen for seen in sites.sightings if instance_of(seen.id) == unit.id]
+            raise_worst(stop_all(sites.pool, sites.name, ranks, emit))
+            Launch(rollout, [unit], [unit.id]).run()
+        if record["verify"] is not None and record["front"]:
+            emit(Event("note", text=f"A real request went through: {prove(rollout, record)}."))
+    return Up(record["endpoint"], len(rollout.touched), record["model"])
+
+
+def _as_launched(sites: Sites, record: records.Record, role: str) -> list[Unit]:
+    """The instances of a role (or the one named ROLE.N), from the specs and scripts on the hosts."""
+    slots = [slot for slot in record["processes"] if role in (slot["role"], instance_of(slot["id"]))]
+    if not slots:
+        raise BadInput(
+            f"{sites.name} has no role '{role}'", fix=suggest(role, (s["role"] for s in record["processes"]))
+        )
+    instances: dict[str, list[Spec]] = {}
+    scripts = {}
+    for slot in slots:
+        if error := sites.errors.get(sites.via(slot["host"]) or ""):
+            raise error
+        seen = sites.sighting(slot)
+        if record["down"] or not (seen and seen.spec):
+            raise Failed(f"{slot['label']} on {slot['host']} is not up", fix="Start it with `fleet up`.")
+        instances.setdefault(instance_of(slot["id"]), []).append({**seen.spec, "host": seen.via})
+        scripts[seen.id] = sites.pool.link(seen.via).call("attempts.scripts", name=sites.name, process=seen.id)
+    return [Unit(instance, specs, lambda spec: scripts[spec["id"]]) for instance, specs in instances.items()]
+
+
+def run(session: Session, emit: Listener, playbook: Path, **options: Any) -> Recap:
+    plays = load_playbook(playbook, catalog())
+    inventory = session.inventory(emit)
+    try:
+        wanted = make_plan(inventory)
+    except BadInput:
+        if inventory.roles:
+            raise
+        wanted = _no_processes(inventory)  # its roles are only groups of hosts
+    hosts = hosts_of(inventory)
+    sites = session.sites_to_launch(inventory, wanted.hosts, claiming=False)
+    for host, ssh in hosts.ssh.items():
+        sites.pool.add(host, ssh)
+    rollout = _rollout(session, wanted, sites, emit, api_key=api_key(inventory.api_key_env, needed=False))
+    with session.changing(sites):
+        return run_plays(plays, hosts, sites.pool, context=rollout if wanted.processes else None, emit=emit, **options)

@@ -1,0 +1,218 @@
+"""Start, stop and survey a deployment's processes on this host."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+from . import claims, places, procs, readiness, store
+from .attempt import Attempt, attempts_of, latest, number_of, processes_of
+
+KEPT_ATTEMPTS = 5
+SURVEY_PROBE_SECONDS = 1
+
+
+def survey(name: str) -> dict[str, Any]:
+    """What this host knows of a deployment, and what others hold. It changes no process."""
+    attempts = [latest(name, process) for process in processes_of(name)]
+    table = procs.Table()
+    described: dict[str, dict[str, Any]] = {}
+    threads = [threading.Thread(target=lambda a=a: described.update({a.id: _describe(a, table)})) for a in attempts]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    top = store.user_dir(create=False)
+    found = os.stat(top) if os.path.isdir(top) else None
+    return {
+        "site": f"{store.boot_id()}/{found.st_dev}/{found.st_ino}" if found else None,
+        "deployment": store.read_record(os.path.join(top, name, "deployment.json")),
+        "processes": [described[attempt.id] for attempt in attempts],
+        "claims": claims.of_others(name),
+    }
+
+
+def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
+    ending, why = attempt.ending(), ""
+    ours = [] if attempt.from_another_boot else list(table.ours(attempt.token))
+    if ending:
+        state = "stopped" if ending["how"] in ("stopped", "rebooted") else "failed"
+    elif not attempt.spec:
+        state, why = "failed", "its record is damaged"
+    elif attempt.marked("stopped"):
+        state, why = "failed", "a stop was interrupted"
+    else:
+        state, why = _health(attempt)
+    return {
+        "id": attempt.id,
+        "attempt": attempt.number,
+        "state": state,
+        "why": why,
+        "ending": ending,
+        "alive": bool(ours) or attempt.supervised,
+        "tidy": attempt.marked("tidy"),
+        "pid": None if ending else _main_pid(attempt, ours),
+        "pids": ours,
+        "devices": attempt.spec.get("devices", []),
+        "ports": attempt.spec.get("ports", []),
+        "age": time.time() - attempt.record["time"] if "time" in attempt.record else None,
+        "owner": attempt.record.get("owner"),
+        "spec": attempt.spec,
+    }
+
+
+def _health(attempt: Attempt) -> tuple[str, str]:
+    verdict, why = readiness.probe(attempt, SURVEY_PROBE_SECONDS)
+    if verdict == "ready":
+        attempt.mark("ready")
+        return "ready", ""
+    if not attempt.marked("ready"):
+        return "starting", why if verdict == "foreign" else ""
+    # A busy server is slow, and a stranger on its port is no reason to throw its weights away.
+    return ("ready" if verdict in ("slow", "foreign") else "failed"), why
+
+
+def _main_pid(attempt: Attempt, ours: list[int]) -> int | None:
+    """The engine as this host numbers it, where this user can see past Docker's own processes."""
+    for pid in ours if places.container_of(attempt) else ():
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm") as file:
+            if not file.read().startswith(("docker", "sudo")):
+                return pid
+    return ours[0] if ours else None
+
+
+def deployments() -> list[dict[str, Any]]:
+    top = store.user_dir(create=False)
+    names = sorted(os.listdir(top)) if os.path.isdir(top) else []
+    return list(filter(None, (store.read_record(os.path.join(top, name, "deployment.json")) for name in names)))
+
+
+def record(name: str, deployment: dict[str, Any]) -> None:
+    store.write_record(os.path.join(store.user_dir(name), "deployment.json"), deployment)
+
+
+def scripts(name: str, process: str) -> dict[str, str]:
+    attempt, found = latest(name, process), {}
+    for script in ("launch.sh", "enter.sh"):
+        with open(attempt.path(script), encoding="utf-8") as file:
+            found[script] = file.read()
+    return found
+
+
+def start(
+    name: str, spec: dict[str, Any], scripts: dict[str, str], code: dict[str, str], token: str, owner: str, secret: str
+) -> dict[str, Any]:
+    """Start an attempt under a supervisor. Returns its `attempt` number, or the claim that is `in_the_way`."""
+    earlier = attempts_of(name, spec["id"])
+    for folder in earlier:
+        if folder.endswith(token):
+            return {"attempt": number_of(folder)}
+    stop(name, spec["id"])
+    wanted = {key: spec[key] for key in ("devices", "ports", "address")}
+    claim = claims.take(token, {**wanted, "name": name, "owner": owner, "process": spec["id"]})
+    if isinstance(claim, dict):
+        return {"in_the_way": claim}
+    number = number_of(earlier[-1]) + 1 if earlier else 1
+    folder = store.user_dir(name, spec["id"], f"{number}-{token}", create=False)
+    try:
+        store.user_dir(name, spec["id"], f"{number}-{token}")
+        _furnish(folder, scripts, code)
+        fields = {"spec": spec, "owner": owner, "boot": store.boot_id(), "time": time.time()}
+        store.write_record(os.path.join(folder, "attempt.json"), fields)
+        _spawn(Attempt(folder), name, scripts["launch.sh"], secret, claim)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.unlink(claims.path_of(token))
+        raise
+    finally:
+        os.close(claim)
+    _prune(earlier)
+    return {"attempt": number}
+
+
+def _furnish(folder: str, scripts: dict[str, str], code: dict[str, str]) -> None:
+    package = os.path.join(folder, "supervisor", "remote")
+    os.makedirs(package)
+    files = {**scripts, "procs.py": code["procs"], "reserve": " " * 8192, "log.0": ""}
+    files.update({f"supervisor/remote/{module}.py": text for module, text in code.items()})
+    files["supervisor/__main__.py"] = "from remote.supervisor import main\nmain()\n"
+    for path, text in files.items():
+        store.write_bytes(os.path.join(folder, path), text.encode())
+
+
+def _spawn(attempt: Attempt, name: str, script: str, secret: str, claim: int) -> None:
+    """The supervisor inherits two locks and nothing else: they say that it lives, and that its claim stands."""
+    argv, env, afterwards = places.launch(attempt, name, script)
+    job = {"argv": argv, "afterwards": afterwards, "secret": secret, "claim": claims.path_of(attempt.token)}
+    with open(attempt.path("alive"), "w") as alive:
+        fcntl.flock(alive, fcntl.LOCK_EX)
+        supervisor = subprocess.Popen(
+            [sys.executable, "-I", "-B", attempt.path("supervisor"), attempt.folder],
+            env={**os.environ, **env, procs.KEEPER: attempt.token},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=(alive.fileno(), claim),
+            start_new_session=True,
+        )
+    assert supervisor.stdin
+    with supervisor.stdin:
+        supervisor.stdin.write(json.dumps(job).encode())
+    threading.Thread(target=supervisor.wait, daemon=True).start()
+
+
+def _prune(earlier: list[str]) -> None:
+    """Keep the newest attempts, and the failure that began the latest run of failures: later ones are often fallout."""
+    first_failure, in_a_run = None, False
+    for attempt in map(Attempt, earlier):
+        if not attempt.marked("stopped") and not in_a_run:
+            first_failure, in_a_run = attempt.folder, True
+        elif attempt.marked("stopped") and attempt.marked("ready"):
+            in_a_run = False
+    for folder in earlier[: -(KEPT_ATTEMPTS - 1)]:
+        if folder != first_failure:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def stop(name: str, process: str, grace: float = places.GRACE, blame: bool = False) -> None:
+    """End every attempt of a process, and verify it. With `blame` it stays on record as failed."""
+    for attempt in map(Attempt, attempts_of(name, process)):
+        if attempt.marked("tidy"):
+            continue
+        if attempt.running and not blame:
+            attempt.mark("stopped")
+        if not attempt.from_another_boot:
+            _end_processes(attempt, grace)
+        places.remove_container(attempt)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(claims.path_of(attempt.token))
+        attempt.mark("tidy")
+
+
+def _end_processes(attempt: Attempt, grace: float) -> None:
+    left = places.stop_inside(attempt, grace)
+    # A supervisor that has only just begun starts its child after our first look.
+    deadline = time.monotonic() + grace + 20
+    while not left:
+        if not (attempt.marked("exit.json") and attempt.supervised and time.monotonic() < deadline):
+            left = procs.stop(attempt.token, grace)
+        if not attempt.supervised:
+            left = procs.stop(attempt.token, grace)
+            break
+        table = procs.Table()
+        keepers = {pid: table.started[pid] for pid in table.carriers(procs.KEEPER, attempt.token)}
+        procs.send(keepers, signal.SIGCONT if time.monotonic() < deadline else signal.SIGKILL)
+        if time.monotonic() > deadline + procs.KILL_WAIT:
+            left = list(keepers) or [0]
+        time.sleep(0.03)
+    if left:
+        raise RuntimeError(f"{attempt.id} still has processes after SIGKILL: {' '.join(map(str, left))}")

@@ -1,0 +1,120 @@
+"""The three places where a process runs: the host, a container of ours, or the user's own container."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+from typing import Any
+
+from . import procs
+from .attempt import Attempt
+
+CANN_LOGS = "ASCEND_PROCESS_LOG_PATH"
+DEPLOYMENT = "FLEET_DEPLOYMENT"
+GRACE = 10
+
+
+def place_of(attempt: Attempt) -> dict[str, Any]:
+    return attempt.spec.get("place") or {}
+
+
+def container_of(attempt: Attempt) -> str | None:
+    place = place_of(attempt)
+    if place.get("image"):
+        return f"fleet-{attempt.id}-{attempt.token[:12]}"
+    return place.get("existing")
+
+
+def _docker(attempt: Attempt, *words: str) -> list[str]:
+    return [*place_of(attempt).get("docker", ["docker"]), *words]
+
+
+def _run(argv: list[str], timeout: float = 120) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, encoding="utf-8", errors="replace"
+    )
+
+
+def _procs_command(attempt: Attempt, verb: str, *arguments: Any) -> list[str]:
+    with open(attempt.path("procs.py"), encoding="utf-8") as file:
+        return [place_of(attempt)["python"], "-I", "-c", file.read(), verb, json.dumps(arguments)]
+
+
+def _cann_logs_inside(attempt: Attempt) -> str:
+    return f"/tmp/fleet-cann-{attempt.token[:12]}"
+
+
+def launch(attempt: Attempt, name: str, script: str) -> tuple[list[str], dict[str, str], list[list[str]]]:
+    """The command that runs a launch script, its variables, and the commands that tidy up after it."""
+    place, container = place_of(attempt), container_of(attempt)
+    # CANN's logs go to a folder of this attempt's, as colleagues who share the account write to the default one.
+    if container is None:
+        return ["bash", attempt.path("launch.sh")], {DEPLOYMENT: name, CANN_LOGS: attempt.path("cann")}, []
+    env = {DEPLOYMENT: name, CANN_LOGS: _cann_logs_inside(attempt)}
+    env[procs.TOKEN if place.get("image") else procs.KEEPER] = attempt.token
+    options = ["--interactive", *(f"--env={key}={value}" for key, value in env.items())]
+    save = _docker(attempt, "cp", f"{container}:{_cann_logs_inside(attempt)}/.", attempt.path("cann"))
+    if not place.get("image"):
+        keep = _procs_command(attempt, "keep", attempt.token, GRACE, script)
+        remove = _docker(attempt, "exec", container, "rm", "-rf", _cann_logs_inside(attempt))
+        return _docker(attempt, "exec", *options, container, *keep), {}, [save, remove]
+    labels = {"deployment": name, "process": attempt.id, "owner": attempt.record["owner"], "token": attempt.token}
+    options += [f"--name={container}", "--init", "--pull=never", "--log-driver=none", "--entrypoint=bash"]
+    options += [f"--label=fleet.{key}={value}" for key, value in labels.items()]
+    run = _docker(attempt, "run", *place["options"], *options, place["image"], "-c", script)
+    return run, {}, [save, _docker(attempt, "rm", "--force", "--volumes", container)]
+
+
+def save_cann_logs(attempt: Attempt) -> None:
+    container = container_of(attempt)
+    if container and attempt.running:
+        _run(_docker(attempt, "cp", f"{container}:{_cann_logs_inside(attempt)}/.", attempt.path("cann")))
+
+
+def enter(attempt: Attempt, script: str, env: dict[str, str], terminal: bool) -> list[str]:
+    """The command that runs another script beside the process."""
+    place, container = place_of(attempt), container_of(attempt)
+    pairs = [f"{key}={value}" for key, value in env.items()]
+    if container is None:
+        return ["env", *pairs, "bash", "-c", script]
+    options = ["-it" if terminal else "-i", *(f"--env={pair}" for pair in pairs)]
+    if attempt.running or not place.get("image"):
+        return _docker(attempt, "exec", *options, container, "bash", "-c", script)
+    options += ["--rm", "--init", "--pull=never", "--entrypoint=bash"]
+    return _docker(attempt, "run", *place["options"], *options, place["image"], "-c", script)
+
+
+def inside(attempt: Attempt, verb: str, *arguments: Any) -> Any:
+    """What a function of `procs` returns inside the attempt's container, or None where it cannot run there."""
+    try:
+        command = _procs_command(attempt, verb, *arguments)
+        return json.loads(_run(_docker(attempt, "exec", str(container_of(attempt)), *command)).stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+
+
+def stop_inside(attempt: Attempt, grace: float) -> list[int]:
+    """Stop what Docker runs for us, which this user may not be allowed to signal. Returns what is left."""
+    place = place_of(attempt)
+    if place.get("existing"):
+        return inside(attempt, "stop", attempt.token, grace) or []
+    if place.get("image") and not attempt.marked("exit.json"):
+        _run(_docker(attempt, "stop", "-t", str(int(grace)), str(container_of(attempt))), grace + 120)
+    return []
+
+
+def remove_container(attempt: Attempt) -> None:
+    """Remove ours and verify it. A daemon that does not answer is an error, never "nothing there"."""
+    known = bool(place_of(attempt).get("image"))
+    if not known and (attempt.spec or not shutil.which("docker")):
+        return
+    find = _docker(attempt, "ps", "--all", "--quiet", f"--filter=label=fleet.token={attempt.token}")
+    for _ in range(20):
+        found = _run(find)
+        if found.returncode and known:
+            raise RuntimeError(f"cannot tell whether the container of {attempt.id} is gone: {found.stderr.strip()}")
+        if not found.stdout.split():
+            return
+        _run(_docker(attempt, "rm", "--force", "--volumes", *found.stdout.split()))
+    raise RuntimeError(f"Docker did not remove container {found.stdout.split()[0]} of {attempt.id}")

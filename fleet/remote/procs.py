@@ -1,0 +1,191 @@
+"""Find and stop the processes of one attempt. Nothing is ever matched by name, port or stored pid.
+
+This file imports no sibling, because it also runs alone inside containers (see `main`).
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import json
+import os
+import signal
+import struct
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+TOKEN = "FLEET_TOKEN"
+KEEPER = "FLEET_KEEPER"  # marks a supervisor, which has to outlive what it looks after
+KILL_WAIT = 60  # a killed worker can spend this long in the driver, giving memory back
+TERM_AGAIN = 3  # vLLM loses a TERM that arrives while its engine starts
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def _stat(pid: int) -> tuple[int, int] | None:
+    """The parent and start time of a process that is still running."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    # A zombie with threads left has not released its memory or sockets yet.
+    if len(fields) < 20 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+        return None
+    return int(fields[1]), int(fields[19])
+
+
+class Table:
+    """One look at /proc."""
+
+    def __init__(self) -> None:
+        self.started: dict[int, int] = {}
+        self.children: dict[int, list[int]] = {}
+        self.marked: dict[bytes, list[int]] = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            found = _stat(pid)
+            if found is None:
+                continue
+            self.children.setdefault(found[0], []).append(pid)
+            self.started[pid] = found[1]
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+                for entry in file.read().split(b"\0"):
+                    if entry.startswith(b"FLEET_"):
+                        self.marked.setdefault(entry, []).append(pid)
+
+    def carriers(self, variable: str, token: str) -> list[int]:
+        return self.marked.get(f"{variable}={token}".encode(), [])
+
+    def ours(self, token: str) -> dict[int, int]:
+        """Start times by pid, oldest first: the supervisor's descendants, and whatever carries the token."""
+        keepers = self.carriers(KEEPER, token)
+        found: set[int] = set()
+        waiting = keepers + self.carriers(TOKEN, token)
+        while waiting:
+            pid = waiting.pop()
+            if pid not in found:
+                found.add(pid)
+                waiting += self.children.get(pid, [])
+        return {pid: self.started[pid] for pid in sorted(found - set(keepers), key=lambda p: (self.started[p], p))}
+
+
+def _running(processes: dict[int, int]) -> dict[int, int]:
+    return {pid: started for pid, started in processes.items() if (_stat(pid) or (0, None))[1] == started}
+
+
+def send(processes: dict[int, int], number: int) -> None:
+    for pid, started in processes.items():
+        if _running({pid: started}):
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+
+def stop(token: str, grace: float) -> list[int]:
+    """TERM, wait, KILL, verify. Returns the pids that are still there."""
+    began = time.monotonic()
+    next_term = began
+    seen: dict[int, int] = {}  # remembered, since a child can lose both its parent and its environment
+    while True:
+        seen = {**_running(seen), **Table().ours(token)}
+        now = time.monotonic()
+        if not seen or now > began + grace + KILL_WAIT:
+            return list(seen)
+        if now >= began + grace:
+            send(seen, signal.SIGKILL)
+        elif now >= next_term:
+            send(seen, signal.SIGTERM)
+            send(seen, signal.SIGCONT)
+            next_term = now + TERM_AGAIN
+        time.sleep(0.05)
+
+
+def listening(port: int) -> dict[str, str]:
+    """The address of every socket that listens on a port, by inode."""
+    found = {}
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(OSError), open(table) as file:
+            for fields in map(str.split, file):
+                if fields[3] == "0A" and fields[1].endswith(f":{port:04X}"):
+                    words = fields[1][:-5]
+                    packed = b"".join(struct.pack("=I", int(words[i : i + 8], 16)) for i in range(0, len(words), 8))
+                    address = ipaddress.ip_address(packed)
+                    found[fields[9]] = str(getattr(address, "ipv4_mapped", None) or address)
+    return found
+
+
+def listeners(token: str, port: int) -> dict[str, list[str]]:
+    """The addresses on which this attempt, and anything else, listens on a port."""
+    before = listening(port)
+    links = set()
+    hidden = False
+    for pid in Table().ours(token) if before else ():
+        try:
+            for descriptor in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    links.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        except PermissionError:
+            hidden = True  # one of ours changed user, so any of these sockets may be its own
+        except OSError:
+            continue
+    found: dict[str, list[str]] = {"ours": [], "others": []}
+    for inode in before.keys() & listening(port).keys():
+        found["ours" if hidden or f"socket:[{inode}]" in links else "others"].append(before[inode])
+    return found
+
+
+def spawn_kept(argv: list[str], token: str, secret: bytes, **options: Any) -> subprocess.Popen[bytes]:
+    """Start a child whose orphans come to this process, and hand it the secret on its standard input."""
+    with contextlib.suppress(ImportError):  # without ctypes, the token alone finds the orphans
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: None)  # not SIG_IGN, which the child would inherit
+    env = {name: value for name, value in os.environ.items() if name != KEEPER}
+    env[TOKEN] = token
+    child = subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **options)
+    assert child.stdin
+    with contextlib.suppress(OSError):
+        child.stdin.write(secret + b"\n")
+    return child
+
+
+def reap_until(child: subprocess.Popen[bytes]) -> int:
+    """Reap orphans until the child ends. A signal is a negative status."""
+    while True:
+        pid, status = os.wait()
+        if pid == child.pid:
+            child.returncode = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+            return child.returncode
+
+
+def keep(token: str, grace: float, script: str) -> int:
+    """Run a script in a container that is not ours, and end all of it when the supervisor outside goes away."""
+    secret = b""
+    while not secret.endswith(b"\n"):
+        more = os.read(0, 4096)
+        if not more:
+            return 1
+        secret += more
+    child = spawn_kept(["bash", "-c", script], token, secret[:-1])
+
+    def stop_at_end_of_input() -> None:
+        os.read(0, 1)
+        stop(token, grace)
+
+    threading.Thread(target=stop_at_end_of_input, daemon=True).start()
+    status = reap_until(child)
+    stop(token, 1)
+    return status if status >= 0 else 128 - status
+
+
+def main(verb: str, arguments: str) -> None:
+    if verb == "keep":
+        sys.exit(keep(*json.loads(arguments)))
+    print(json.dumps(stop(*json.loads(arguments)) if verb == "stop" else listeners(*json.loads(arguments))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

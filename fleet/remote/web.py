@@ -1,0 +1,41 @@
+"""HTTP from a host, which can reach the service when the controller cannot. Proxy variables never apply."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import socket
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+
+def stream(
+    address: str, port: int, path: str, body: bytes | None = None, key: str = "", timeout: float = 30
+) -> Iterator[dict[str, Any]]:
+    """The status, then the body as it arrives. A request that fails ends with an `error`."""
+    headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+    deadline = time.monotonic() + timeout
+    try:
+        with contextlib.closing(http.client.HTTPConnection(address, port, timeout=timeout)) as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            response = connection.getresponse()
+            yield {"status": response.status}
+            for data in iter(lambda: response.read1(65536), b""):
+                yield {"data": data}
+                if time.monotonic() > deadline:
+                    raise socket.timeout
+    except socket.timeout:
+        yield {"error": f"no answer within {timeout:.0f} s", "timeout": True}
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        yield {"error": getattr(error, "strerror", None) or repr(error)}
+
+
+def gather(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """What `stream` yields, as one reply."""
+    reply: dict[str, Any] = {"status": None, "error": None, "timeout": False}
+    body = []
+    for part in parts:
+        body.append(part.pop("data", b""))
+        reply.update(part)
+    return {**reply, "body": b"".join(body)}

@@ -1,0 +1,23 @@
+"""Run something once where a process would run, before the process exists."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fleet.plan import render_script
+from fleet.plan.model import Process
+from fleet.tasks.rollout import Rollout
+
+
+def command_in(rollout: Rollout, process: Process, argv: Sequence[str]) -> list[str]:
+    """The host command that runs `argv` in a process's exact launch environment."""
+    runtime = rollout.runtime(process)
+    script = render_script(rollout.plan, rollout.as_prepared(process), argv)
+    if process.container and process.container.existing:
+        return [*runtime.docker, "exec", process.container.existing, "bash", "-c", script]
+    if runtime.image:
+        # The running service may hold the published ports.
+        options = [word for word in runtime.options if not word.startswith("--publish=")]
+        once = ["--rm", "--init", "--pull=never", "--entrypoint=bash"]
+        return [*runtime.docker, "run", *options, *once, runtime.image, "-c", script]
+    return ["bash", "-c", script]

@@ -1,0 +1,136 @@
+"""What differs between what runs and what is wanted, down to the flag. Pure."""
+
+from __future__ import annotations
+
+import json
+import signal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fleet.records import Spec, instance_of, role_of
+from fleet.tasks.processes.sites import Sighting
+from fleet.tasks.processes.specs import Unit
+from fleet.text import duration
+
+
+@dataclass(frozen=True)
+class Change:
+    """One thing that `up` would do. `subject` is an instance (ROLE.N), or the step for `prepare`."""
+
+    subject: str
+    action: Literal["start", "restart", "remove", "prepare"]
+    reasons: tuple[str, ...] = ()
+
+
+def compare(
+    units: Sequence[Unit], seen: Sequence[Sighting], only: Collection[str] = (), ignore: Collection[str] = ()
+) -> list[Change]:
+    changes = []
+    for unit in units:
+        found = [sighting for sighting in seen if instance_of(sighting.id) == unit.id]
+        reasons = tuple(dict.fromkeys(_reasons(unit, found, ignore)))
+        if reasons and (not only or unit.role in only):
+            changes.append(Change(unit.id, "restart" if any(s.alive for s in found) else "start", reasons))
+    left = [s for s in seen if s.alive and (not only or role_of(s.id) in only)]
+    gone = dict.fromkeys(instance_of(s.id) for s in left if instance_of(s.id) not in {unit.id for unit in units})
+    return changes + [Change(instance, "remove", ("no longer in the inventory",)) for instance in gone]
+
+
+def _reasons(unit: Unit, found: list[Sighting], ignore: Collection[str]) -> Iterator[str]:
+    at = {(sighting.id, sighting.via): sighting for sighting in found}
+    for spec in unit.specs:
+        sighting = at.pop((spec["id"], spec["host"]), None)
+        if sighting is None:
+            yield f"not running on {spec['host']}"
+        elif sighting.state in ("starting", "ready"):
+            yield from differences(sighting.spec, spec, ignore)
+        else:
+            yield f"{spec['label']} on {spec['host']}: {sighting.why or ended(sighting.ending)}"
+    yield from (f"{process} no longer belongs on {host}" for (process, host), s in at.items() if s.alive)
+
+
+def differences(old: Spec, new: Spec, ignore: Collection[str] = ()) -> Iterator[str]:
+    before, after = old["settings"], json.loads(json.dumps(new["settings"]))
+    # A setting that the stored attempt does not know came with an upgrade of fleet, which restarts nothing.
+    for key in [key for key in after if key in before and key not in ignore and before[key] != after[key]]:
+        if key == "argv":
+            yield from list(_changed(_flags(before[key]), _flags(after[key])))
+        elif key in ("template", "api key"):
+            yield f"the {key} changed"
+        elif key == "files":
+            yield from (f"file {name} changed" for name in _differing(before[key], after[key]))
+        elif isinstance(after[key], dict):
+            yield from _changed(before[key], after[key], "" if key in ("env", "identity") else f"{key} ")
+        else:
+            yield from _changed({key: before[key]}, {key: after[key]})
+
+
+def _flags(argv: list[str]) -> dict[str, str]:
+    """Each flag with its words. Moving a flag is no change."""
+    flags: dict[str, list[str]] = {"command": []}
+    current = "command"
+    for word in argv:
+        if word.startswith("--"):
+            current = word
+            while current in flags:
+                current += " again"
+            flags[current] = []
+        else:
+            flags[current].append(_canonical(word))
+    return {flag: " ".join(words) or "on" for flag, words in flags.items()}
+
+
+def _canonical(word: str) -> str:
+    try:
+        return (
+            json.dumps(json.loads(word), sort_keys=True, ensure_ascii=False) if word.startswith("{") else _quoted(word)
+        )
+    except ValueError:
+        return _quoted(word)
+
+
+def _quoted(word: str) -> str:
+    return word if word and " " not in word else repr(word)
+
+
+def _differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**before, **after} if key not in before or key not in after or before[key] != after[key]]
+
+
+def _changed(before: Mapping[str, Any], after: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in _differing(before, after):
+        old, new = _structure(before.get(key)), _structure(after.get(key))
+        if isinstance(old, dict) and isinstance(new, dict) and old != new:
+            yield from _changed(old, new, f"{prefix}{key}{' ' if key.startswith('-') else '.'}")
+        else:
+            yield f"{prefix}{key}: {_shown(before.get(key))} → {_shown(after.get(key))}"
+
+
+def _structure(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+    except ValueError:
+        return value
+
+
+def _shown(value: Any) -> str:
+    return "(none)" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def ended(ending: Mapping[str, Any] | None) -> str:
+    """How and when a process ended, in words."""
+    if not ending:
+        return ""
+    ago = f" {duration(ending['ago'])} ago" if ending["ago"] is not None else ""
+    return how_it_ended(ending) + ago
+
+
+def how_it_ended(ending: Mapping[str, Any]) -> str:
+    status = ending["status"]
+    if ending["how"] != "exited":
+        return {"stopped": "stopped", "rebooted": "its host rebooted", "lost": "its supervisor died"}[ending["how"]]
+    names = {number.value: number.name for number in signal.Signals}
+    if status < 0:
+        return f"was killed by {names.get(-status, -status)}"
+    return f"exited with status {status}" + (f" ({names[status - 128]})" if status - 128 in names else "")

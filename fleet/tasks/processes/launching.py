@@ -1,0 +1,212 @@
+"""Walk the graph of instances: start each in its turn, wait for it, and retry it whole."""
+
+from __future__ import annotations
+
+import threading
+import time
+import uuid
+from collections.abc import Collection, Sequence
+from contextlib import closing
+
+from tenacity import (
+    Retrying,
+    retry_if_exception,
+    retry_if_result,
+    stop_after_attempt,
+    stop_after_delay,
+    stop_when_event_set,
+    wait_exponential,
+    wait_fixed,
+)
+
+from fleet import assets
+from fleet.errors import Failed, FleetError, Refused
+from fleet.events import Event
+from fleet.records import Spec
+from fleet.tasks.check import idle_chips
+from fleet.tasks.processes.changes import how_it_ended
+from fleet.tasks.processes.evidence import lines_in, logs_of
+from fleet.tasks.processes.specs import Unit
+from fleet.tasks.processes.watching import Died, watch
+from fleet.tasks.rollout import Rollout
+from fleet.text import duration, masked
+
+TAIL_LINES = 12
+CHIP_WAIT_SECONDS = 60
+_SUPERVISOR = ("supervisor", "procs", "logfile", "store")
+
+
+class _WorthRetrying(Failed):
+    pass
+
+
+class Launch:
+    """One thread an instance. The first that fails for good ends the launch; the healthy ones keep running."""
+
+    def __init__(self, rollout: Rollout, units: Sequence[Unit], starting: Collection[str]) -> None:
+        self.rollout, self.units, self.starting = rollout, units, starting
+        self.name = rollout.plan.name
+        self.deadline = None if rollout.timeout is None else time.monotonic() + rollout.timeout
+        self.ready: set[str] = set()
+        self.failures: list[BaseException] = []
+        self.over = threading.Event()
+
+    def run(self) -> None:
+        threads = []
+        for unit in self.units:
+            had_its_turn = threading.Event()
+            threads.append(threading.Thread(target=self._tend, args=(unit, had_its_turn), daemon=True))
+            threads[-1].start()
+            had_its_turn.wait()
+        for thread in threads:
+            thread.join()
+        if self.failures:
+            raise self.failures[0]
+
+    def _tend(self, unit: Unit, had_its_turn: threading.Event) -> None:
+        tries = unit.specs[0]["retries"] + 1
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, _WorthRetrying)),
+            stop=stop_after_attempt(tries) | stop_when_event_set(self.over),
+            wait=wait_exponential(max=30),
+            sleep=self._pause,
+            reraise=True,
+        )
+        try:
+            for attempt in retrying:
+                with attempt:
+                    self._try(unit, attempt.retry_state.attempt_number, tries, had_its_turn)
+        except BaseException as error:
+            self.failures.append(error)
+        finally:
+            self.over.set()
+            had_its_turn.set()
+
+    def _pause(self, seconds: float) -> None:
+        self.over.wait(seconds)
+
+    def _try(self, unit: Unit, number: int, tries: int, had_its_turn: threading.Event) -> None:
+        if number > 1:
+            self._wait_for_chips(unit)
+        if number > 1 or unit.id in self.starting:
+            self._wait_for_needs(unit, had_its_turn)
+            if self.over.is_set():
+                return
+            self._start(unit)
+        had_its_turn.set()
+        try:
+            with closing(watch(self.rollout, unit, self.deadline)) as readiness:
+                for ready in readiness:
+                    if ready:
+                        self.ready.add(unit.id)
+                    if self.over.is_set() or len(self.ready) == len(self.units):
+                        return
+        except Died as died:
+            self.ready.discard(unit.id)
+            raise self._explain(unit, died, number, tries) from None
+
+    def _wait_for_needs(self, unit: Unit, had_its_turn: threading.Event) -> None:
+        needs = set(unit.after) & {other.id for other in self.units}
+        if not needs <= self.ready:
+            self._report(unit, "waiting", f"waiting for {', '.join(sorted({n.rpartition('.')[0] for n in needs}))}")
+            had_its_turn.set()
+        while not needs <= self.ready and not self.over.wait(0.02):
+            pass
+
+    def _wait_for_chips(self, unit: Unit) -> None:
+        """The driver gives memory back some time after its user has died."""
+
+        def busy() -> bool:
+            for spec in unit.specs:
+                idle = spec["devices"] and idle_chips(self.rollout.pool.link(spec["host"]), spec["hardware"])
+                if spec["devices"] and idle is not None and not set(spec["devices"]) <= set(idle):
+                    self._report(unit, "waiting", "waiting for its chips")
+                    return True
+            return False
+
+        Retrying(
+            retry=retry_if_result(bool),
+            stop=stop_after_delay(CHIP_WAIT_SECONDS) | stop_when_event_set(self.over),
+            wait=wait_fixed(2),
+            sleep=self._pause,
+            retry_error_callback=lambda _: None,
+        )(busy)
+
+    def _start(self, unit: Unit) -> None:
+        specs = {spec["id"]: spec for spec in unit.specs}
+        self.rollout.touched.update(specs)
+        try:
+            self.rollout.pool.all(specs, lambda process: self._start_rank(unit, specs[process]))
+        except FleetError:
+            self._stop(unit)
+            raise
+
+    def _start_rank(self, unit: Unit, spec: Spec) -> None:
+        started = self.rollout.pool.link(spec["host"]).call(
+            "attempts.start",
+            name=self.name,
+            spec=spec,
+            scripts=unit.scripts(spec),
+            code={module: assets.remote_source(module) for module in _SUPERVISOR},
+            token=uuid.uuid4().hex,
+            owner=self.rollout.owner,
+            secret=self.rollout.api_key if spec["settings"]["api key"] else "",
+        )
+        if claim := started.get("in_the_way"):
+            raise in_the_way(spec, claim)
+
+    def _stop(self, unit: Unit, blame: str = "") -> bool:
+        """Whether every rank is known to be gone."""
+        hosts, pool = {spec["id"]: spec["host"] for spec in unit.specs}, self.rollout.pool
+        results = pool.each(
+            hosts, lambda p: pool.link(hosts[p]).call("attempts.stop", name=self.name, process=p, blame=p == blame)
+        )
+        errors = [result for result in results.values() if isinstance(result, FleetError)]
+        for error in errors:
+            self.rollout.emit(Event("warning", unit.id, str(error)))
+        return not errors
+
+    def _explain(self, unit: Unit, died: Died, number: int, tries: int) -> Failed:
+        """Say at once what died, stop the other ranks, then find the cause and decide whether to try again."""
+        from fleet.diagnose import diagnose  # a launch that goes well never loads the signatures
+
+        spec, ending, pool = died.spec, died.report.get("ending"), self.rollout.pool
+        where, secrets = f"{spec['label']} on {spec['host']}", self.rollout.secrets
+        if not ending:
+            self._stop(unit, blame=spec["id"])
+            self._report(unit, "failed", "port taken")
+            return Failed(f"{where}: {died.report['why']}", fix="`fleet check` names the holder. Or use another port.")
+        what = how_it_ended(ending) if ending["how"] == "exited" else f"ended ({how_it_ended(ending)})"
+        what += f" after {duration(ending['ran'])}" if ending["ran"] is not None else ""
+        data = pool.link(spec["host"]).call("logs.tail", name=self.name, process=spec["id"], lines=TAIL_LINES)
+        tail = "\n".join(lines_in(data, secrets))
+        self._report(unit, "stopped", "stopped")
+        self.rollout.emit(Event("process", spec["label"], what, spec["host"], "failed"))
+        self.rollout.emit(Event("warning", spec["label"], f"{where} {what}. Its log ends:\n{tail}", spec["host"]))
+        stopped = self._stop(unit)
+        cause = diagnose(logs_of(pool, self.name, sorted(unit.specs, key=lambda s: s is not spec))).cause
+        certain = cause is not None and cause.transient is False
+        count = f"attempt {number} of {tries}" + (
+            ", not retried: it would fail the same way" * (certain and number < tries)
+        )
+        evidence = tail if cause is None else cause.line + (f"\n(in {cause.source})" if cause.source != where else "")
+        fix = "\n".join(filter(None, [cause and cause.advice, f"Full log: fleet logs {spec['role']}"]))
+        again = stopped and not certain and number < tries
+        if again:
+            self._report(unit, "waiting", f"attempt {number + 1} of {tries} is next")
+        return (_WorthRetrying if again else Failed)(
+            f"{where} {what} ({count})", evidence=masked(evidence, secrets), fix=fix
+        )
+
+    def _report(self, unit: Unit, state: str, stage: str) -> None:
+        for spec in unit.specs:
+            self.rollout.emit(Event("process", spec["label"], stage, spec["host"], state))
+
+
+def in_the_way(spec: Spec, claim: dict[str, list[int]]) -> Refused:
+    chips, ports = (sorted(set(claim[key]) & set(spec[key])) for key in ("devices", "ports"))  # type: ignore[literal-required]
+    what = f"chips {', '.join(map(str, chips))}" if chips else f"port {ports[0]}"
+    return Refused(
+        f"{spec['label']} needs {what} on {spec['host']}, which {claim['name']} of {claim['owner']} holds",
+        fix="`fleet ls` shows who holds what. Choose other chips or ports, or ask them to run `fleet down`.",
+    )

@@ -1,0 +1,182 @@
+"""Ask the hosts what they hold of a deployment, following their records to hosts that the caller did not name."""
+
+from __future__ import annotations
+
+import contextlib
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fleet.errors import FleetError, Refused
+from fleet.inventory import Inventory, Ssh
+from fleet.records import HostEntry, Record, Slot, Spec, as_record
+from fleet.ssh import Pool
+from fleet.text import duration
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The latest attempt of a process, as `remote/attempts.survey` describes it."""
+
+    via: str  # the pool's name for its host
+    id: str
+    attempt: int
+    state: str
+    why: str
+    ending: dict[str, Any] | None
+    alive: bool
+    tidy: bool
+    pid: int | None
+    pids: list[int]
+    devices: list[int]
+    ports: list[int]
+    age: float | None
+    owner: str | None
+    spec: Spec
+
+
+def entries_of(inventory: Inventory, hosts: Iterable[str]) -> dict[str, HostEntry]:
+    return {
+        host: HostEntry(address=inventory.hosts[host].address, ssh=inventory.ssh_of(host).model_dump(exclude_none=True))
+        for host in hosts
+    }
+
+
+def same_machine(one: HostEntry, other: HostEntry) -> bool:
+    return one["address"] == other["address"] and one["ssh"].get("user") == other["ssh"].get("user")
+
+
+@dataclass
+class Sites:
+    pool: Pool
+    name: str
+    hosts: dict[str, HostEntry] = field(default_factory=dict)
+    bookmark: Record | None = None
+    surveys: dict[str, dict[str, Any]] = field(default_factory=dict)
+    errors: dict[str, FleetError] = field(default_factory=dict)
+    locked: list[str] = field(default_factory=list)
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def survey(self, holder: str | None = None, required: Iterable[str] = ()) -> Sites:
+        """Look at every host; with a `holder`, under the deployment's lock. Only `required` hosts must answer."""
+        waiting = list(self.hosts)
+        while waiting:
+            for host in waiting:
+                self.pool.add(host, Ssh(**self.hosts[host]["ssh"]))
+            if holder:
+                self._keep(self.pool.each(waiting, self.pool.link), required)
+                self._lock([host for host in waiting if host not in self.errors], holder)
+            waiting = [host for host in waiting if host not in self.errors]
+            self.surveys.update(self._keep(self.pool.each(waiting, self._ask), required))
+            waiting = self._add_recorded_hosts()
+        return self
+
+    def _ask(self, host: str) -> Any:
+        return self.pool.link(host).call("attempts.survey", name=self.name)
+
+    def _keep(self, results: Mapping[str, Any], required: Iterable[str]) -> dict[str, Any]:
+        self.errors.update({host: result for host, result in results.items() if isinstance(result, FleetError)})
+        for host in required:
+            if host in self.errors:
+                raise self.errors[host]
+        return {host: result for host, result in results.items() if host not in self.errors}
+
+    def _lock(self, hosts: list[str], holder: str) -> None:
+        for host in hosts:
+            other = self.pool.link(host).call("claims.lock", name=self.name, holder={"who": holder, "run": self.run})
+            if other is not None:
+                who = f"{other['who']} has been changing it for {duration(other['age'])}" if "who" in other else ""
+                raise Refused(
+                    f"{self.name} is locked on {host}",
+                    evidence=who,
+                    fix="Wait for that command. Its lock goes when it ends, or 25 s after it loses its link.",
+                )
+            self.locked.append(host)
+
+    def unlock(self) -> None:
+        held, self.locked = self.locked, []
+        self.pool.each(held, lambda host: self.pool.link(host).call("claims.unlock", name=self.name))
+
+    def _add_recorded_hosts(self) -> list[str]:
+        added = []
+        for record in (self.record, self.bookmark):
+            for host, entry in record["hosts"].items() if record and not record["down"] else ():
+                key = f"{host}@{entry['address']}" if host in self.hosts else host
+                if self._match(host, entry) is None and key not in self.hosts:
+                    self.hosts[key] = self._with_our_login(entry)
+                    added.append(key)
+        return added
+
+    def _with_our_login(self, entry: HostEntry) -> HostEntry:
+        """A colleague's record names their key files; ours have to do."""
+        files = [entry["ssh"][key] for key in ("key", "known_hosts") if key in entry["ssh"]]
+        with contextlib.suppress(OSError):
+            if self.bookmark and all(Path(file).exists() for file in files):
+                return entry
+        ours = next(iter(self.hosts.values()))["ssh"]
+        login = {key: value for key, value in ours.items() if key not in ("host", "port")}
+        route = {key: value for key, value in entry["ssh"].items() if key in ("host", "port", "user")}
+        return HostEntry(address=entry["address"], ssh={**login, **route})
+
+    @property
+    def stored(self) -> list[Record]:
+        return list(filter(None, (as_record(survey["deployment"]) for survey in self.surveys.values())))
+
+    @property
+    def record(self) -> Record | None:
+        """The hosts' newest record. The controller's copy counts only for hosts that cannot speak."""
+        candidates = self.stored
+        if self.bookmark and (self.errors or not candidates):
+            candidates.append(self.bookmark)
+        return max(candidates, key=lambda record: record["serial"], default=None)
+
+    def via(self, host: str) -> str | None:
+        """The pool's name for a host of the record, whose owner may call it something else."""
+        record = self.record
+        return self._match(host, record["hosts"][host]) if record and host in record["hosts"] else None
+
+    def _match(self, host: str, entry: HostEntry) -> str | None:
+        alike = [key for key, ours in self.hosts.items() if same_machine(entry, ours)]
+        for key, survey in self.surveys.items():
+            stored = as_record(survey["deployment"])
+            if stored and survey["deployment"].get("here") == host and stored["hosts"].get(host) == entry:
+                alike.append(key)
+        return host if host in alike else next(iter(alike), None)
+
+    @property
+    def sightings(self) -> list[Sighting]:
+        """Every process once, even where two hosts of an inventory are one machine."""
+        names: dict[str, list[str]] = {}
+        for host, survey in self.surveys.items():
+            names.setdefault(survey["site"] or host, []).append(host)
+        return [
+            Sighting(via=seen["spec"].get("host") if seen["spec"].get("host") in hosts else hosts[0], **seen)
+            for hosts in names.values()
+            for seen in self.surveys[hosts[0]]["processes"]
+        ]
+
+    def sighting(self, slot: Slot) -> Sighting | None:
+        site = self.surveys.get(self.via(slot["host"]) or "", {}).get("site")
+        return next((s for s in self.sightings if s.id == slot["id"] and self.surveys[s.via]["site"] == site), None)
+
+    def check_owner(self, owner: str, take_over: bool) -> None:
+        owners = {record["owner"] for record in self.stored if not record["down"]}
+        owners = owners or {seen.owner for seen in self.sightings if seen.alive and seen.owner}
+        if owners - {owner} and not take_over:
+            raise Refused(
+                f"{self.name} belongs to {', '.join(sorted(owners - {owner}))}, and you are {owner}",
+                fix="Ask them, then add --take-over. Or run a deployment of your own with `fleet up --name`.",
+            )
+
+    def store(self, record: Record, hosts: Iterable[str]) -> list[FleetError]:
+        """Write a record to hosts, each told what it is called there."""
+        called = {self._match(host, entry): host for host, entry in record["hosts"].items()}
+
+        def write(host: str) -> None:
+            stored = {**record, "here": called.get(host)}
+            self.pool.link(host).call("attempts.record", name=self.name, deployment=stored)
+            self.surveys[host]["deployment"] = stored
+
+        return [error for error in self.pool.each(list(hosts), write).values() if isinstance(error, FleetError)]

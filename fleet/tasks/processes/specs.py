@@ -1,0 +1,100 @@
+"""From the plan and what the prepare tasks found, to what a host needs to start a process. Pure but for the template."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fleet.plan import render_script, shown
+from fleet.plan.model import Instance, Process
+from fleet.records import Spec
+from fleet.tasks.rollout import Rollout
+from fleet.text import read_text
+
+PREPARED = ("identity", "container")  # the settings that only the prepare tasks know
+_ENTER = ("bash", "-c", 'eval "$FLEET_COMMAND"')
+
+
+@dataclass(frozen=True)
+class Unit:
+    """An instance, ready to launch. `host` in each spec is the pool's name for it."""
+
+    id: str
+    specs: list[Spec]
+    scripts: Callable[[Spec], dict[str, str]]
+    after: tuple[str, ...] = ()
+
+    @property
+    def role(self) -> str:
+        return self.specs[0]["role"]
+
+
+def units_of(rollout: Rollout) -> list[Unit]:
+    plan = rollout.plan
+    processes = {process.id: process for process in plan.processes}
+    counts = Counter(process.role for process in plan.processes)
+    roles = list(counts)
+    template = plan.inventory.templates.launch
+    common = {"template": template and _digest(read_text(Path(template)), plan.name)}
+    key = rollout.api_key and _digest(rollout.api_key, plan.name)
+
+    def spec(instance: Instance, process: Process) -> Spec:
+        runtime = rollout.runtime(process)
+        existing = process.container.existing if process.container else None
+        settings: dict[str, Any] = {
+            **shown(process),
+            **common,
+            "source": process.source and list(process.source),
+            "python": process.python,
+            "workdir": process.workdir,
+            "files": dict(process.files),
+            "api key": key if process.key_variables else "",
+            "shared": dict(instance.shared),
+            "identity": runtime.identity,
+            "container": {"existing": existing, "options": runtime.options, "env": runtime.env},
+        }
+        return Spec(
+            id=process.id,
+            label=process.role if counts[process.role] == 1 else process.id,
+            role=process.role,
+            kind=process.kind,
+            instance=process.instance,
+            rank=process.rank,
+            host=process.host,
+            address=process.address,
+            port=process.port,
+            devices=list(process.devices),
+            ports=sorted(process.ports),
+            hardware=process.hardware,
+            order=roles.index(process.role),
+            retries=instance.retries,
+            gate=dataclasses.asdict(process.gate),
+            milestones=[[milestone.stage, milestone.pattern] for milestone in process.milestones],
+            place={
+                "docker": runtime.docker,
+                "image": runtime.image,
+                "options": runtime.options,
+                "existing": existing,
+                "python": process.python,
+            },
+            settings=settings,
+        )
+
+    def scripts(wanted: Spec) -> dict[str, str]:
+        process = rollout.as_prepared(processes[wanted["id"]])
+        return {"launch.sh": render_script(plan, process), "enter.sh": render_script(plan, process, _ENTER)}
+
+    return [
+        Unit(instance.id, [spec(instance, process) for process in instance.processes], scripts, instance.after)
+        for instance in plan.instances
+    ]
+
+
+def _digest(text: str, salt: str) -> str:
+    """Slow and salted, as it may stand for a secret."""
+    return hashlib.pbkdf2_hmac("sha256", text.encode(errors="replace"), salt.encode(), 20_000).hex()[:16]

@@ -1,0 +1,217 @@
+"""The tasks. Each does what it needs of the earlier ones, so a user's playbook can call `launch` alone."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+
+from fleet import records
+from fleet.errors import BadInput, Failed, FleetError, Refused, suggest
+from fleet.events import Event
+from fleet.inventory import to_data, to_yaml
+from fleet.inventory.values import typed
+from fleet.plan import layout, make_plan, wants_free
+from fleet.playbook.task import Call, Result, Task
+from fleet.records import Record, Slot, instance_of, role_of
+from fleet.tasks.check import idle_chips
+from fleet.tasks.processes.changes import Change, compare
+from fleet.tasks.processes.launching import Launch, in_the_way
+from fleet.tasks.processes.service import Service
+from fleet.tasks.processes.sites import Sites
+from fleet.tasks.processes.specs import PREPARED, Unit, units_of
+from fleet.tasks.processes.stopping import stop_all
+from fleet.tasks.rollout import Rollout, rollout_of
+
+VERIFY_SECONDS = 300  # the first request also warms the kernels up
+
+
+def claim(call: Call) -> Result:
+    """Lock the hosts, see what runs, and make sure that it is ours to change."""
+    rollout = rollout_of(call)
+    sites = claimed(rollout, lock=not call.check)
+    record = sites.record
+    edited = record is None or record["inventory"] != to_yaml(to_data(rollout.plan.inventory))
+    changes = compare(units_of(rollout), sites.sightings, rollout.only, PREPARED)
+    return {"changed": False, "anything_new": edited or any(change.action != "remove" for change in changes)}
+
+
+def claimed(rollout: Rollout, lock: bool = True) -> Sites:
+    sites = rollout.sites
+    if sites.surveys:
+        return sites
+    sites.survey(rollout.owner if lock else None, required=rollout.plan.hosts)
+    rollout.surveys = sites.surveys
+    if lock:
+        sites.check_owner(rollout.owner, rollout.take_over)
+    for host, error in sites.errors.items():
+        if rollout.plan.processes:
+            rollout.emit(
+                Event("warning", host, f"{host} left the inventory, but may still run its part: {error.message}")
+            )
+    roles = [process.role for process in rollout.plan.processes] + [role_of(seen.id) for seen in sites.sightings]
+    for role in set(rollout.only) - set(roles):
+        raise BadInput(f"--only {role}: no such role", fix=suggest(role, roles))
+    pick_free_chips(rollout)
+    return sites
+
+
+def pick_free_chips(rollout: Rollout) -> None:
+    plan, sites = rollout.plan, rollout.sites
+    if not plan.processes or not (hosts := wants_free(plan.inventory)):
+        return
+    ours = [seen for seen in sites.sightings if seen.alive]
+
+    def free(host: str) -> list[int]:
+        idle = idle_chips(rollout.pool.link(host), plan.on(host)[0].hardware)
+        if idle is None:
+            raise Refused(f"{host}: cannot tell which chips are idle", fix="Name them instead of `devices: free`.")
+        promised = {chip for other in sites.surveys[host]["claims"] for chip in other["devices"]}
+        return sorted({*idle, *(chip for seen in ours if seen.via == host for chip in seen.devices)} - promised)
+
+    recorded = sites.record["processes"] if sites.record else []
+    held = {slot["id"]: slot["devices"] for slot in recorded}
+    try:
+        rollout.plan = make_plan(plan.inventory, rollout.pool.all(hosts, free), held)
+    except BadInput as error:  # the same inventory made a plan before, so it is the hosts that are short
+        raise Refused(error.message, evidence=error.evidence, fix="`fleet ls` shows who holds the chips.") from None
+    rollout.emit(Event("note", text="\n".join(["With the chips that are free:", *layout(rollout.plan)])))
+
+
+def changes_of(rollout: Rollout, lock: bool = True) -> tuple[list[Unit], list[Change]]:
+    sightings = claimed(rollout, lock).sightings
+    units = units_of(rollout)
+    return units, compare(units, sightings, rollout.only)
+
+
+def decide(call: Call) -> Result:
+    """Find what has to start, and all that would stop it from starting, before anything is stopped."""
+    rollout = rollout_of(call)
+    units, changes = changes_of(rollout, lock=not call.check)
+    starting = [unit for unit in units if unit.id in {change.subject for change in changes}]
+    for unit in starting:
+        for spec in unit.specs:
+            unit.scripts(spec)
+            for other in rollout.surveys[spec["host"]]["claims"] if not call.check else ():
+                if set(other["devices"]) & set(spec["devices"]) or set(other["ports"]) & set(spec["ports"]):
+                    raise in_the_way(spec, other)
+    for left_out in set(compare(units, rollout.sites.sightings)) - set(changes):
+        if any(left_out.subject in unit.after for unit in starting) and left_out.action == "start":
+            raise Failed(f"{left_out.subject} must be ready first, and is not running", fix="Leave out --only.")
+        rollout.emit(Event("warning", text=f"--only leaves {left_out.subject} as it is: {left_out.reasons[0]}"))
+    return {"changed": False, "starting": bool(starting)}
+
+
+def record(call: Call) -> Result:
+    """Write the deployment down, so that `down` finds whatever happens after this."""
+    if not call.check:
+        write_record(rollout_of(call))
+    return {"changed": False}
+
+
+def write_record(rollout: Rollout) -> None:
+    plan, sites = rollout.plan, claimed(rollout)
+    previous, verify = sites.record, plan.inventory.verify
+    slots = [spec for unit in units_of(rollout) for spec in unit.specs]
+    new = Record(
+        name=plan.name,
+        owner=rollout.owner,
+        serial=previous["serial"] + 1 if previous else 1,
+        time=time.time(),
+        down=False,
+        path=rollout.path,
+        inventory=to_yaml(to_data(plan.inventory)),
+        # A host that left stays on record until it is known to run nothing.
+        hosts={h: entry for h, entry in sites.hosts.items() if h in plan.hosts or h in sites.errors or _busy(sites, h)},
+        processes=[{key: spec[key] for key in Slot.__annotations__} for spec in slots],  # type: ignore
+        front=plan.front.id if plan.front else None,
+        endpoint=plan.endpoint,
+        model=plan.model_name,
+        verify=None if verify is False else {"path": verify.path, "body": typed(verify.body), "expect": verify.expect},
+        api_key_env=plan.inventory.api_key_env,
+    )
+    records.write_bookmark(rollout.bookmark, new)
+    left = sites.surveys.keys() - new["hosts"].keys()
+    sites.store({**new, "down": True, "serial": 0}, left)
+    raise_worst(sites.store(new, sites.surveys.keys() - left))
+    sites.bookmark, rollout.recorded = new, True
+
+
+def _busy(sites: Sites, host: str) -> bool:
+    return any(seen.via == host and not seen.tidy for seen in sites.sightings)
+
+
+def stop(call: Call) -> Result:
+    """Stop what is outdated, or with `which: all` everything."""
+    rollout = rollout_of(call)
+    sites = claimed(rollout, lock=not call.check)
+    targets = sites.sightings
+    if call.args.get("which", "all") == "outdated":
+        outdated = {change.subject for change in changes_of(rollout)[1]}
+        ours = {process.id for process in rollout.plan.processes}
+        targets = [s for s in targets if instance_of(s.id) in outdated or not (s.alive or s.id in ours)]
+    alive = [seen.id for seen in targets if seen.alive]
+    if not call.check:
+        rollout.touched.update(alive)
+        raise_worst(stop_all(rollout.pool, sites.name, targets, rollout.emit))
+        if any(seen.alive or not seen.tidy for seen in targets):
+            sites.survey()
+            if rollout.recorded and sites.hosts.keys() - set(rollout.plan.hosts):
+                write_record(rollout)
+    return {"changed": bool(alive)}
+
+
+def launch(call: Call) -> Result:
+    rollout = rollout_of(call)
+    if call.check:
+        return {"changed": bool(changes_of(rollout, lock=False)[1])}
+    for process in rollout.plan.processes:
+        runtime, container = rollout.runtime(process), process.container
+        if process.image and not (container and container.existing) and not (runtime.image and runtime.options):
+            raise BadInput(f"{process.role} has an image", fix="Run the tasks image and container before launch.")
+    if not rollout.recorded:
+        write_record(rollout)
+    units, changes = changes_of(rollout)
+    if any(change.action != "start" for change in changes):
+        stop(dataclasses.replace(call, args={"which": "outdated"}))
+    starting = {change.subject for change in changes}
+    left_out = {change.subject for change in compare(units, rollout.sites.sightings)} - starting
+    Launch(rollout, [unit for unit in units if unit.id not in left_out], starting).run()
+    return {"changed": bool(starting)}
+
+
+def verify(call: Call) -> Result:
+    rollout = rollout_of(call)
+    stored = None if call.check else claimed(rollout).record
+    if not stored or stored["verify"] is None or stored["front"] is None:
+        return {"changed": False, "skipped": True}
+    if rollout.only:
+        ready = {seen.id for seen in rollout.sites.survey().sightings if seen.state == "ready"}
+        if not ready >= {slot["id"] for slot in stored["processes"]}:
+            return {"changed": False, "skipped": True, "msg": "not every role is up"}
+    return {"changed": False, "msg": prove(rollout, stored)}
+
+
+def prove(rollout: Rollout, stored: Record) -> str:
+    proof = Service(rollout.sites, stored, rollout.api_key).prove(VERIFY_SECONDS, tries=3)
+    if proof.kv_tokens == 0:
+        text = (
+            "It answers, but no KV cache moved: decode computed the prompt itself. Check the connector and the proxy."
+        )
+        rollout.emit(Event("warning", text=text))
+    moved = f"; KV cache for {proof.kv_tokens} tokens moved from prefill to decode" if proof.kv_tokens else ""
+    return f"it answered {proof.answer[:60]!r}{moved}"
+
+
+def raise_worst(errors: list[FleetError]) -> None:
+    if errors:
+        raise max(errors, key=lambda error: error.exit_code)
+
+
+TASKS = {
+    "claim": Task(claim),
+    "decide": Task(decide),
+    "record": Task(record),
+    "stop": Task(stop, options=("which",), choices={"which": ("all", "outdated")}),
+    "launch": Task(launch),
+    "verify": Task(verify),
+}

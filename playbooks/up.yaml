@@ -1,0 +1,68 @@
+# What `fleet up` does. An inventory's `hooks` go before and after the plays of the same name.
+# Nothing that runs is stopped until everything that replaces it is prepared and checked.
+
+- name: claim
+  <<: &everywhere {hosts: all, gather_facts: false, any_errors_fatal: true}
+  run_once: true
+  tasks:
+    - name: Lock the hosts and see what runs
+      claim:
+      register: found
+
+- name: check
+  <<: *everywhere
+  run_once: true
+  tasks:
+    - name: Check the inventory and the hosts
+      check: {stage: hosts}
+      when: found.anything_new and not ansible_check_mode
+
+- name: prepare
+  <<: *everywhere
+  run_once: true
+  tasks:
+    - name: Get the image
+      image:
+    - name: Build the forks
+      install:
+    - name: Fetch the weights
+      weights:
+    - name: Fit the containers to the hosts
+      container:
+
+- name: check again
+  <<: *everywhere
+  run_once: true
+  tasks:
+    - name: Decide what has to start
+      decide:
+      register: decided
+    - name: Check the model and the launch environment
+      check: {stage: environment}
+      when: decided.starting and not ansible_check_mode
+    - name: Record the deployment
+      record:
+
+- name: tune
+  <<: *everywhere
+  tasks:
+    - name: Tune the kernel
+      tune:
+
+- name: launch
+  <<: *everywhere
+  run_once: true
+  tasks:
+    - name: Stop what is outdated
+      stop: {which: outdated}
+    - name: Install the forks where there is no image
+      install: {stage: live}
+    - name: Launch
+      launch:
+
+- name: verify
+  <<: *everywhere
+  run_once: true
+  tasks:
+    - name: Send a real request
+      verify:
