@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 # -S skips site-packages, whose .pth files can take seconds; -X utf8 makes paths UTF-8 in every locale.
 PYTHON = ("python3", "-I", "-S", "-X", "utf8", "-c")
-# Says that it is listening, then runs the first line that is not blank. It holds nothing that csh or fish reads.
+# Says that it is listening, skips blank lines, reads a length and runs that much code. It reads unbuffered, because
+# the first request follows at once. It holds nothing that csh or fish would expand in single quotes.
 LISTEN = (
     'import os,sys;os.write(1,("fleet-%s %d %d %d."%("listening",*sys.version_info[:2],os.getuid())).encode());'
-    "exec(eval(next(filter(bytes.strip,sys.stdin.buffer))))"
+    'f=open(0,"rb",0,closefd=False);n=int(next(filter(bytes.strip,f)));code=bytearray();'
+    'any(map(code.extend,iter(lambda:f.read(n-len(code)),b"")));exec(code)'
 )
 OLDEST_PYTHON = (3, 7)
 NUDGE_SECONDS = 2
@@ -138,7 +140,8 @@ class Bootstrap:
         return int(found[1])
 
     def _run(self, code: str) -> None:
-        send_all(self.channel, ascii(code).encode() + b"\n")
+        data = code.encode()
+        send_all(self.channel, b"%d\n%s" % (len(data), data))
 
     def _expect(self, marker: re.Pattern[bytes], nudge: bool = False) -> re.Match[bytes] | None:
         """Skip to the end of a marker. None means that the program ended first."""

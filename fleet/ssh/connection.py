@@ -175,7 +175,7 @@ class Dialer:
                 sock = _tcp(route)
             connection.resources.callback(sock.close)
             patience = max(route.timeout, BANNER_SECONDS)
-            options = {"sock": sock, "transport_factory": make_transport, "auth_strategy": login}
+            options: dict[str, Any] = {"sock": sock, "transport_factory": make_transport, "auth_strategy": login}
             options |= {"timeout": patience + BANNER_SECONDS, "banner_timeout": patience, "auth_timeout": patience}
             client = fabric.Connection("host", route.user, route.port, self._config, connect_kwargs=options)
             client.client.set_missing_host_key_policy(CheckHostKey())
@@ -227,7 +227,9 @@ def _proxy(command: str, errors: Any, resources: contextlib.ExitStack) -> socket
     """paramiko's own ProxyCommand uses no shell, and spins when the command ends."""
     ours, theirs = socket.socketpair()
     with theirs:
-        process = subprocess.Popen(f"exec {command}", shell=True, stdin=theirs, stdout=theirs, stderr=errors)
+        process = subprocess.Popen(
+            f"exec {command}", shell=True, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=errors
+        )
     resources.callback(process.wait)
     resources.callback(process.kill)
     return ours

@@ -58,7 +58,7 @@ def is_locked(path: Path) -> bool:
 
 def _read_key(path: Path, passphrase: str = "") -> PKey | str:
     try:
-        return PKey.from_path(path, passphrase.encode() or None)
+        return PKey.from_path(path, passphrase.encode() or None)  # type: ignore[arg-type]  # it needs bytes
     except OSError as error:
         return str(error.strerror).lower()
     except Exception:  # cryptography and paramiko have many ways to say so
