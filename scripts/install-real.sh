@@ -102,9 +102,9 @@ ray() {
 sglang() {
     rm -rf sglang
     micromamba create -y -p "$REAL/sglang" -c conda-forge python=3.11 'pytorch=2.13=cpu*' 'torchvision=*=cpu*'
-    venv/bin/uv pip install --python sglang/bin/python --no-deps sglang==1.0.1
+    venv/bin/uv pip install --python sglang/bin/python --no-deps sglang==0.5.21
     venv/bin/uv pip install --python sglang/bin/python transformers==5.19.0 pybase64 requests psutil pydantic msgspec \
-        pyzmq aiohttp fastapi openai==2.8.0 IPython meteorjson triton partial_json_parser setproctitle einops \
+        pyzmq aiohttp fastapi openai==2.8.0 IPython orjson triton partial_json_parser setproctitle einops \
         sentencepiece==0.2.1 tiktoken uvloop uvicorn prometheus-client xxhash jsonschema gguf
 }
 

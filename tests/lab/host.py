@@ -276,12 +276,12 @@ class Host:
     def _resize(self, size):
         run("nsenter", "--target", self._disk.pid, "--mount", "mount", "-o", f"remount,size={size}", self._folder)
 
-    def spawn_as(self, pid, program="sleep", *args):
-        """Starts a stranger under the number of a process that has ended."""
+    def spawn_as(self, pid):
+        """Starts `sleep infinity` under the number of a process that has ended. Returns it, or None if it is taken."""
         script = (
-            'for _ in {1..200}; do echo $(($0 - 1)) >/proc/sys/kernel/ns_last_pid; '
+            "for _ in {1..20}; do echo $(($0 - 1)) >/proc/sys/kernel/ns_last_pid; "
             'setsid "$@" </dev/null &>/dev/null & '
             "(($! == $0)) && exit; kill -9 $!; sleep 0.02; done; exit 1"
         )
-        self.run(["bash", "-c", script, str(pid), program, *(args or ["infinity"])])
-        return pid
+        failed = self.run(["bash", "-c", script, str(pid), "sleep", "infinity"], check=False).returncode
+        return None if failed else pid

@@ -36,11 +36,14 @@ def _cached(name, write):
 
 
 def _add(archive, name, content=None, mode=0o755):
-    """Adds a file, or without content a folder."""
+    """Adds a file; a link, if the content is a Path; or without content a folder."""
     entry = tarfile.TarInfo(name.lstrip("/"))
     entry.mode = mode
     if content is None:
         entry.type = tarfile.DIRTYPE
+        archive.addfile(entry)
+    elif isinstance(content, Path):
+        entry.type, entry.linkname = tarfile.SYMTYPE, str(content)
         archive.addfile(entry)
     else:
         data = content if isinstance(content, bytes) else content.encode()

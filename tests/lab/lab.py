@@ -162,7 +162,7 @@ class Lab:
         """Starts the `fleet` command and returns its Popen. It is killed, at the latest, when the lab closes."""
         process = subprocess.Popen(
             [*self.inside, sys.executable, "-m", "fleet", *map(str, args)],
-            env={**os.environ, **(env or {})},
+            env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})},
             encoding="utf-8",
             errors="replace",
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
