@@ -21,9 +21,9 @@ _LEVEL = r"(?:DEBUG|TRACE|INFO|EVENT|NOTICE|WARN(?:ING)?|ERROR|CRITICAL|FATAL)"
 _SOURCE = r"[\w./-]+\.(?:py|cc|cpp|c|h|hpp|go|rs|ts)(?::\w+)?:[ ]?\d+"
 _PREFIX = re.compile(
     rf"""\s{{0,8}}(?:
-      \((?P<process>[\w:. -]+?)\ pid=\d+[^)]*\) | \((?P<rank>raylet|pid=\d+)[^)]*\)    # vLLM, Ray
+      \((?P<process>[\w:.= -]+?)\ pid=\d+[^)]*\) | \((?P<rank>raylet|pid=\d+)[^)]*\)    # vLLM, Ray
     | \[(?P<torch>(?:rank|default)[ ]?\d+)\]:?
-    | \[?(?P<glog>[DIWEF])\d{{3,8}}\ {_CLOCK}[^\]]{{0,160}}\]
+    | \[?(?P<glog>[DIWEF])\d{{3,8}}\ {_CLOCK}(?:[^\][]{{0,160}}\]|\ +\d+)
     | \[{_TIME}(?:\ (?P<letter>[DIWEFC])\ \d+\ \d+|:?\ (?P<tag>[^\]]{{1,60}}))?\]:?    # Ray's core, SGLang
     | (?:[A-Z][a-z]{{2}}\ [ \d]\d\ {_CLOCK}\ \S+\ [^\s:]+:)                            # syslog
     | {_TIME}(?:\ std(?:out|err)\ [FP]|\ +(?P<lower>info|warn|warning|error|fatal)\b)?:?
@@ -32,6 +32,8 @@ _PREFIX = re.compile(
     | \[?{_SOURCE}(?:\]|\ --|:(?=\ [A-Z]))
     | \[(?:pod/[^\]]+|[\d. ]+)\](?:<std\w+>:)? | \#\d+\ \d+\.\d+                       # kubectl, dmesg, BuildKit
     | [A-Za-z][\w.-]*\ +\|(?=\ |$) | [|>](?=\ )                                        # Compose, exception groups
+    | ^\[[\w.:/-]{{1,40}}\](?=[ []) | ^[\w.-]*\d:(?=\ )                       # a host's name
+    | ^(?P<other>.{{1,80}}?)(?=\b{_LEVEL}\ \d\d-\d\d\ \d\d:)                            # anything before vLLM's own
     )\ ?""",
     re.VERBOSE,
 )
@@ -94,9 +96,12 @@ def parse(text: str) -> Line:
     while found := _PREFIX.match(text, at):
         at = found.end()
         process = found["process"] or process or found["rank"] or found["torch"] or found["tag"] or ""
+        process = process or (found["other"] or "").strip()
         word = found["level"] or found["glog"] or found["letter"] or found["lower"] or found["bracketed"]
         if word:
             level = "I" if word.upper() == "EVENT" else "F" if word[0] in "Cc" else word[0].upper()
     stamp = _STAMP.search(text, 0, at + 60)
     shown = text if _BARE_LEVEL.fullmatch(text, 0, at) else text[at:]
+    if text.endswith("[Error]: ", 0, at):  # torch_npu's gloss on an error code, not a level
+        shown = text[at - len("[Error]: ") :]
     return Line(text[at:], shown.strip(), process, level, "".join(stamp.groups()) if stamp else "")

@@ -14,7 +14,7 @@ TRIGGERS = (
     "err", "fail", "except", "traceback", 'file "', "fatal", "critical", "not", "no ", "n't", "unable", "invalid",
     "kill", "fault", "abort", "died", "dump", "denied", "refused", "time", "exceed", "out of", "sig", "exit", "term",
     "already", "undefined", "illegal", "unbound", "panic", "what()", "assert", "free()", "corrupt", "[func:", "unk",
-    ".cpp:", ".cc:", "interrupt", "错", "失败", "无法", "异常", "不", "没有", "未", "杀", "拒绝", "超时",
+    ".cpp:", "+ ", ".cc:", "interrupt", "错", "失败", "无法", "异常", "不", "没有", "未", "杀", "拒绝", "超时",
 )  # fmt: skip
 
 READY = _any(
@@ -28,6 +28,7 @@ PROGRESS = _any(
 )
 WORKING = _any(r'"POST [^"]*" 2\d\d', r"init engine \(.*\) took", r"max_total_num_tokens=", r"Uvicorn running on")
 REJECTED = _any(r'"(?:POST|GET) [^"]*" 4\d\d')
+NEXT_COMMAND = re.compile(r"\++ (?!exit|echo|kill|cleanup|rm )")  # as `set -x` shows it
 STOPPING = _any(r"Shutting down\b|SIGTERM received|[Rr]eceived (?:signal )?(?:SIGTERM|SIGINT|15\b)|^KeyboardInterrupt")
 # Skips the rest of an INFO line's tests, which is most lines.
 NOTABLE_INFO = (
@@ -35,7 +36,7 @@ NOTABLE_INFO = (
     "version", "finished", "fired", "running on", "max_total", " end",
 )  # fmt: skip
 
-TRACEBACK = _any(r"Traceback \(most recent call last\)", r'File "[^"]*", line \d+')
+TRACEBACK = _any(r"Traceback \(most recent call last\)", r'File ["“][^"”]*["”], line \d+')
 CHAINED = _any(r"During handling of the above exception|The above exception was the direct cause")
 IGNORED_TRACEBACK = _any(r"Exception ignored (?:in|on|while)|--- Logging error ---|_report_usage|Error in atexit")
 EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:\(\w+\))?(?::|$)")
@@ -78,27 +79,28 @@ WRAPPER = _any(
     r"Engine core initialization failed|EngineDeadError|EngineGenerateError|(?:Async|MQ)EngineDeadError",
     r"hit an exception|encountered a fatal error|output_handler failed|See (?:the )?(?:stack trace|root cause)",
     r"\bERR\d{5}\b|[Rr]eceived sigquit|SIGQUIT received|Dumping (?:input data|scheduler)|Inner Error!?$",
-    r"ChildFailedError|ProcessRaisedException|RayTaskError|failed \(exitcode: \d|Task exception was never",
+    r"ChildFailedError|ProcessRaisedException|\.\.\. error$|failed \(exitcode: \d|Task exception was never",
     r"subprocess-exited-with-error|metadata-generation-failed|did not run successfully|legacy-install-failure",
-    r"Failed (?:building|to build) |Could not build wheels|failed-wheel-build|See above for output|^note: ",
+    r"Failed (?:building|to build) |Could not build wheels|failed-wheel-build|See above for output|^[Nn]ote: ",
     r"make(?:\[\d+\])?: \*\*\* \[|ninja: build stopped|^FAILED: |ld returned \d+ exit|Configuring incomplete",
     r"returned (?:a )?non-zero (?:exit status|code)|failed with exit (?:code|status)|did not complete successfully",
     r"Error compiling objects|Application startup failed|Exception in (?:ASGI|thread|callback)|ExceptionGroup: ",
     r"RuntimeError: (?:cancelled|Executor failed|Event loop is closed|Server exited)|^SystemExit|CancelledError",
     r"terminate called|Since the operator is called async|task_distribute.* process disappeared|TBE Subprocess",
     r"main process disappeared|Error executing method|This might cause deadlock|Failed to import .*look up to see",
-    r"The Inner error is reported as above|failed to be inspected|Error in inspecting model|raised in subprocess",
+    r"failed to be inspected|Error in inspecting model|raised in subprocess",
 )
 # Carries a code or a summary, and the details usually follow.
 VAGUE = _any(
     r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed|call \w+ failed|Worker failed with error",
     r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
-    r"ActorDiedError|RayActorError|BackendCompilerFailed|InductorError|CompilationError|NCCL error in",
+    r"^\[Error\]:|The Inner error is reported as above|RayTaskError|raised in its creation task",
+    r"BackendCompilerFailed|InductorError|CompilationError|NCCL error in",
 )
 DIED = _any(
     r"died unexpectedly|\bKilled(?:$|  | *python| *vllm)|已杀死|Aborted(?: +\(core dumped\)|$)|scheduler is dead",
     r"(?:exit ?code|exited with(?: exit)? code|Exited \()[:= ]*(?:-\d+|13[4-9])|terminated with signal|died with",
-    r"crashed with exit code|[Pp]rocess .{0,40}(?:died|exited unexpectedly)",
+    r"crashed with exit code|[Pp]rocess .{0,40}(?:\bdied|exited unexpectedly)",
 )
 TIMEOUT = re.compile(r"(?i)timed? ?out\b|timeout(?:error|\()|times out|timeout (?:to|after|waiting)|超时")
 LOST = _any(

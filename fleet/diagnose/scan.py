@@ -33,6 +33,7 @@ class Clue:
     signature: Signature | None
     where: str = ""
     survived: bool = False  # the program went on to do useful work
+    passed: bool = False  # the script went on to its next command
 
 
 @dataclass
@@ -40,6 +41,7 @@ class _Process:
     """What one process is in the middle of printing."""
 
     traceback: bool = False
+    indent: int = 0  # of its frames
     ignored: bool = False
     where: str = ""
     unfinished: Clue | None = None  # its message goes on in the next lines
@@ -110,6 +112,7 @@ class Scan:
     def _follow_traceback(self, line: Line, process: _Process) -> bool:
         """Whether the line is a traceback's scaffolding."""
         text, last = line.message.strip(), process.last
+        indent = len(line.message) - len(text)
         if phrases.IGNORED_TRACEBACK.search(text):
             process.ignored = True
         elif phrases.CHAINED.search(text):
@@ -119,8 +122,8 @@ class Scan:
             if last and last.strength != "raised" and last.step == self.step and not last.signature:
                 last.role = "wrapper"  # the heading that logger.exception puts above a traceback
             process.traceback, process.unfinished = True, None
-            process.where = text if text.startswith("File") else ""
-        elif process.traceback and line.message.startswith("  ") and not phrases.EXCEPTION.match(text):
+            process.where, process.indent = (text, indent) if text.startswith("File") else ("", 2)
+        elif process.traceback and indent >= max(process.indent, 2) and not phrases.EXCEPTION.match(text):
             if process.where and "\n" not in process.where:
                 process.where += f"\n  {text}"
             return not (phrases.FATAL.search(text) or phrases.CANN_DETAIL.search(text))
@@ -144,6 +147,9 @@ class Scan:
             self._stopping = False
             for clue in self.clues:
                 clue.survived |= clue.strength != "raised" or text.startswith("Successfully")
+        elif phrases.NEXT_COMMAND.match(text):
+            for clue in self.clues:
+                clue.passed |= not (clue.where or clue.signature)
         elif phrases.STOPPING.search(text):
             self._stopping = self.ready and all(clue.survived or clue.strength == "hint" for clue in self.clues)
         else:
@@ -185,7 +191,7 @@ class Scan:
     def _add(self, line: Line, number: int, strength: Strength, process: _Process) -> None:
         text = line.message.strip()
         signature = self._knowledge.match(text)
-        role = _role(text, signature)
+        role = _role(line.shown, signature)
         if self._stopping and not (signature and role == "real"):
             return
         where = process.where if strength == "raised" else ""

@@ -10,7 +10,7 @@ harmless:
   - 'from LD_PRELOAD cannot be preloaded|cannot set terminal process group|no job control|setlocale'
   - 'Unable to register cu\w+ factory|Error retrieving (safetensors|file list)|metrics exporter agent'
   - 'maximum context length is|is longer than the (maximum model|model.s context) length|ClientDisconnect'
-  - 'Error in preprocessing prompt inputs|The model `.*` does not exist|^KeyboardInterrupt'
+  - 'Error in preprocessing prompt inputs|The model `.*` does not exist|^KeyboardInterrupt|DrvMngGetConsoleLogLevel'
   - '^(-- |checking |Requirement already|Collecting |Downloading |copying |adding |creating )'
 
 signatures:
@@ -73,7 +73,7 @@ signatures:
     transient: true
     advice: The chip is full though this process took little, so another one holds it. `fleet check` names it.
   - kind: device-busy
-    match: 'Resource_Busy|\bEL0005\b|device is used|[Tt]he resources are busy'
+    match: 'Resource_Busy|dcmi module initialize failed\. ret is -80(05|20)|\bEL0005\b|device is used|[Tt]he resources are busy'
     transient: true
     advice: Another process or container has the device. `fleet check` names it; wait for it, or choose other `devices`.
   - kind: hbm-oom

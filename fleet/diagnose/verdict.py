@@ -62,6 +62,8 @@ def diagnose(logs: Mapping[str, Iterable[bytes]]) -> Diagnosis:
 
 def _first_cause(scan: Scan) -> Clue | None:
     live = [clue for clue in scan.clues if not clue.survived]
+    if any(not clue.passed and clue.role == "real" and clue.strength != "hint" for clue in live):
+        live = [clue for clue in live if not clue.passed]
     firm = [clue for clue in live if clue.strength != "hint"]
     if not firm:  # a complaint counts only as the last words of a program that never came up
         last_words = [clue for clue in live if clue.step >= scan.step - 1 and not clue.line.level]
@@ -69,7 +71,8 @@ def _first_cause(scan: Scan) -> Clue | None:
     own = [clue for clue in firm if clue.role in ("real", "vague", "timeout")]
     raised = [clue for clue in own if clue.strength == "raised"]
     ends = [clue for clue in firm if clue.role in ("died", "lost")]
-    if raised:
+    deaths = [clue for clue in ends if clue.role == "died"]
+    if raised and (raised[0].signature or not deaths or raised[0].step < deaths[0].step):
         return _sharpened(raised[0], live)
     known = [clue for clue in own if clue.signature]
     if ends and not known:
@@ -85,6 +88,7 @@ def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
     """The line that says most about the failure that `first` reports."""
     telling = [clue for clue in clues if clue.role in ("real", "timeout") and clue is not first]
     after = [clue for clue in telling if 0 < clue.step - first.step <= _NEAR and clue.strength != "hint"]
+    after = [c for c in after if c.strength == "raised" or c.signature or phrases.CANN_DETAIL.search(c.line.message)]
     if first.role == "vague" and after:
         return after[0]
     if first.role == "timeout":  # the rank that the others waited for may report later

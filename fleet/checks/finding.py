@@ -1,0 +1,59 @@
+"""What a check reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fleet.errors import BadInput, suggest
+from fleet.plan.chips import ranges
+from fleet.text import plain
+
+# Users' scripts name these: never rename one. docs/checks.md says what each catches.
+CODES = (
+    *("image-hardware", "version-matrix", "unpinned-install", "connector", "connector-module", "kv-sizes"),
+    *("kv-settings", "pd-roles", "kv-port-range", "port-overlap", "chip-count", "chip-overlap", "batch-size"),
+    *("derived-conflict", "key-in-args", "npu-count", "npu-hardware", "npu-health", "npu-busy", "port-busy"),
+    *("address", "nic", "unreachable", "npu-link", "npu-tls", "npu-ping", "hccn-conf", "shm", "disk"),
+    *("driver-version", "logind", "launch-script", "prepare", "model-missing", "model-shards", "quantization"),
+    *("model-heads", "model-experts", "model-mtp", "context-length", "model-memory", "model-type", "import"),
+    *("bad-flag", "probe-failed"),
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    level: Literal["error", "warning"]  # an error only where the launch is certain to fail
+    message: str
+    fix: str
+    evidence: str = ""
+    host: str = ""  # several are joined by commas
+
+    def __str__(self) -> str:
+        headline = f"{self.host}: {self.message}" if self.host else self.message
+        return plain("\n  ".join([f"{headline} [{self.code}]", *self.evidence.splitlines(), self.fix]))
+
+
+def found(code: str, message: str, evidence: str, fix: str, *, certain: bool = False, host: str = "") -> Finding:
+    assert code in CODES, code
+    return Finding(code, "error" if certain else "warning", message, fix, evidence, host)
+
+
+def merged(findings: Iterable[Finding], skip: Sequence[str] = ()) -> list[Finding]:
+    """Errors first, less the codes to skip, and what several hosts or ranks share said once."""
+    for code in skip:
+        if code not in CODES:
+            raise BadInput(f"--skip-check: there is no check '{code}'", fix=suggest(code, CODES))
+    hosts: dict[Finding, dict[str, None]] = {}
+    for finding in findings:
+        if finding.code not in skip:
+            hosts.setdefault(replace(finding, host=""), {})[finding.host] = None
+    joined = [replace(finding, host=", ".join(filter(None, names))) for finding, names in hosts.items()]
+    return sorted(joined, key=lambda finding: finding.level != "error")
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """0, 1, 2, 5 as "0-2,5"."""
+    return ranges(sorted(set(numbers)))

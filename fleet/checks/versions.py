@@ -1,0 +1,114 @@
+"""Releases that go together, and images that fit the hardware."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from fleet.checks.finding import Finding, found
+from fleet.checks.launch import Launch, launches
+from fleet.plan.model import Plan, Process
+
+Version = tuple[int, ...]
+
+# vllm-ascend: the vLLM and the torch that it was released with.
+MATRIX: dict[Version, tuple[str, str]] = {
+    (0, 9, 1): ("0.9.1", "2.5.1"),
+    (0, 11, 0): ("0.11.0", "2.7.1"),
+    (0, 12, 0): ("0.12.0", "2.8.0"),
+    (0, 13, 0): ("0.13.0", "2.8.0"),
+    (0, 14, 0): ("0.14.1", "2.9.0"),
+    (0, 15, 0): ("0.15.0", "2.9.0"),
+    (0, 16, 0): ("0.16.0", "2.9.0"),
+    (0, 17, 0): ("0.17.0", "2.9.0"),
+    (0, 18, 0): ("0.18.0", "2.9.0"),
+    (0, 19, 1): ("0.19.1", "2.9.0"),
+    (0, 20, 2): ("0.20.2", "2.10.0"),
+    (0, 21, 0): ("0.21.0", "2.10.0"),
+    (0, 22, 1): ("0.22.1", "2.10.0"),
+    (0, 23, 0): ("0.23.0", "2.10.0"),
+}
+_SUFFIXES = {"ascend-a2": "", "ascend-a3": "-a3", "ascend-310p": "-310p", "ascend-a5": "-a5"}
+_OFFICIAL = re.compile(
+    r"(.*ascend/vllm-ascend:(?:v[\d.]+(?:rc\d+)?(?:\.post\d+)?|main))(-a3|-310p|-a5|-950dt)?(-openeuler)?"
+)
+
+
+def version(text: str | None) -> Version | None:
+    match = re.match(r"(?:releases/)?v?(\d+)\.(\d+)\.(\d+)", text or "")
+    return tuple(map(int, match.groups())) if match else None
+
+
+def dotted(release: Version) -> str:
+    return ".".join(map(str, release))
+
+
+def planned(plan: Plan, process: Process, package: str) -> Version | None:
+    """The release of vllm or vllm-ascend that the inventory asks for, where it says."""
+    for name, install in plan.inventory.install.items():
+        if name.replace("_", "-") == package:
+            return version(install.ref or (install.pip or "").partition("==")[2])
+    if not process.image or process.image.build:
+        return None
+    plugin = version((process.image.name or "").partition("vllm-ascend:")[2])
+    return version(MATRIX[plugin][0]) if package == "vllm" and plugin in MATRIX else plugin
+
+
+def check_versions(plan: Plan) -> Iterator[Finding]:
+    for launch in launches(plan):
+        yield from check_image(launch.process, launch.process.hardware)
+        if launch.vllm_ascend:
+            releases = {name: planned(plan, launch.process, name) for name in ("vllm", "vllm-ascend")}
+            yield from check_matrix(launch, {name: dotted(release) for name, release in releases.items() if release})
+    for name, install in plan.inventory.install.items():
+        if install.git and name.startswith("vllm") and install.ref in (None, "main", "master") and plan.inventory.image:
+            yield found(
+                "unpinned-install",
+                f"{name} follows a moving branch, over an image that pins torch and CANN",
+                f"{plan.inventory.where('install', name)}: ref {install.ref or 'not set'}",
+                f"Once it works, set install.{name}.ref to that commit or tag.",
+            )
+
+
+def check_image(process: Process, hardware: str) -> Iterator[Finding]:
+    name = process.image.name if process.image and not process.image.build else None
+    if not name or not process.devices or hardware not in _SUFFIXES:
+        return
+    wanted = _SUFFIXES[hardware]
+    official = _OFFICIAL.fullmatch(name.lower())
+    tagged = re.search(r"[:-](a3|910b|310p|a5|950dt)(?:-|$)", name.lower().rpartition("/")[2])
+    suffix = {"910b": "", "950dt": "-a5"}.get(tagged[1], f"-{tagged[1]}") if tagged else ""
+    if (official or tagged) and suffix != wanted:
+        built_for = next(kind for kind, each in _SUFFIXES.items() if each == suffix)
+        better = f"{official[1]}{wanted}{official[3] or ''}" if official else f"this image's tag for {hardware}"
+        yield found(
+            "image-hardware",
+            f"the image is built for {built_for}, but the hardware is {hardware}",
+            name,
+            f"Use {better}.",
+            certain=bool(official) and not process.env.get("SOC_VERSION"),
+        )
+
+
+def check_matrix(launch: Launch, versions: Mapping[str, str]) -> Iterator[Finding]:
+    """`versions` are by package: as planned, or as installed. Forks make any pair possible, so nothing is certain."""
+    have = {name: release for name, text in versions.items() if (release := version(text))}
+    plugin, claimed = have.get("vllm-ascend"), version(launch.process.env.get("VLLM_VERSION"))
+    wrong = []
+    if plugin in MATRIX and plugin:
+        for name, wanted in zip(("vllm", "torch"), MATRIX[plugin], strict=True):
+            if name in have and have[name] != version(wanted):
+                message = f"vllm-ascend {dotted(plugin)} was released for {name} {wanted}, not {dotted(have[name])}"
+                wrong.append((message, f"Install {name} {wanted}, or the vllm-ascend that goes with yours."))
+    elif plugin:
+        message = f"fleet does not know vllm-ascend {dotted(plugin)}, so cannot tell what it needs"
+        wrong.append((message, "Compare the versions with vllm-ascend's versioning policy."))
+    if "torch" in have and have.get("torch-npu", have["torch"])[:2] != have["torch"][:2]:
+        wrong.append(("torch and torch_npu are from different releases", "Install the same release of both."))
+    if claimed and have.get("vllm", claimed) != claimed:
+        message = f"VLLM_VERSION says {dotted(claimed)}, but vLLM is {dotted(have['vllm'])}"
+        wrong.append((message, "Remove VLLM_VERSION from `env`, or correct it."))
+    seen = ", ".join(
+        f"{name} {dotted(release)}" for name, release in have.items() if name.startswith(("vllm", "torch"))
+    )
+    yield from (found("version-matrix", message, seen, fix) for message, fix in wrong)

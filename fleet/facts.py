@@ -1,0 +1,151 @@
+"""What hosts say about themselves, and parsers for their tools. Text that is not understood gives None."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+IDLE_MB = 6000  # the driver alone keeps up to about 4,800 MB of an idle chip
+_CHIP_NAMES = {"ascend-a2": r"910B\d", "ascend-a3": r"^Ascend910$|910_93", "ascend-a5": "950", "ascend-310p": "310P"}
+
+
+@dataclass(frozen=True)
+class Holder:
+    pid: int
+    name: str
+    memory_mb: int
+
+
+@dataclass(frozen=True)
+class Chip:
+    id: int  # logical, as in ASCEND_RT_VISIBLE_DEVICES
+    card: int
+    slot: int
+    name: str
+    health: str
+    used_mb: int
+    total_mb: int
+    holders: tuple[Holder, ...] = ()
+
+    @property
+    def taken_mb(self) -> int:
+        """Memory that jobs hold. A job in another container may be missing from the process table."""
+        return max(sum(holder.memory_mb for holder in self.holders), self.used_mb - IDLE_MB, 0)
+
+    @property
+    def idle(self) -> bool:
+        return not self.holders and not self.taken_mb
+
+    @property
+    def hardware(self) -> str | None:
+        return next((kind for kind, pattern in _CHIP_NAMES.items() if re.search(pattern, self.name)), None)
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    """What remote/inspect_host.py saw, and what fleet's own records add."""
+
+    npu_smi: str | None = None  # None: the program is not there
+    npu_map: str = ""
+    device_nodes: int = 0
+    driver: str | None = None
+    hccn_conf: str | None = None
+    hccn: Mapping[str, Mapping[str, str]] | None = None  # by chip, then query; None: no hccn_tool
+    pings: Sequence[Mapping[str, Any]] = ()  # chip, peer, address, output
+    nics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # up, addresses
+    has_address: bool | None = True
+    unreached: Mapping[str, str] = field(default_factory=dict)  # why, by address
+    sockets: Sequence[Mapping[str, Any]] = ()  # port, address, state, holder
+    free_bytes: Mapping[str, int] = field(default_factory=dict)
+    logind: str = ""
+    user: str = ""
+    lingers: bool = False
+    commands: Mapping[str, str] = field(default_factory=dict)  # who runs what, by pid
+    ours: Sequence[Mapping[str, Any]] = ()  # this deployment's living processes
+    claims: Sequence[Mapping[str, Any]] = ()  # other deployments'
+
+    @property
+    def chips(self) -> list[Chip] | None:
+        return parse_npu_smi(self.npu_smi or "", self.npu_map)
+
+    def our(self, what: str) -> set[int]:
+        """The `devices` or `ports` that this deployment is using now."""
+        return {int(number) for process in self.ours for number in process[what]}
+
+
+def parse_npu_smi(info: str, mapping: str = "") -> list[Chip] | None:
+    """The chips in `npu-smi info`, with the logical ids that `npu-smi info -m` gives them."""
+    devices, *processes = re.split(r"(?i).*Process id.*", info, maxsplit=1)
+    rows = [row for row in _rows(devices) if re.search(r"\d\s*/\s*\d", row[-1]) or row[0][:1].isdigit()]
+    try:
+        holders = [_holder(row) for row in _rows("".join(processes)) if row[0][:1].isdigit()]
+        chips = [_chip(n, *pair) for n, pair in enumerate(zip(rows[::2], rows[1::2], strict=True))]
+    except (ValueError, IndexError):
+        return None
+    logical = parse_npu_map(mapping)
+    if all((chip.card, chip.slot) in logical for chip in chips):
+        chips = [replace(chip, id=logical[chip.card, chip.slot]) for chip in chips]
+    return [replace(c, holders=tuple(h for at, h in holders if at == (c.card, c.slot))) for c in chips] or None
+
+
+def _rows(table: str) -> list[list[str]]:
+    lines = (line.strip() for line in table.splitlines())
+    return [[cell.strip() for cell in line[1:].rstrip("|").split("|")] for line in lines if line.startswith("|")]
+
+
+def _chip(number: int, first: list[str], second: list[str]) -> Chip:
+    card, name = " ".join(first[:-2]).split(maxsplit=1)
+    used, total = re.findall(r"(\d+)\s*/\s*(\d+)", second[-1])[-1]
+    if not first[-2].isalpha() or not int(total):
+        raise ValueError("not a chip's rows")
+    return Chip(number, int(card), int((second[0] or "0").split()[0]), name, first[-2], int(used), int(total))
+
+
+def _holder(row: list[str]) -> tuple[tuple[int, int], Holder]:
+    card, slot, *_ = [*row[0].split(), "0"]
+    return (int(card), int(slot)), Holder(int(row[1]), row[2], int(row[3]) if row[3].isdigit() else 0)
+
+
+def parse_npu_map(text: str) -> dict[tuple[int, int], int]:
+    """Logical ids by card and chip."""
+    rows = [re.split(r"\s{2,}|\t", line.strip()) for line in text.splitlines()]
+    header = next((row for row in rows if "NPU ID" in row), [])
+    found = {}
+    for row in rows:
+        cells = dict(zip(header, row, strict=False))
+        ids = [cells.get("NPU ID", ""), cells.get("Chip ID", ""), cells.get("Chip Logic ID", cells.get("NPU ID", ""))]
+        if all(each.isdecimal() for each in ids) and row[-1] != "Mcu":
+            found[int(ids[0]), int(ids[1])] = int(ids[2])
+    return found
+
+
+def free_chips(info: str, mapping: str = "") -> list[int] | None:
+    """The logical ids of the chips that no job is on."""
+    chips = parse_npu_smi(info, mapping)
+    return None if chips is None else sorted(chip.id for chip in chips if chip.idle)
+
+
+def hccn_value(query: str, output: str) -> str | None:
+    """The answer in what `hccn_tool -i N -QUERY -g` printed. For `ping` it is the count of replies."""
+    patterns = {
+        "link": r"link status: *(\w+)",
+        "net_health": r"net health status: *(\w[\w ]*)",
+        "tls": r"tls switch\[(\d)\]",
+        "ip": r"ipaddr: *(\S+)",
+        "ping": r"packets transmitted, *(\d+) received",
+    }
+    found = re.search(patterns[query], output)
+    return found[1].strip() if found else None
+
+
+def npu_addresses(facts: HostFacts) -> dict[int, str]:
+    """Each chip's address on the NPU network: as hccn_tool has it, or else as /etc/hccn.conf does."""
+    written = re.findall(r"(?m)^\s*address_(\d+)\s*=\s*(\S+)", facts.hccn_conf or "")
+    asked = [(chip, hccn_value("ip", outputs.get("ip", ""))) for chip, outputs in (facts.hccn or {}).items()]
+    return {int(chip): address for chip, address in written + asked if address}
+
+
+def logind_settings(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$", text))

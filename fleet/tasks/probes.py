@@ -1,0 +1,157 @@
+"""The `check` task's looks at model folders and into launch environments."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fleet.assets import remote_source
+from fleet.checks.environment import check_environment, model_path, not_probed, request_for, scripts_of
+from fleet.checks.finding import Finding, found
+from fleet.checks.hosts import is_native
+from fleet.checks.launch import Launch
+from fleet.checks.model import check_model
+from fleet.checks.versions import planned, version
+from fleet.diagnose import diagnose
+from fleet.events import Event
+from fleet.plan.model import Process
+from fleet.tasks.container import outside_path
+from fleet.tasks.place import command_in
+from fleet.tasks.rollout import Rollout
+
+PROBE_SECONDS = 300  # a first import of vLLM from a network disk takes minutes
+SCRIPT_REFUSED = 78  # the launch script's own exit code
+_MARK = "\nFLEET-PROBE "
+_LOADER = ("LD_", "PYTHON", "PATH", "VLLM_PLUGINS", "VLLM_VERSION", "FLEET_PROXY_DIR")
+
+
+def environments(rollout: Rollout) -> list[Finding]:
+    """One probe for each image or host environment, on the first host that has it."""
+    groups: dict[str, list[Process]] = {}
+    for process in rollout.plan.processes:
+        if process.engine != "command":
+            groups.setdefault(_environment_of(rollout, process), []).append(process)
+
+    def probe(host: str) -> Iterator[Finding]:
+        for identity, processes in groups.items():
+            if processes[0].host == host:
+                yield from _probe(rollout, identity, processes)
+
+    return _on_hosts(rollout, (processes[0].host for processes in groups.values()), probe)
+
+
+def _on_hosts(rollout: Rollout, hosts: Iterable[str], look: Callable[[str], Iterator[Finding]]) -> list[Finding]:
+    results = rollout.pool.all(dict.fromkeys(hosts), lambda host: list(look(host)))
+    return [replace(finding, host=host) for host, findings in results.items() for finding in findings]
+
+
+def _environment_of(rollout: Rollout, process: Process) -> str:
+    runtime = rollout.runtime(process)
+    loader = {name: value for name, value in process.env.items() if name.startswith(_LOADER)}
+    settings = [process.engine, process.hardware, process.python, process.source, process.workdir, loader]
+    return json.dumps([runtime.identity, runtime.image or process.host, repr(process.container), *settings])
+
+
+def _probe(rollout: Rollout, identity: str, processes: list[Process]) -> Iterator[Finding]:
+    first, link = processes[0], rollout.pool.link(processes[0].host)
+    request = request_for(processes)
+    key = hashlib.sha256(json.dumps([identity, request, remote_source("inspect_env")]).encode()).hexdigest()[:32]
+    report = link.call("inspect_host.remembered", key=key)
+    # An image cannot change under its digest. Any other environment is asked whether it has.
+    if not report or not rollout.runtime(first).image or (first.container and first.container.mounts):
+        asked = json.dumps({**request, "passed": report and report["stamp"]})
+        answer = _run(rollout, first, "inspect_env", [asked, *scripts_of(first)])
+        if not isinstance(answer, dict):
+            yield from filter(None, [answer])
+            return
+        if not answer.get("unchanged"):
+            report = answer
+            if not any(map(report.get, ("absent", "imports", "failed", "rejected", "unknown_models"))):
+                link.call("inspect_host.remember", key=key, record=report)
+    for process in processes:
+        rollout.inspected[f"plugin {process.id}"] = version(report.get("versions", {}).get("vllm-ascend"))
+    yield from check_environment(processes, report)
+
+
+def _run(rollout: Rollout, process: Process, module: str, arguments: list[str]) -> dict[str, Any] | Finding | None:
+    """What a probe reported, or why it did not; None where its environment is not there yet."""
+    runtime, what = rollout.runtime(process), f"the launch environment of {process.role}"
+    later = Event("note", "check", f"{what} is not prepared yet; `fleet up` checks it once it is", process.host)
+    if runtime.install_pending or not (is_native(process) or runtime.identity):
+        rollout.emit(later)
+        return None
+    python = "python" if process.python == "python3" else process.python
+    command = command_in(rollout, process, [python, "-c", remote_source(module), *arguments])
+    done = rollout.pool.link(process.host).run(command, timeout=PROBE_SECONDS)
+    with contextlib.suppress(ValueError, TypeError):
+        if _MARK in done.stdout:
+            return dict(json.loads(done.stdout.rpartition(_MARK)[2].partition("\n")[0]))
+    if "No such image" in done.stderr:
+        rollout.emit(later)
+        return None
+    last = done.stderr.strip().rpartition("\n")[2][:500]
+    if done.rc == SCRIPT_REFUSED and last.startswith("fleet: "):
+        message = f"the launch script of {process.role} stops before it starts anything"
+        return found(
+            "launch-script",
+            message,
+            last.removeprefix("fleet: "),
+            "Correct that, on the host or in the inventory.",
+            certain=True,
+        )
+    cause = diagnose({"probe": [done.stderr.encode()]}).cause
+    return not_probed(what, cause.line if cause else last or f"the probe exited with {done.rc} and no report")
+
+
+def models(rollout: Rollout, inside: bool, prepared: bool) -> list[Finding]:
+    """With `inside`, a folder that a container's host lacks is looked for in the container."""
+    wanted = {process.id: path for process in rollout.plan.processes if (path := model_path(process))}
+
+    def look(host: str) -> Iterator[Finding]:
+        folders: dict[tuple[str, str], Any] = {}
+        for process in rollout.plan.on(host):
+            if path := wanted.get(process.id):
+                key = path, repr((process.image, process.container))
+                if key not in folders:
+                    folders[key] = _folder(rollout, process, path, inside)
+                yield from _judge(rollout, process, path, folders[key], prepared)
+
+    return _on_hosts(rollout, (process.host for process in rollout.plan.processes if process.id in wanted), look)
+
+
+def _folder(rollout: Rollout, process: Process, path: str, inside: bool) -> dict[str, Any] | None:
+    """The folder's description; {} where it is absent, and None where that is not known yet."""
+    folder = None
+    if not (process.container and process.container.existing):
+        outside = path if is_native(process) else outside_path(process, path)
+        if outside.startswith("/"):  # or else it is in a named volume
+            folder = rollout.pool.link(process.host).call("inspect_model.folder", path=outside)
+    if is_native(process) or (folder and "unreadable" not in folder):
+        return dict(folder or {})
+    answer = _run(rollout, process, "inspect_model", [path]) if inside else None
+    if isinstance(answer, dict):
+        return dict(answer["folder"] or {})
+    return folder or ({"unsure": True} if inside else None)
+
+
+def _judge(
+    rollout: Rollout, process: Process, path: str, folder: dict[str, Any] | None, prepared: bool
+) -> Iterator[Finding]:
+    hooks = rollout.plan.inventory.hooks
+    coming = not prepared and bool((process.model and process.model.source) or any("prepare" in name for name in hooks))
+    if folder is None or "unsure" in folder or not folder:
+        if folder is not None and not coming:
+            seen = "not on the host; it may be in the image" if folder else f"as {process.role} would see it"
+            fix = "Correct model.path, mount the weights, or set model.source to have them downloaded."
+            yield found("model-missing", f"{path} does not exist", seen, fix, certain=not folder)
+        return
+    facts = rollout.inspected.get("facts", {}).get(process.host)
+    memory = min((chip.total_mb for chip in (facts and facts.chips) or () if chip.id in process.devices), default=0)
+    plugin = rollout.inspected.get(f"plugin {process.id}") or planned(rollout.plan, process, "vllm-ascend")
+    for finding in check_model(Launch(process), path, folder, plugin, memory):
+        if not (coming and finding.code in ("model-missing", "model-shards")):
+            yield finding
