@@ -45,13 +45,10 @@ def find_session(which: str | None, name: str | None = None) -> Session:
     if which in marks and not marks[which]["down"]:
         return recorded_session(which)
     path = str(Path(which).resolve())
-    if found := {
-        key: record for key, record in marks.items() if which in (key, record["name"]) or path == record["path"]
-    }:
-        if not (
-            Path(which).is_file() and all(record["down"] and not key.endswith(_SIM) for key, record in found.items())
-        ):
-            return _one_of(found)
+    found = {key: record for key, record in marks.items() if which in (key, record["name"]) or path == record["path"]}
+    ended = all(record["down"] and not key.endswith(_SIM) for key, record in found.items())
+    if found and not (ended and Path(which).is_file()):  # once ours has ended, the file's hosts may run a colleague's
+        return _one_of(found)
     if not Path(which).exists() and "," not in which and not which.endswith((".yaml", ".yml")):
         known = suggest(which, marks)
         raise BadInput(

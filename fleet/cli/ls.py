@@ -8,6 +8,7 @@ from dataclasses import asdict
 import typer
 
 from fleet.cli.common import Json, Which, chips, console, print_json, table
+from fleet.deployment.results import Holding
 from fleet.errors import FleetError
 from fleet.text import duration
 
@@ -28,18 +29,7 @@ def command(which: Which = None, as_json: Json = False) -> None:
                     unknown[host] = result.message
                 else:
                     found += result
-    rows = [
-        [
-            one.host,
-            chips(one.devices),
-            one.deployment or "(not fleet's)",
-            one.process,
-            chips(one.ports),
-            one.owner or "",
-        ]
-        + ["" if one.uptime is None else duration(one.uptime)]
-        for one in found
-    ]
+    rows = [_row(one) for one in found]
     if as_json:
         print_json({"holdings": [asdict(one) for one in found], "unknown": unknown})
     elif rows:
@@ -53,3 +43,9 @@ def command(which: Which = None, as_json: Json = False) -> None:
     for message in unknown.values():
         console(stderr=True).print(f"unknown: {message}", style="yellow")
     raise typer.Exit(4 if unknown else 0)
+
+
+def _row(one: Holding) -> list[str]:
+    uptime = "" if one.uptime is None else duration(one.uptime)
+    deployment = one.deployment or "(not fleet's)"
+    return [one.host, chips(one.devices), deployment, one.process, chips(one.ports), one.owner or "", uptime]

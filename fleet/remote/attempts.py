@@ -151,7 +151,7 @@ def _furnish(folder: str, scripts: dict[str, str], code: dict[str, str]) -> None
 
 def _spawn(attempt: Attempt, name: str, script: str, secret: str, claim: int) -> None:
     """The supervisor inherits two locks and nothing else: they say that it lives, and that its claim stands."""
-    argv, env, afterwards = places.launch(attempt, name, script)
+    argv, env, afterwards = places.launch(attempt, name, script, bool(secret))
     job = {"argv": argv, "afterwards": afterwards, "secret": secret, "claim": claims.path_of(attempt.token)}
     with open(attempt.path("alive"), "w") as alive:
         fcntl.flock(alive, fcntl.LOCK_EX)
@@ -193,6 +193,7 @@ def stop(name: str, process: str, grace: float = places.GRACE, blame: bool = Fal
         if not attempt.from_another_boot:
             _end_processes(attempt, grace)
         places.remove_container(attempt)
+        places.remove_files(attempt)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(claims.path_of(attempt.token))
         attempt.mark("tidy")

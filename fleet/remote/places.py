@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
-from typing import Any
+import tempfile
+from typing import Any, NamedTuple
 
 from . import procs
 from .attempt import Attempt
 
 CANN_LOGS = "ASCEND_PROCESS_LOG_PATH"
 DEPLOYMENT = "FLEET_DEPLOYMENT"
+FILES = "FLEET_FILES"
 GRACE = 10
+
+
+class Launch(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    afterwards: list[list[str]]  # commands that tidy up
 
 
 def place_of(attempt: Attempt) -> dict[str, Any]:
@@ -41,29 +50,43 @@ def _procs_command(attempt: Attempt, verb: str, *arguments: Any) -> list[str]:
         return [place_of(attempt)["python"], "-I", "-c", file.read(), verb, json.dumps(arguments)]
 
 
+def _scratch_inside(attempt: Attempt) -> str:
+    return f"/tmp/fleet-{attempt.token[:12]}"
+
+
 def _cann_logs_inside(attempt: Attempt) -> str:
-    return f"/tmp/fleet-cann-{attempt.token[:12]}"
+    return f"{_scratch_inside(attempt)}/cann"
 
 
-def launch(attempt: Attempt, name: str, script: str) -> tuple[list[str], dict[str, str], list[list[str]]]:
-    """The command that runs a launch script, its variables, and the commands that tidy up after it."""
+def launch(attempt: Attempt, name: str, script: str, has_secret: bool) -> Launch:
     place, container = place_of(attempt), container_of(attempt)
     # CANN's logs go to a folder of this attempt's, as colleagues who share the account write to the default one.
     if container is None:
-        return ["bash", attempt.path("launch.sh")], {DEPLOYMENT: name, CANN_LOGS: attempt.path("cann")}, []
-    env = {DEPLOYMENT: name, CANN_LOGS: _cann_logs_inside(attempt)}
+        if has_secret:  # an engine may need the key in a file, which must not lie among the records
+            os.symlink(tempfile.mkdtemp(prefix="fleet-"), attempt.path("files"))
+        env = {DEPLOYMENT: name, CANN_LOGS: attempt.path("cann"), FILES: attempt.path("files")}
+        return Launch(["bash", attempt.path("launch.sh")], env, [["rm", "-rf", _files(attempt)]] * has_secret)
+    env = {DEPLOYMENT: name, CANN_LOGS: _cann_logs_inside(attempt), FILES: f"{_scratch_inside(attempt)}/files"}
     env[procs.TOKEN if place.get("image") else procs.KEEPER] = attempt.token
     options = ["--interactive", *(f"--env={key}={value}" for key, value in env.items())]
     save = _docker(attempt, "cp", f"{container}:{_cann_logs_inside(attempt)}/.", attempt.path("cann"))
     if not place.get("image"):
         keep = _procs_command(attempt, "keep", attempt.token, GRACE, script)
-        remove = _docker(attempt, "exec", container, "rm", "-rf", _cann_logs_inside(attempt))
-        return _docker(attempt, "exec", *options, container, *keep), {}, [save, remove]
+        remove = _docker(attempt, "exec", container, "rm", "-rf", _scratch_inside(attempt))
+        return Launch(_docker(attempt, "exec", *options, container, *keep), {}, [save, remove])
     labels = {"deployment": name, "process": attempt.id, "owner": attempt.record["owner"], "token": attempt.token}
     options += [f"--name={container}", "--init", "--pull=never", "--log-driver=none", "--entrypoint=bash"]
     options += [f"--label=fleet.{key}={value}" for key, value in labels.items()]
     run = _docker(attempt, "run", *place["options"], *options, place["image"], "-c", script)
-    return run, {}, [save, _docker(attempt, "rm", "--force", "--volumes", container)]
+    return Launch(run, {}, [save, _docker(attempt, "rm", "--force", "--volumes", container)])
+
+
+def _files(attempt: Attempt) -> str:
+    return os.path.realpath(attempt.path("files"))
+
+
+def remove_files(attempt: Attempt) -> None:
+    shutil.rmtree(_files(attempt), ignore_errors=True)
 
 
 def save_cann_logs(attempt: Attempt) -> None:

@@ -33,6 +33,7 @@ from fleet.text import duration, masked
 
 TAIL_LINES = 12
 CHIP_WAIT_SECONDS = 60
+SCRIPT_REFUSED = 78  # the launch script's own exit status for something that is missing
 _SUPERVISOR = ("supervisor", "procs", "logfile", "store")
 
 
@@ -185,7 +186,7 @@ class Launch:
         self.rollout.emit(Event("warning", spec["label"], f"{where} {what}. Its log ends:\n{tail}", spec["host"]))
         stopped = self._stop(unit)
         cause = diagnose(logs_of(pool, self.name, sorted(unit.specs, key=lambda s: s is not spec))).cause
-        certain = cause is not None and cause.transient is False
+        certain = ending["status"] == SCRIPT_REFUSED or (cause is not None and cause.transient is False)
         count = f"attempt {number} of {tries}" + (
             ", not retried: it would fail the same way" * (certain and number < tries)
         )

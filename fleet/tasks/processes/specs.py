@@ -53,7 +53,7 @@ def units_of(rollout: Rollout) -> list[Unit]:
             "python": process.python,
             "workdir": process.workdir,
             "files": dict(process.files),
-            "api key": key if process.key_variables else "",
+            "api key": key if process.key_variables or process.key_file else "",
             "shared": dict(instance.shared),
             "identity": runtime.identity,
             "container": {"existing": existing, "options": runtime.options, "env": runtime.env},

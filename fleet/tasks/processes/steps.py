@@ -51,14 +51,16 @@ def claimed(rollout: Rollout, lock: bool = True) -> Sites:
     roles = [process.role for process in rollout.plan.processes] + [role_of(seen.id) for seen in sites.sightings]
     for role in set(rollout.only) - set(roles):
         raise BadInput(f"--only {role}: no such role", fix=suggest(role, roles))
-    pick_free_chips(rollout)
+    settle_chips(rollout)
     return sites
 
 
-def pick_free_chips(rollout: Rollout) -> None:
+def settle_chips(rollout: Rollout) -> None:
+    """Plan again with what the hosts know: running instances keep their chips, and `devices: free` gets idle ones."""
     plan, sites = rollout.plan, rollout.sites
-    if not plan.processes or not (hosts := wants_free(plan.inventory)):
+    if not plan.processes:
         return
+    hosts = wants_free(plan.inventory)
     ours = [seen for seen in sites.sightings if seen.alive]
 
     def free(host: str) -> list[int]:
@@ -68,13 +70,16 @@ def pick_free_chips(rollout: Rollout) -> None:
         promised = {chip for other in sites.surveys[host]["claims"] for chip in other["devices"]}
         return sorted({*idle, *(chip for seen in ours if seen.via == host for chip in seen.devices)} - promised)
 
-    recorded = sites.record["processes"] if sites.record else []
+    recorded = sites.record["processes"] if sites.record and (hosts or not sites.record["down"]) else []
     held = {slot["id"]: slot["devices"] for slot in recorded}
+    if not (hosts or held):
+        return
     try:
         rollout.plan = make_plan(plan.inventory, rollout.pool.all(hosts, free), held)
     except BadInput as error:  # the same inventory made a plan before, so it is the hosts that are short
         raise Refused(error.message, evidence=error.evidence, fix="`fleet ls` shows who holds the chips.") from None
-    rollout.emit(Event("note", text="\n".join(["With the chips that are free:", *layout(rollout.plan)])))
+    if layout(rollout.plan) != layout(plan):
+        rollout.emit(Event("note", "layout", "\n".join(["With the chips as they are now:", *layout(rollout.plan)])))
 
 
 def changes_of(rollout: Rollout, lock: bool = True) -> tuple[list[Unit], list[Change]]:

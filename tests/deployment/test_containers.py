@@ -1,0 +1,56 @@
+"""The supervisor around real Docker, as a user who is not root."""
+
+import pytest
+
+import fleet
+from tests.deployment.servers import inventory, server, states
+from tests.lab import BASE_IMAGE, wait_for
+
+pytestmark = pytest.mark.slow
+STRAY = "(setsid env -i bash -c 'trap \"\" TERM; exec -a renamed sleep 999' &)"
+PLOG = 'mkdir -p "$ASCEND_PROCESS_LOG_PATH/debug/plog"; echo "$0" >"$ASCEND_PROCESS_LOG_PATH/debug/plog/plog-1_2.log"; exit 1'
+
+
+@pytest.fixture
+def host(lab):
+    host = lab.add("h1", docker=True)
+    host.load_image()
+    return host
+
+
+@pytest.mark.parametrize("user", ["root", "carol"])
+def test_our_container_is_labelled_entered_and_removed(lab, host, user, monkeypatch):
+    monkeypatch.setenv("THE_KEY", "sk-very-private")
+    role = server(8001, before=f'{STRAY}; echo "${{#VLLM_API_KEY}}"', image=BASE_IMAGE)
+    path = inventory(lab, {"serve": role}, ssh=lab.ssh(user), api_key_env="THE_KEY", verify=False)
+    with fleet.load(path) as deployment:
+        deployment.up()
+        (container,) = host.docker("ps", "-q", "--filter", "label=fleet.deployment=demo").split()
+        assert "sk-very-private" not in host.docker("inspect", container)
+        assert lab.fleet("exec", "serve", "--once", "--", "ls /.dockerenv").stdout == "/.dockerenv\n"
+        assert deployment.up().changed == 0
+        host.docker("kill", container)
+        wait_for(lambda: states(deployment) == {"serve": "failed"}, "the failure")
+        assert deployment.up().changed == 1
+        deployment.down()
+        assert not host.docker("ps", "-aq").strip() and not host.processes("renamed 999")
+        assert [line.text for line in deployment.logs()] == ["15", "serving"]
+
+
+@pytest.mark.parametrize("user", ["root", "carol"])
+def test_an_existing_container_keeps_running_and_keeps_its_other_jobs(lab, host, user):
+    host.docker("run", "-d", "--name", "mine", "--net=host", BASE_IMAGE, "sleep", "12345")
+    role = server(8001, before=STRAY, container={"existing": "mine"})
+    with fleet.load(inventory(lab, {"a": role}, ssh=lab.ssh(user))) as deployment:
+        deployment.up()
+        assert "renamed 999" in host.docker("top", "mine")
+        deployment.down()
+        assert [line.text for line in deployment.logs()] == ["serving"]
+    assert [line.split()[-1] for line in host.docker("top", "mine").splitlines()[1:]] == ["12345"]
+
+
+def test_cann_logs_outlive_the_container_and_name_the_cause(lab, host):
+    line = "[ERROR] HCCL(1,python3):2026-01-05-10:00:00.000.000 EI0006: Getting socket times out. Reason: no answer"
+    role = {"command": ["bash", "-c", PLOG, line], "image": BASE_IMAGE, "retries": 0}
+    with fleet.load(inventory(lab, {"a": role})) as deployment, pytest.raises(fleet.Failed, match="EI0006"):
+        deployment.up()

@@ -1,0 +1,197 @@
+"""Changes, crashes and colleagues, over real sshd."""
+
+import json
+import tarfile
+
+import pytest
+
+import fleet
+from tests.deployment.servers import document, inventory, pids, server, states, wait_until_idle
+from tests.lab import wait_for
+
+
+def test_plan_names_the_flag_and_up_restarts_only_what_it_touches(lab):
+    lab.add("h1")
+    with fleet.load(inventory(lab, {"a": server(8001, "--size", "1"), "b": server(8002), "c": server(8003)})) as old:
+        old.up()
+        before = pids(old)
+        assert old.plan() == []
+    path = inventory(lab, {"a": server(8001, "--size", "2", env={"X": "y"}), "b": server(8002), "d": server(8004)})
+    with fleet.load(path) as new:
+        assert new.plan() == [
+            fleet.Change("a.0", "restart", ("--size: 1 → 2", "X: (none) → y")),
+            fleet.Change("d.0", "start", ("not running on h1",)),
+            fleet.Change("c.0", "remove", ("no longer in the inventory",)),
+        ]
+        assert pids(new) == before
+        assert new.up(only="d").changed == 1
+        assert new.up().changed == 2
+        after = pids(new)
+    assert after["b", 0, 0] == before["b", 0, 0] and after["a", 0, 0] != before["a", 0, 0]
+    assert {role for role, _, _ in after} == {"a", "b", "d"}
+
+
+def test_a_host_that_left_the_inventory_is_cleared_and_then_left_alone(lab):
+    _, h2 = lab.add_all(2)
+    lab.fleet("up", inventory(lab, {"a": server(8001, hosts=["h2"])}))
+    path = inventory(lab, {"a": server(8001)}, hosts={"h1": {}})
+    lab.fleet("up", path)
+    wait_until_idle(h2)
+    h2.power_off()
+    assert "h2" not in lab.fleet("up", path).stdout
+    lab.fleet("down")
+
+
+def test_restart_and_down_use_what_was_launched_whatever_became_of_the_file(lab):
+    host = lab.add("h1")
+    path = inventory(lab, {"a": server(8001, "launched")})
+    lab.fleet("up", path)
+    path.write_text("not: [an inventory")
+    assert document(lab, "restart", "a", "-i", path)["changed"] == 1
+    assert lab.fleet("logs", "a").stdout == "a | serving launched\n"
+    assert "Did you mean 'h1'" in lab.fleet("logs", "h11", expect=2).stderr
+    path.unlink()
+    assert "launched" in lab.fleet("show").stdout
+    lab.fleet("down", "-i", path)
+    wait_until_idle(host)
+
+
+def test_up_mends_a_crash_a_sick_server_a_reboot_and_damaged_records(lab):
+    host = lab.add("h1")
+    with fleet.load(inventory(lab, {"a": server(8001, before="rm -f /tmp/sick")})) as deployment:
+
+        def mended(state, detail):
+            wait_for(lambda: states(deployment) == {"a": state}, state)
+            assert detail in deployment.status().processes[0].detail
+            assert deployment.up().changed == 1
+            assert len([p for p in host.workload() if p.command.startswith("python3 -c \nimport http")]) == 1
+
+        deployment.up()
+        host.kill(pids(deployment)["a", 0, 0])
+        mended("failed", "killed by SIGKILL")
+        host.write("/tmp/sick", "")
+        mended("failed", "answers 503")
+        host.kill(*(process.pid for process in host.processes("/supervisor ")))
+        mended("failed", "its supervisor died")
+        host.run("find /var/tmp/fleet-0 -name '*.json' -exec truncate -s 9 {} +")
+        mended("failed", "its record is damaged")
+        deployment.close()
+        host.reboot()
+        mended("stopped", "rebooted")
+
+
+def test_a_host_that_does_not_answer_is_unknown_never_stopped(lab):
+    h1, h2 = lab.add_all(2)
+    lab.fleet("up", inventory(lab, {"a": server(8001), "b": server(8002, hosts=["h2"])}))
+    h2.run("kill $(cat /run/sshd.pid 2>/dev/null || pgrep -xo sshd)")
+    assert [p["state"] for p in document(lab, "status", expect=4)["processes"]] == ["ready", "unknown"]
+    assert "may still be running on h2" in lab.fleet("down", expect=4).stderr
+    wait_until_idle(h1)
+    lab.fleet("down", "--forget")
+    assert lab.fleet("down").stdout == "Nothing is up.\n"
+
+
+def test_a_colleague_reads_everything_and_changes_nothing_without_take_over(lab, tmp_path):
+    h1, _ = lab.add_all(2)
+    path = inventory(lab, {"a": server(8001), "b": server(8002, hosts=["h2"])})
+    lab.fleet("up", path, env={"FLEET_OWNER": "first"})
+    theirs = {"env": {"FLEET_HOME": str(tmp_path / "empty"), "FLEET_OWNER": "second"}}
+    hosts = tmp_path / "lab.yaml"
+    hosts.write_text(json.dumps({"ssh": lab.ssh(), "hosts": {"box": {"address": h1.address}}}))
+
+    def essentials(status):
+        return [{key: value for key, value in one.items() if key != "uptime"} for one in status["processes"]]
+
+    assert essentials(document(lab, "status", "-i", hosts, **theirs)) == essentials(document(lab, "status"))
+    assert lab.fleet("logs", "b", "-i", hosts, **theirs).stdout == "b | serving\n"
+    (held,) = document(lab, "ls", "-i", hosts, **theirs)["holdings"]
+    assert (held["deployment"], held["owner"], held["ports"]) == ("demo", "first", [8001])
+    for verb in (["up", path], ["down", "-i", hosts], ["restart", "a", "-i", path]):
+        assert "belongs to first" in lab.fleet(*verb, expect=3, **theirs).stderr
+    assert "demo" in lab.fleet("up", path, "--name", "mine", expect=3, **theirs).stderr
+    assert document(lab, "up", path, "--take-over", **theirs)["changed"] == 0
+    assert "belongs to second" in lab.fleet("down", expect=3, env={"FLEET_OWNER": "first"}).stderr
+    lab.fleet("down", **theirs)
+
+
+def test_another_account_cannot_take_a_claimed_port_even_past_the_checks(lab):
+    lab.add("h1")
+    lab.fleet(
+        "up",
+        inventory(lab, {"a": {"command": ["sleep", "999"], "port": 8001, "ready": {"log": ""}}}),
+        "--timeout",
+        "0.2",
+        expect=1,
+    )
+    path = inventory(lab, {"a": server(8001)}, name="theirs", ssh=lab.ssh("bob"))
+    with fleet.load(path) as theirs, pytest.raises(fleet.Refused, match="demo"):
+        theirs.up()
+
+
+def test_two_files_with_one_name_do_not_take_each_other_down(lab, tmp_path):
+    lab.add_all(2)
+    first = inventory(lab, {"a": server(8001)}, hosts={"h1": {}}).rename(tmp_path / "first.yaml")
+    lab.fleet("up", first, "--name", "demo")
+    second = inventory(lab, {"a": server(8001, hosts=["h2"])}, hosts={"h2": {}})
+    assert "another demo is up" in lab.fleet("up", second, expect=3).stderr
+    lab.fleet("down", "-i", second)
+    lab.fleet("status", "-i", "demo")
+
+
+def test_hooks_run_around_the_steps_and_a_failing_one_stops_up(lab, tmp_path):
+    h1, h2 = lab.add_all(2)
+    hooks = {}
+    for hook in ("before_launch", "after_verify", "after_down"):
+        play = {
+            "hosts": "all",
+            "gather_facts": False,
+            "tasks": [{"shell": f"echo {hook} >>/tmp/hooks; ! ls /tmp/veto"}],
+        }
+        (tmp_path / f"{hook}.yaml").write_text(json.dumps([play]))
+        hooks[hook] = str(tmp_path / f"{hook}.yaml")
+    roles = {"a": server(8001, before="echo launch >>/tmp/hooks"), "b": server(8002, hosts=["h2"])}
+    with fleet.load(inventory(lab, roles, hooks=hooks)) as deployment:
+        h2.write("/tmp/veto", "")
+        with pytest.raises(fleet.Failed):
+            deployment.up()
+        h2.run("rm /tmp/veto")
+        deployment.up()
+        deployment.down()
+    assert h1.read("/tmp/hooks").split() == ["before_launch", "before_launch", "launch", "after_verify", "after_down"]
+
+
+def test_a_users_playbook_can_launch(lab, tmp_path):
+    lab.add("h1")
+    playbook = tmp_path / "mine.yaml"
+    playbook.write_text("- hosts: all\n  gather_facts: false\n  tasks:\n    - launch:\n      run_once: true\n")
+    lab.fleet("run", playbook, "-i", inventory(lab, {"a": server(8001)}))
+    lab.fleet("status")
+
+
+def test_exec_folds_hosts_and_enters_a_roles_environment(lab):
+    lab.add_all(3)
+    path = inventory(lab, {"a": server(8001, env={"WHO": "角色"}, hosts=["h1", "h2"])})
+    assert lab.fleet("exec", "all", "-i", path, "--", "echo", "[red]$X").stdout == "h1, h2, h3\n[red]$X\n"
+    lab.fleet("up", path)
+    assert lab.fleet("exec", "a", "--", "echo $WHO").stdout == "h1, h2\n角色\n"
+    assert lab.fleet("exec", "h2", "--", "echo x$WHO; exit 3", expect=1).stdout == "h2 (exit 3)\nx\n"
+    assert lab.fleet("exec", "a", "--once", "--", "hostname; exit 9", expect=9).stdout == "h1\n"
+
+
+def test_the_api_key_reaches_the_process_and_nothing_else(lab, tmp_path, monkeypatch):
+    host = lab.add("h1")
+    key = "sk-very-private-0123"
+    leak = 'echo "key=$VLLM_API_KEY"; printf %s "$VLLM_API_KEY" | sha1sum >/tmp/seen'
+    path = inventory(lab, {"serve": server(8001, before=leak)}, api_key_env="THE_KEY", verify=False)
+    assert "THE_KEY, which is not set" in lab.fleet("up", path, expect=2).stderr
+    monkeypatch.setenv("THE_KEY", key)
+    outputs = [lab.fleet("up", path), lab.fleet("logs", env={"THE_KEY": ""}), lab.fleet("status", "--json")]
+    assert host.read("/tmp/seen") == host.run("sha1sum", stdin=key).stdout
+    assert "key=********" in outputs[1].stdout
+    assert not any(key in done.stdout + done.stderr for done in outputs)
+    assert not host.processes(key) and host.run(["grep", "-r", key, "/var/tmp"], check=False).returncode == 1
+    lab.fleet("diagnose", "--bundle", tmp_path / "report.tar.gz", expect=None)
+    with tarfile.open(tmp_path / "report.tar.gz") as bundle:
+        members = {member.name: bundle.extractfile(member).read() for member in bundle}
+    assert any(name.endswith("scripts/serve.0.0.sh") for name in members)
+    assert not any(key.encode() in content for content in members.values())

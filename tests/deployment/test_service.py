@@ -1,0 +1,87 @@
+"""A prefill/decode service on simulated hosts, from the command line and from a script."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import fleet
+from fleet import assets
+
+SAMPLE = assets.shipped("inventories") / "a3-2node.yaml"
+QUICK = ["env.FLEET_SIM_LOAD_SECONDS=0"]
+
+
+def cli(*words, expect=0):
+    done = subprocess.run([sys.executable, "-m", "fleet", *map(str, words)], capture_output=True, text=True)
+    assert done.returncode == expect and "Traceback (most" not in done.stderr.partition("✗")[0], (
+        done.stdout + done.stderr
+    )
+    return done
+
+
+@pytest.fixture
+def service():
+    with fleet.load(SAMPLE, sim=True, set=QUICK) as deployment:
+        yield deployment
+        deployment.down()
+
+
+def test_it_answers_streams_and_says_that_kv_moved(service, tmp_path):
+    events = []
+    up = service.up(on_event=events.append)
+    assert (up.changed, up.model) == (3, "kimi") and up.endpoint.endswith(":8008")
+    assert any("moved from prefill to decode" in event.text for event in events)
+    assert [event.subject for event in events if event.state == "ready"][-1] == "proxy"
+    pieces = list(service.ask("你好"))
+    assert len(pieces) > 1 and "你好" in "".join(pieces)
+    (tmp_path / "cat.png").write_bytes(b"\x89PNG")
+    assert "image" in cli("ask", "what is this?", "--image", tmp_path / "cat.png").stdout
+    assert cli("exec", "decode", "--once", "--", "echo $FLEET_ENDPOINT $FLEET_MODEL").stdout == f"{up.endpoint} kimi\n"
+    assert json.loads(cli("status", "--probe", "--json").stdout)["answering"] is True
+    first = json.loads(cli("logs", "decode", "-n", "1", "--json").stdout)
+    assert (first["role"], first["host"]) == ("decode", "a3-1")
+
+
+def test_an_empty_200_from_the_proxy_is_no_answer(service):
+    service.up()
+    (decode,) = [process for process in service.status().processes if process.role == "decode"]
+    os.kill(decode.pid, signal.SIGKILL)
+    with pytest.raises(fleet.Failed, match="HTTP 200 with an empty body"):
+        list(service.ask("hello"))
+    assert service.status(probe=True).answering is False
+    assert service.up().changed == 1
+
+
+def test_a_shared_setting_restarts_both_sides_and_an_own_one_does_not(service):
+    service.up()
+
+    def restarts(*overrides):
+        with fleet.load(SAMPLE, sim=True, set=[*QUICK, *overrides]) as edited:
+            return {change.subject: change.reasons for change in edited.plan()}
+
+    assert restarts("roles.decode.args.max-num-seqs=64") == {"decode.0": ("--max-num-seqs: 32 → 64",)}
+    assert restarts("roles.decode.dp=2").keys() == {"prefill.0", "decode.0"}
+    assert restarts("roles.decode.port=1027").keys() == {"decode.0", "proxy.0"}
+    assert restarts("roles.decode.retries=5", "roles.decode.ready.timeout=5") == {}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["up", "no-such.yaml"], "no-such.yaml: no such file"),
+        (["up", SAMPLE], "sample address"),
+        (["up", SAMPLE, "--set", "roles.decode.tpp=2"], "Did you mean 'tp'"),
+        (["up", SAMPLE, "--sim", "--set", "roles.decode.tp=8"], "32"),
+        (["status", "-i", "nameless"], "neither a file nor a deployment"),
+        (["status", "-i", SAMPLE], "sample address"),
+    ],
+)
+def test_bad_input_is_one_message_and_one_document(words, message):
+    done = cli(*words, "--json", expect=2)
+    assert message in done.stderr and done.stderr.count("✗") == 1
+    assert json.loads(done.stdout)["exit_code"] == 2
+    assert not (assets.home() / "deployments").exists()

@@ -1,0 +1,80 @@
+"""The host side, run on this machine under a root of its own."""
+
+import json
+import os
+import uuid
+
+import pytest
+
+from fleet import assets
+from fleet.remote import attempts, claims, logs, store
+from fleet.remote.attempt import attempts_of, latest, number_of
+from tests.lab import wait_for
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLEET_ROOT", str(tmp_path))
+    yield tmp_path
+    for name in ("one", "two"):
+        attempts.stop(name, "a.0.0", grace=0)
+
+
+def start(script, name="one", token=None, devices=()):
+    spec = {"id": "a.0.0", "address": "127.0.0.1", "devices": list(devices), "ports": [], "gate": {"kind": "alive"}}
+    code = {module: assets.remote_source(module) for module in ("supervisor", "procs", "logfile", "store")}
+    return attempts.start(name, spec, {"launch.sh": script}, code, token or uuid.uuid4().hex, "tester", "")
+
+
+def seen():
+    return attempts.survey("one")["processes"][0]
+
+
+def test_the_same_token_never_starts_twice():
+    token = uuid.uuid4().hex
+    assert start("exec sleep 60", token=token) == start("exec sleep 60", token=token) == {"attempt": 1}
+
+
+def test_the_exit_is_recorded_after_the_last_words_and_orphans_are_swept():
+    start("(setsid sleep 60 &); seq 100000; exit 3")
+    assert wait_for(lambda: seen()["ending"], "its end")["status"] == 3
+    assert logs.tail("one", "a.0.0", 1) == b"100000\n"
+    wait_for(lambda: not seen()["alive"], "the sweep")
+
+
+def test_a_claim_stands_exactly_as_long_as_its_process():
+    start("exec sleep 60", devices=[0, 1])
+    assert start("exec sleep 60", name="two", devices=[1, 2])["in_the_way"]["name"] == "one"
+    attempts.stop("one", "a.0.0")
+    assert start("exec sleep 60", name="two", devices=[1, 2]) == {"attempt": 1}
+    assert [claim["devices"] for claim in claims.held()] == [[1, 2]]
+
+
+def test_old_attempts_go_but_the_first_failure_stays():
+    for _ in range(8):
+        start("exit 1")
+        wait_for(lambda: seen()["ending"], "its end")
+    assert [number_of(folder) for folder in attempts_of("one", "a.0.0")] == [1, 4, 5, 6, 7, 8]
+
+
+def test_another_boot_means_stopped_and_nothing_is_signalled():
+    start("exec sleep 60")
+    pid, attempt = wait_for(lambda: seen()["pid"], "its start"), latest("one", "a.0.0")
+    store.write_record(attempt.path("attempt.json"), {**attempt.record, "boot": "another"})
+    attempts.stop("one", "a.0.0")
+    assert seen()["state"] == "stopped"
+    os.kill(pid, 9)  # raises if it is gone
+
+
+def test_a_folder_that_others_can_write_is_refused(root):
+    top = store.user_dir()
+    os.chmod(top, 0o777)
+    with pytest.raises(PermissionError, match="not a private folder"):
+        attempts.survey("one")
+    os.chmod(top, 0o700)
+
+
+def test_a_record_from_a_newer_fleet_is_refused_not_misread(root):
+    (root / "new.json").write_text(json.dumps({"format": store.FORMAT + 1}))
+    with pytest.raises(RuntimeError, match="upgrade fleet"):
+        store.read_record(str(root / "new.json"))
