@@ -22,6 +22,7 @@ Places = dict[KeyPath, str]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STR = "tag:yaml.org,2002:str"
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _LOOKALIKES = {
     "：": "That is a full-width colon (：). Type an ASCII colon and a space.",
     "，": "That is a full-width comma (，). Type an ASCII comma.",
@@ -54,6 +55,8 @@ def parse(text: str, name: str) -> tuple[Any, Places]:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> BadInput:
     lines = text.split("\n")
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [0]
+    if "nesting depth" in str(error.problem):  # the scanner reads ahead, and meets its own limit first
+        return BadInput(f"{name}:{marks[0] + 1}: {_TOO_DEEP}", fix="Flatten it.")
     # YAML often notices a wrong character only on a later line.
     for number in range(marks[0], -1, -1):
         if found := _BAD_START.match(lines[number]):
@@ -126,7 +129,7 @@ class _Reader:
         self.values += values
         self.characters += characters
         if depth > MAX_DEPTH:
-            raise self.error(line, f"nested deeper than the limit of {MAX_DEPTH} levels", "Flatten it.")
+            raise self.error(line, _TOO_DEEP, "Flatten it.")
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
             raise self.error(line, f"past the limit of {limit} once aliases are expanded", "Make it smaller.")
@@ -146,6 +149,10 @@ class _Reader:
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key.value, str):
                 raise self.error(key.line, "a key must be text", 'Quote a value that starts with {{: "{{ ... }}".')
+            # `key：value` is one scalar to YAML: a key with no value, or a value on a line of its own.
+            lone = key if value.value is None else value if value.line > key.line else None
+            if lone and isinstance(lone.value, Bare) and re.match(r"[A-Za-z0-9_.-]+ *：", lone.value):
+                raise self.error(lone.line, f"'{lone.value:.80}' is not `key: value`", _LOOKALIKES["："])
             if key.value == "<<" and isinstance(key.value, Bare):
                 for source in value.value if isinstance(value.value, list) else [value]:
                     if not isinstance(source.value, dict):

@@ -1,5 +1,6 @@
 """Every key of an inventory. docs/inventory.md describes them for users."""
 
+# ruff: noqa: RUF012  (pydantic copies a default for each instance)
 from __future__ import annotations
 
 import re

@@ -80,7 +80,8 @@ def http_wishes(unit: Unit, default: int, followers: bool = False) -> Iterable[W
             stated = role.stated("port", rank.host)
             # Roles of one kind share a default, so all but the one named after it go by their first chip.
             step = rank.devices[0] if role.name != role.kind and rank.devices else rank.nth
-            yield Wish("http", stated and stated + rank.nth, default + step, {rank.number: [0]})
+            stated = stated and stated + rank.nth
+            yield Wish("http", role.published.get(stated or default + step, stated), default + step, {rank.number: [0]})
 
 
 def head_wish(unit: Unit, flag: str, use: str, default: int) -> Wish:

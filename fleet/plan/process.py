@@ -45,7 +45,7 @@ def make_process(site: Site, unit: Unit, rank: Rank) -> Process:
         address=bound if port and is_loopback(bound) else role.address(host),
         hardware=role.hardware(host).name,
         argv=(*program, *flags.words(args, launch.negates)),
-        env=_env(launch, unit, rank, references),
+        env=_env(site, launch, unit, rank, references),
         gate=_gate(role, rank, launch.gate),
         port=port,
         ports=site.ports.bound_by(unit, rank.number),
@@ -70,7 +70,7 @@ def from_home(path: str) -> str:
     return Expanding("$HOME" + path[1:].replace("$", "$$")) if path == "~" or path.startswith("~/") else path
 
 
-def _env(launch: Launch, unit: Unit, rank: Rank, references: References) -> dict[str, str | None]:
+def _env(site: Site, launch: Launch, unit: Unit, rank: Rank, references: References) -> dict[str, str | None]:
     role = unit.role
     written = role.env(rank.host)
     derived: dict[str, Any] = {**_network(role, rank), **launch.env}
@@ -78,12 +78,16 @@ def _env(launch: Launch, unit: Unit, rank: Rank, references: References) -> dict
     for name in role.hardware(rank.host).visible if rank.devices else ():
         derived[name] = ",".join(map(str, rank.devices))
         typed = listed(written.get(name))
-        if typed and sorted(typed[: rank.chips]) != list(rank.devices):
+        if typed and (sorted(typed[: rank.chips]) != list(rank.devices) or _has_neighbours(site, rank)):
             settled[name] = derived[name]  # the list was for the whole host, and this process has a part of it
     env = {name: value for name, value in derived.items() if name not in written}
     for name, value in written.items():
         env[name] = references.in_env(value, role.path_of("env", name, rank.host))
     return env | settled
+
+
+def _has_neighbours(site: Site, rank: Rank) -> bool:
+    return any(one.devices and one.host == rank.host and one is not rank for unit in site.units for one in unit.ranks)
 
 
 def _network(role: RoleView, rank: Rank) -> dict[str, str]:

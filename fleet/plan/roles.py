@@ -65,6 +65,13 @@ class RoleView:
         return self.own.per_host.get(host, _NOTHING)
 
     def args(self, host: str) -> dict[str, Any]:
+        return self._args[host]
+
+    @cached_property
+    def _args(self) -> dict[str, dict[str, Any]]:
+        return {host: self._merge_args(host) for host in self.hosts}
+
+    def _merge_args(self, host: str) -> dict[str, Any]:
         args: dict[str, Any] = {}
         for _, layer in self.layers("args", host):
             kept = {flag: value for flag, value in args.items() if opposite(flag) not in layer}
@@ -107,7 +114,7 @@ class RoleView:
         name = self.inventory.hosts[host].hardware or self.inventory.hardware
         if name is None and self.is_engine:
             raise self.inventory.error(("hardware",), f"is missing, for {host}", fix=suggest("", HARDWARE))
-        return HARDWARE[name or "cpu"]
+        return HARDWARE["cpu" if name is None else name]
 
     def _over_top(self, key: str, identity: str = "", tied: tuple[str, ...] = ()) -> Any:
         """A role's section over the top level's. Naming another image or model drops where the first came from."""
@@ -167,7 +174,14 @@ class RoleView:
     @property
     def bridged(self) -> bool:
         """A container that publishes ports has a network of its own, without the host's address or NICs."""
-        return bool(self.container and self.container.ports)
+        return bool(self.image and self.container and self.container.ports and not self.container.existing)
+
+    @property
+    def published(self) -> dict[int, int]:
+        """The host's port for each of the container's."""
+        specs = self.container.ports if self.container and self.bridged else ()
+        pairs = (re.search(r"(?:^|:)([0-9]{1,5}):([0-9]{1,5})(?:/tcp)?$", spec) for spec in specs)
+        return {int(pair[2]): int(pair[1]) for pair in pairs if pair}
 
 
 _NOTHING = PerHost()

@@ -14,6 +14,7 @@ from fleet.plan.roles import RoleView
 
 MAX_PROCESSES = 4096
 LOCAL_SIZE = "data-parallel-size-local"
+ATTENTION_DP = "attn-dp-size"  # SGLang 1.0's word for --dp-size with --enable-dp-attention
 
 
 @dataclass
@@ -98,6 +99,8 @@ def _sizes(role: RoleView) -> Sizes:
 def _engine_sizes(role: RoleView, host: str) -> Sizes:
     tp, dp, pp = (role.stated(key, host) or 1 for key in ("tp", "dp", "pp"))
     if role.program == "sglang":
+        if attention_dp := role.number(ATTENTION_DP, host):
+            return Sizes(tp, attention_dp, pp, dp_divides=attention_dp > 1)
         attention = role.args(host).get("enable-dp-attention", role.own.dp is not None)
         return Sizes(tp, dp, pp, dp_divides=bool(attention) and dp > 1)
     pcp = role.number("prefill-context-parallel-size", host) or role.number("-pcp", host)
@@ -144,8 +147,9 @@ def _split(role: RoleView, sizes: Sizes, mode: str, hosts: Sequence[str], nodes:
         counted = sizes.chips if role.own.tp or role.own.dp or role.own.pp else 0
         return [counted or own_devices(role, host) for host in hosts], False
     room = [capacity(role, host) for host in hosts]
-    if mode == "ray":  # Ray finds the chips, on this host or beyond it
-        return ([sizes.chips if sizes.chips <= room[0] else 0], False) if len(hosts) == 1 else None
+    if mode == "ray":  # the chips belong to the roles that start Ray, unless vLLM starts its own
+        started = any(other.command and (other.devices or other.tp) for other in role.inventory.roles.values())
+        return ([0 if started or sizes.chips > room[0] else sizes.chips], False) if len(hosts) == 1 else None
     if not nodes and (role.program == "vllm" or len(hosts) == 1):
         stated = [role.number(LOCAL_SIZE, host) if mode != "external" else None for host in hosts]
         if copies := _deal(sizes.copies, [chips // sizes.group for chips in room], stated):

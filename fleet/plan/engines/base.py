@@ -86,7 +86,9 @@ def listening(site: Site, unit: Unit, rank: Rank) -> dict[str, Any]:
         problem = f"the proxy calls {role.name} at {address}, and cannot reach it on {stated}"
         raise role.inventory.error(role.path_of("args", "host", rank.host), problem, fix="Remove this flag.")
     default = address if is_loopback(address) and not role.bridged else WILDCARDS[":" in address]
-    return {"host": stated or default, "port": site.ports.of(unit, "http", rank.number)}
+    port = site.ports.of(unit, "http", rank.number)
+    inside = next((inside for inside, outside in role.published.items() if outside == port), port)
+    return {"host": stated or default, "port": inside}
 
 
 def size_flags(unit: Unit, rank: Rank, **names: str) -> dict[str, Any]:

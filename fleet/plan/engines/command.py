@@ -11,7 +11,10 @@ from fleet.plan.topology import Rank, Unit
 
 
 def wishes(unit: Unit, units: Sequence[Unit]) -> Iterable[Wish]:
-    return [wish for wish in http_wishes(unit, 0) if wish.stated]
+    own = [wish for wish in http_wishes(unit, 0) if wish.stated]
+    if not own and (probed := unit.role.own.ready.tcp):
+        return [Wish("ready", probed, probed, {rank.number: [0]}) for rank in unit.ranks]
+    return own
 
 
 def launch(site: Site, unit: Unit, rank: Rank) -> Launch:

@@ -65,7 +65,11 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
     return Launch(
         name,
         role.own.entrypoint or program,
-        Gate("http", settled["port"], "/health" if name in (*_ROUTERS, "epd-proxy") else "/healthcheck"),
+        Gate(
+            "http",
+            site.ports.of(unit, "http", rank.number),
+            "/health" if name in (*_ROUTERS, "epd-proxy") else "/healthcheck",
+        ),
         args=_back_ends(site, name),
         settled=settled,
         key_variables=("OPENAI_API_KEY",),

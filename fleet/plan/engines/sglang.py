@@ -10,7 +10,7 @@ from fleet.plan.engines import pool
 from fleet.plan.engines.base import Launch, Site, joined, listening, refuse_shared_rank, size_flags
 from fleet.plan.model import Expanding, Gate, Milestone
 from fleet.plan.ports import Wish
-from fleet.plan.topology import Rank, Unit
+from fleet.plan.topology import ATTENTION_DP, Rank, Unit
 
 MILESTONES = (
     Milestone("meeting the other ranks", r"Init (?:parallel|torch distributed) begin"),
@@ -76,6 +76,10 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
         },
         milestones=MILESTONES,
     )
+    if role.number(ATTENTION_DP, rank.host):
+        if (role.stated("dp", rank.host) or 1) > 1:
+            raise role.error(f"has both dp and {ATTENTION_DP}", f"Keep dp for SGLang 0.5, or {ATTENTION_DP} for 1.0.")
+        del result.args["enable-dp-attention"]
     if port := site.ports.of(unit, "dist-init"):
         flags = result.settled if unit.number else result.args  # a stated address can suit only one instance
         flags["dist-init-addr"] = joined(role.address(unit.head.host), port)
