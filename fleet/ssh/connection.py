@@ -51,6 +51,10 @@ class Transport(paramiko.Transport):
         self.packetizer.REKEY_BYTES = 2**36
         self.packetizer.REKEY_PACKETS = 2**31
 
+    def run(self) -> None:
+        with contextlib.suppress(*BROKEN):  # it ends by closing its socket, which fails behind a dead bastion
+            super().run()
+
     @property
     def preferred_keys(self) -> tuple[str, ...]:
         return self.host_key_algorithms or tuple(super().preferred_keys)

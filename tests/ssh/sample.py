@@ -1,0 +1,78 @@
+"""Sent to hosts as if it were a module of fleet/remote."""
+
+import fcntl
+import os
+import sys
+import threading
+import time
+
+from . import helper
+from .store import boot_id
+
+held = []
+progress = {"made": 0, "closed": 0}
+meeting = threading.Barrier(20)
+
+
+def echo(**arguments):
+    return arguments
+
+
+def about():
+    return {"pid": os.getpid(), "python": sys.version_info[:2], "boot": boot_id()}
+
+
+def read(path):
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def chatter():
+    print("noise", flush=True)
+    return os.system("echo noise; echo noise >&2; cat")
+
+
+def unsendable():
+    return {1}
+
+
+def meet():
+    return meeting.wait(60)
+
+
+def lock(path):
+    held.append(os.open(path, os.O_CREAT | os.O_WRONLY))
+    fcntl.flock(held[-1], fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def touch_at_exit(path):
+    helper.at_exit(lambda: open(path, "w").close())
+    helper.at_exit(lambda: 1 / 0)
+
+
+def state():
+    return progress
+
+
+def flood():
+    try:
+        while True:
+            progress["made"] += 1
+            yield b"x" * 100_000
+    finally:
+        progress["closed"] += 1
+
+
+def idle(path):
+    try:
+        yield "started"
+        while True:
+            time.sleep(0.05)
+            yield None
+    finally:
+        open(path, "w").close()
+
+
+def fail_midway():
+    yield 1
+    raise KeyError("gone")
