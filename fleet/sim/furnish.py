@@ -19,11 +19,8 @@ DRIVER_VERSION = "25.2.0"
 CANN_VERSION = "8.5.0"
 VASTAI_CHIPS = 32
 
-# Versions that belong together, so that the compatibility check has nothing to say.
-PACKAGES = {"vllm": "0.14.1", "torch": "2.9.0", "sglang": "0.5.21", "sglang_router": "0.3.2", "vllm_router": "0.1.17"}
-PACKAGES |= dict.fromkeys(["fastapi", "httpx", "uvicorn", "nixl", "ray"], "1.0.0")
-PACKAGES |= {"vllm_ascend": "0.14.0rc1", "torch_npu": "2.9.0", "mooncake": "0.3.8"}
-PACKAGES |= dict.fromkeys(["memcache_hybrid", "memfabric_hybrid"], "1.0.0")
+# They state no versions: the checks would hold a made-up one against the user's inventory.
+PACKAGES = ("vllm", "sglang", "sglang_router", "vllm_router", "torch", "torch_npu", "mooncake", "memfabric_hybrid")
 LIBRARIES = {
     "vllm_ascend.pth": f"../../../../../{CHECKOUT}\n",
     "mooncake/engine.py": "",
@@ -154,10 +151,8 @@ def _software(site: str, hardware: str) -> dict[str, str]:
             files[f"usr/local/bin/{program}"] = f'#!/bin/sh\nexec "${{0%/*}}/python3" -Im fleet_standins {entry} "$@"\n'
     files |= {f"{site}/{module.replace('.', '/')}.py": starter(entry) for module, entry in standins.MODULES.items()}
     files |= {f"{CHECKOUT}/examples/{script}": starter(entry) for script, entry in standins.SCRIPTS.items()}
-    for name, version in PACKAGES.items():
-        # The images install vllm-ascend in place, which is how its examples are found.
-        files[f"{CHECKOUT if name == 'vllm_ascend' else site}/{name}/__init__.py"] = f'__version__ = "{version}"\n'
-        files[f"{site}/{name}-{version}.dist-info/METADATA"] = f"Name: {name.replace('_', '-')}\nVersion: {version}\n"
+    files |= {f"{site}/{name}/__init__.py": "" for name in PACKAGES}
+    files[f"{CHECKOUT}/vllm_ascend/__init__.py"] = ""  # installed in place, as in the images
     return files | {f"{site}/{name}": text for name, text in LIBRARIES.items()}
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from pathlib import Path
 
-from fleet.errors import Failed
+from fleet.errors import BadInput, Failed
 from fleet.events import Event, Listener, ignore
 from fleet.inventory import Inventory
 from fleet.plan import make_plan
@@ -20,6 +21,8 @@ NO_SUDO = "#!/bin/sh\necho 'sudo: simulated hosts have no other user to become' 
 
 def simulate(inventory: Inventory, emit: Listener = ignore) -> Inventory:
     """The same inventory gives the same result each time, so a second `up` changes nothing."""
+    if sys.platform != "linux":
+        raise BadInput(f"--sim needs Linux, and this is {sys.platform}", fix="Run it in a Linux VM or container.")
     # Planning the original first refuses what a real `up` would, even in the keys that are about to go.
     processes = make_plan(inventory).processes if inventory.role_names else []
     folder = premises.folder_of(inventory.name)
@@ -42,11 +45,13 @@ def simulate(inventory: Inventory, emit: Listener = ignore) -> Inventory:
 def _make_host(root: Path, hardware: str, address: str, processes: list[Process]) -> None:
     furnish(root, hardware, number=int(address.rpartition(".")[2]), address=address)
     write_files(root, {"usr/local/bin/sudo": NO_SUDO})
-    for name in ("home", "tmp"):
+    for name in ("home", "tmp", "dev/shm"):
         (root / name).mkdir(exist_ok=True)
     heads = math.lcm(128, *(process.sizes.tp for process in processes if process.sizes))
+    models: dict[str, str | None] = {}  # by path: the quantization that a process asks of it
     for process in processes:
         for path in (process.model.path, process.model.draft) if process.model else ():
             if path and path.startswith("/"):
-                inside = root / os.path.normpath(path).lstrip("/")
-                furnish_model(inside, heads=heads, quantization=process.args.get("quantization"))
+                models[path] = models.get(path) or process.args.get("quantization")
+    for path, quantization in models.items():
+        furnish_model(root / os.path.normpath(path).lstrip("/"), heads=heads, quantization=quantization)
