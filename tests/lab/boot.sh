@@ -39,6 +39,7 @@ rmdir .machine
 
 /usr/sbin/sshd -E /run/lab/sshd.log
 if [[ -e /etc/docker/daemon.json ]]; then
+    : >/run/lab/dockerd.log
     dockerd </dev/null &>/run/lab/dockerd.log &
 fi
 echo ready
