@@ -125,7 +125,7 @@ def versions(*names: str) -> dict[str, str]:
 
 
 def keep_triton(before: dict[str, str]) -> None:
-    """On x86 vLLM's requirements bring in triton, which overwrites triton-ascend's files and does not work on an NPU."""
+    """On x86 vLLM brings in triton, which overwrites triton-ascend's files and does not work on an NPU."""
     now = versions("triton", "triton_ascend")
     if "SOC_VERSION" in os.environ and "triton" in now and "triton" not in before:
         pip("removing triton", "uninstall", "--yes", "triton")

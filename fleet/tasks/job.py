@@ -38,6 +38,7 @@ for name, text in order["modules"]:
 package.job.main(getattr(module, order["function"]), order["arguments"], order["env"])
 """
 _CAUSE = re.compile(r"\berror\b[: ]|Error: |No space left", re.I)
+_FOR_SERVERS = re.compile(r"FLEET_(FILES|NIC|ADDRESS)")
 _PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 
 on_the_host = ["python3", "-c", _BOOT]
@@ -48,7 +49,7 @@ def beside(rollout: Rollout, process: Process, inside: tuple[str, list[str]] | N
 
     `inside` is an image and options for `docker run`. Without it, the job runs in the process's live environment.
     """
-    env = {name: value for name, value in process.env.items() if "FLEET_FILES" not in (value or "")}
+    env = {name: value for name, value in process.env.items() if not _FOR_SERVERS.search(value or "")}
     bare = replace(process, env=env, workdir=None, files={}, key_file=None)
     script = render_script(rollout.plan, bare, [process.python, "-c", _BOOT])
     runtime = rollout.runtime(process)

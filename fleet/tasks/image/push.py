@@ -120,6 +120,8 @@ class _Target:
             for chunk in self._queued():
                 if not pipe.write(chunk):
                     break
+                if self.sent == before:
+                    self.progress.begin("receiving it")
                 self.sent += len(chunk)
                 moved = self.sent - before
                 self.progress.say(f"{size(moved)} of {size(self.expected)}", min(moved / (self.expected + 1), 0.99))
