@@ -12,7 +12,7 @@ from fleet.inventory.ansible import SSH_VARIABLES, checked
 from fleet.inventory.ansible_yaml import Map, Source, load_yaml, typed
 from fleet.playbook import templating
 from fleet.playbook.model import Block, Play, Settings, Step, Steps, walk
-from fleet.playbook.options import as_list, boolean, key_values, parse_options, refuse_unknown
+from fleet.playbook.options import as_list, batch_sizes, boolean, key_values, parse_options, refuse_unknown
 from fleet.playbook.task import Task
 from fleet.text import read_text
 
@@ -96,6 +96,8 @@ class _Reader:
             variables.update(_variables(self.open(path, data.at("vars_files"))[1], str(path)))
         settings = replace(settings, vars=variables)
         templating.check([data["hosts"], data.get("serial")])
+        if "{{" not in str(data.get("serial")):
+            batch_sizes(data.get("serial"), 1, data.at("serial"))
 
         steps: Steps = ()
         if "setup" in self.tasks and boolean(data.get("gather_facts", True), data.at("gather_facts")):

@@ -29,6 +29,15 @@ def as_list(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
+def batch_sizes(serial: Any, hosts: int, where: str) -> list[int]:
+    sizes = []
+    for size in map(str, as_list(serial) or [0]):
+        if not size.removesuffix("%").isdecimal():
+            raise BadInput(f"{where}: serial cannot be '{size}'", fix="Use a count, a percentage or a list of them.")
+        sizes.append(max(hosts * int(size[:-1]) // 100, 1) if size.endswith("%") else int(size) or hosts)
+    return sizes
+
+
 def refuse_unknown(data: Map, known: Collection[str], what: str) -> None:
     for key in data:
         if key not in known:

@@ -15,7 +15,7 @@ from fleet.playbook.execute import Execution, Outcome
 from fleet.playbook.hosts import Hosts
 from fleet.playbook.local import LocalLink
 from fleet.playbook.model import Block, Play, Step, Steps, walk
-from fleet.playbook.options import as_list, boolean
+from fleet.playbook.options import as_list, batch_sizes, boolean
 from fleet.playbook.task import Call
 from fleet.playbook.templating import Scope, holds, render
 from fleet.playbook.workers import Workers
@@ -53,7 +53,9 @@ def run_plays(
     limit: str | None = None,
     tags: Iterable[str] = (),
     skip_tags: Iterable[str] = (),
+    stop_at_failure: bool = False,
 ) -> Recap:
+    """With `stop_at_failure`, no play starts after one in which any host failed."""
     templating.check([list(hosts.variables.values()), dict(extra_vars or {})])
     with Workers() as workers:
         run = _Run(hosts, pool, workers, context, emit, extra_vars or {}, check, diff, set(tags), set(skip_tags))
@@ -62,18 +64,14 @@ def run_plays(
             raise BadInput(f"--limit {limit} leaves no hosts", fix="Widen the pattern.")
         run.check_tags(plays)
         for play in plays:
-            if not run.play(play, allowed):
+            if not run.play(play, allowed) or (stop_at_failure and run.recap.errors):
                 break
     return run.recap
 
 
 def batches(names: list[str], serial: Any, where: str) -> Iterator[list[str]]:
     """The last size repeats until no host is left."""
-    sizes = []
-    for size in map(str, as_list(serial) or [0]):
-        if not size.removesuffix("%").isdecimal():
-            raise BadInput(f"{where}: serial cannot be '{size}'", fix="Use a count, a percentage or a list of them.")
-        sizes.append(max(len(names) * int(size[:-1]) // 100, 1) if size.endswith("%") else int(size) or len(names))
+    sizes = batch_sizes(serial, len(names), where)
     for count in itertools.chain(sizes, itertools.repeat(sizes[-1])):
         if not names:
             return
@@ -147,6 +145,7 @@ class _Run:
         pattern = ",".join(map(str, as_list(render(play.hosts, scope))))
         matched = [name for name in self.hosts.match(pattern) if allowed is None or name in allowed]
         names = [name for name in matched if name not in self.out]
+        self.pool.refuse_samples(names)
         if not names:
             self.emit(Event("warning", text=f"{play.where}: no hosts match '{pattern}', so the play is skipped."))
         for batch in batches(names, render(play.serial, scope), play.where):
@@ -264,6 +263,7 @@ class _Batch:
         if state == "failed" and rescuing:
             assigned.update(ansible_failed_task={"name": str(step.name)}, ansible_failed_result=result)
         for host in sharing:
+            # set_fact wins over a play's variables, and gathered facts do not.
             learned = run.assigned if step.task and step.task.any_option else run.facts
             learned.setdefault(host, {}).update({k: v for k, v in outcome.facts.items() if k != step.register})
             run.assigned.setdefault(host, {}).update(assigned)

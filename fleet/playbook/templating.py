@@ -62,7 +62,7 @@ class _Undefined(jinja2.ChainableUndefined, jinja2.StrictUndefined):
 
 
 def _join(parts: Iterable[Any]) -> Any:
-    found = [part for part in parts if not isinstance(part, str) or part]
+    found = list(parts)
     return found[0] if len(found) == 1 else "".join(map(_text, found))
 
 
@@ -175,12 +175,19 @@ def _resolve(value: Any, scope: Mapping[str, Any]) -> Any:
     """Like `render`, but what is undefined stays so until it is used."""
     if isinstance(value, Source):
         try:
-            return _join(_parts(_compile(value, value.where), scope))
+            parts = list(_parts(_compile(value, value.where), scope))
+            found = _join(parts) if parts else None
         except jinja2.UndefinedError as error:
             return _Undefined(hint=error.message)
+        # A last newline, as `key: >` leaves, does not turn a list or a number into text.
+        return found + "\n" * (_newlines(value) - _newlines(found)) if isinstance(found, str) else found
     if isinstance(value, dict):
         return {_resolve(key, scope): _resolve(item, scope) for key, item in value.items()}
     return [_resolve(item, scope) for item in value] if isinstance(value, list) else value
+
+
+def _newlines(text: str) -> int:
+    return len(text) - len(text.rstrip("\n"))
 
 
 def _settled(value: Any) -> Any:
@@ -196,6 +203,7 @@ def _settled(value: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _compile(text: str, where: str, inline: bool = True) -> jinja2.Template:
     try:
+        text = text.removesuffix("\n") if inline else text
         tree = _JINJA.parse(_literal_backslashes(text) if inline and "\\" in text else text)
         _check_names(tree)
         return _JINJA.from_string(tree)

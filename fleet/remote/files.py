@@ -100,10 +100,8 @@ def ensure(
     else:
         return failure(f"{path} is {there if there == 'absent' else 'a ' + there}, not a {state}", path=path)
     if state != "absent" and os.path.exists(path):
-        for folder, folders, names in os.walk(path) if recurse else ():
-            for name in (os.path.join(folder, name) for name in folders + names):
-                changed |= not os.path.islink(name) and attributes.apply(name, wanted, check)
-        changed |= attributes.apply(path, wanted, check)
+        for name in [*(_inside(path) if recurse else ()), path]:
+            changed |= attributes.apply(name, wanted, check)
     result = report(path, changed, "dest" if state in ("link", "touch") else "path")
     if diff and changed:
         planned = {"state": state, **{key: value for key, value in wanted.items() if value is not None}}
@@ -213,6 +211,12 @@ def _make_folders(path: str, wanted: dict[str, Any]) -> None:
         _make_folders(os.path.dirname(path), wanted)
     os.makedirs(path, exist_ok=True)  # hosts that share a file system race here
     attributes.apply(path, wanted, check=False)
+
+
+def _inside(path: str) -> list[str]:
+    """All that is below a folder but links, whose targets may be someone else's."""
+    found = (os.path.join(folder, name) for folder, folders, names in os.walk(path) for name in folders + names)
+    return [name for name in found if not os.path.islink(name)]
 
 
 def _state(path: str) -> str:

@@ -41,9 +41,11 @@ MAIN = """
 - hosts: all
   gather_facts: false
   tags: always
+  vars:
+    mine: "{{{{ hostvars[inventory_hostname] }}}}"
   tasks:
     - copy:
-        content: "{{{{ hostvars[inventory_hostname] | dict2items | selectattr('key', 'match', 'r_') | items2dict | to_json }}}}"
+        content: "{{{{ mine | dict2items | selectattr('key', 'match', 'r_') | items2dict | to_json }}}}"
         dest: /tmp/seen.json
       check_mode: false
 """
@@ -83,7 +85,7 @@ def with_ansible(lab, folder, options):
         "ANSIBLE_PYTHON_INTERPRETER": "/usr/bin/python3",
         "ANSIBLE_SSH_USETTY": "0",
         "ANSIBLE_SSH_CONTROL_PATH_DIR": str(lab.folder / "cp"),
-        "ANSIBLE_SSH_ARGS": f"-F none -o ControlMaster=auto -o ControlPersist=20s -o UserKnownHostsFile={lab.known_hosts}",
+        "ANSIBLE_SSH_COMMON_ARGS": f"-F none -o UserKnownHostsFile={lab.known_hosts}",
     }
     argv = [*lab.inside, Path(sys.executable).with_name("ansible-playbook"), folder / "main.yaml", *options]
     done = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -166,8 +168,9 @@ def test_fleet_does_what_ansible_does(module_lab, hosts, tmp_path, case, invento
 
     print(their_log, our_log, sep="\n")
     assert theirs["succeeded"] == (case not in ("failures", "fatal")), "the case itself is broken"
-    assert list(differences(our_values, their_values, "")) == []
-    assert ours == theirs
+    assert not (found := "\n".join(differences(our_values, their_values, ""))), found
+    for part in ours:
+        assert ours[part] == theirs[part], part
 
 
 def test_the_comparison_notices_a_difference():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +20,11 @@ def _command(call: Call) -> Result:
     if not argv or not isinstance(argv, list):
         raise Failed("command needs some text, or a list as argv")
     argv = [str(word) for word in argv]
-    return {"cmd": argv, **_run(call, argv, expand=True)}
+    result = {"cmd": argv, **_run(call, argv, expand=True)}
+    if result["rc"] == 127 and result["stderr"] == f"{argv[0]}: command not found":  # Ansible's words for it
+        result.update(cmd=shlex.join(argv), rc=errno.ENOENT, changed=False, msg=result["stderr"])
+        result.update(stderr="", stderr_lines=[])
+    return result
 
 
 def _shell(call: Call) -> Result:

@@ -17,7 +17,7 @@
       register: r_failed
       ignore_errors: true
     - {shell: 'echo ${BASH_VERSION:+bash}', args: {executable: /bin/bash}, register: r_bash}
-    - {shell: "printf '{%s 7*7 }}' '{'", register: r_data}
+    - {shell: 'printf "\173\173 7*7 \175\175"', register: r_data}
     - {copy: {content: "{{ r_data.stdout }}", dest: /w/data}}
     - {shell: exit 1, register: r_judged, failed_when: r_judged.rc > 1, changed_when: false}
     - {shell: echo bad, register: r_condemned, failed_when: "'bad' in r_condemned.stdout", ignore_errors: true}
