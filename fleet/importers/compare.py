@@ -1,0 +1,159 @@
+"""The plan of an imported inventory against its source, so that no flag or variable changes unannounced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from fleet.importers import kv
+from fleet.importers.compose import BACK_ENDS, DERIVED_ENV, DERIVED_FLAGS, KEY_VARIABLE, model_of
+from fleet.importers.model import Launch, Note, as_argument, as_variable, is_placeholder, whole
+from fleet.importers.placement import Placement, Role, Slot
+from fleet.importers.programs import command_line, recognise
+from fleet.importers.servers import SIZE_FLAGS, VISIBLE, Server
+from fleet.inventory.values import Bare, as_json, as_text
+from fleet.plan.model import Plan, Process
+
+_PORTS = ("data-parallel-rpc-port", "master-port", "disaggregation-bootstrap-port")
+_DEFAULTS = {"nnodes": 1, "node-rank": 0, "data-parallel-start-rank": 0, "data-parallel-rank": 0}
+_IDS = ("engine_id", "lookup_rpc_port")
+
+
+def _pairs(plan: Plan, placement: Placement) -> Iterator[tuple[Role, Slot, Server, Process]]:
+    for role in placement.roles:
+        for slot in role.slots:
+            processes = [process for process in plan.on(slot.host.name) if process.role == role.name]
+            for server, process in zip(slot.servers, processes, strict=False):
+                yield role, slot, server, process
+
+
+def _flags(process: Process, server: Server) -> dict[str, Any]:
+    argv = list(map(str, process.argv))
+    program = recognise(argv)
+    return command_line(argv[program.start if program else 1 :], server.program.family).flags
+
+
+def pin(plan: Plan, placement: Placement) -> None:
+    """Where fleet derives another port, address or KV setting than the source has, state the source's."""
+    for role, slot, server, process in _pairs(plan, placement):
+        if server is not slot.first or process.engine == "command":
+            continue
+        want, got = server.flags, _flags(process, server)
+        for flag in (*_PORTS, "data-parallel-size-local"):
+            implied = server.size("dp") if flag not in _PORTS else None
+            if whole(want.get(flag)) and want[flag] != got.get(flag, implied):
+                slot.args[flag] = want[flag]
+        port = str(want.get("dist-init-addr")).rpartition(":")[2]
+        if whole(port) and not str(got.get("dist-init-addr")).endswith(f":{port}"):
+            head = next(instance[0] for instance in role.instances if slot in instance)
+            address = f"{{{{ roles.{role.name}.address }}}}" if head is role.slots[0] else head.host.address
+            slot.args["dist-init-addr"] = Bare(f"{address}:{port}")
+        listens = str(want.get("host"))
+        front = process is plan.front and "layerwise" not in process.engine
+        if front and listens != got.get("host") and listens in ("127.0.0.1", "localhost"):
+            slot.args["host"] = listens
+        elif process.port and placement.readdressed(listens) == slot.host.address != got.get("host"):
+            slot.args["host"] = Bare("{{ host.address }}")
+        _pin_kv(role, slot, server.json(kv.FLAG), got.get(kv.FLAG))
+        for name in DERIVED_ENV:
+            value = server.launch.env.get(name)
+            same = placement.readdressed(value or "") == process.env.get(name)
+            ours = name in process.env and not name.endswith(("IFNAME", "URL"))  # chips and the host's address
+            if value and not (same or ours or is_placeholder(value) or (name in VISIBLE and len(slot.servers) > 1)):
+                slot.env[name] = Bare("{{ host.address }}") if value == slot.first.host else as_variable(value)
+
+
+def _pin_kv(role: Role, slot: Slot, want: dict[str, Any], got: Any) -> None:
+    if not want or not isinstance(got, dict):
+        return
+    changes = kv.patch(kv.without(got, *_IDS, "kv_port"), kv.without(want, *_IDS, "kv_port"))
+    port, derived = (whole(kv.connectors(config)[0].get("kv_port")) for config in (want, got))
+    if changes and len(kv.connectors(want)) > 1:
+        slot.args[kv.FLAG] = want
+        return
+    ports = {whole(kv.connectors(other.first.json(kv.FLAG))[0].get("kv_port")) for other in role.slots}
+    if port and port != derived and len(ports) == 1:
+        role.kv_port = port
+    elif port and port != derived:
+        changes["kv_port"] = str(port)
+    if changes:
+        slot.args[kv.FLAG] = changes
+
+
+def differences(plan: Plan, placement: Placement) -> set[Note]:
+    notes = set()
+    told: set[tuple[str, str]] = set()  # a role's ranks would repeat each other
+    for role, slot, server, process in _pairs(plan, placement):
+        if slot.assumed or process.engine == "command":
+            continue
+        launch = server.launch
+        found = [(f"--{flag}", launch.place, reason) for flag, reason in _flag_changes(server, process, placement)]
+        found += [
+            (name, launch.places.get(name, launch.place), why) for name, why in _env_changes(launch, process, placement)
+        ]
+        if added := [f"--{flag}" for flag in _flags(process, server) if flag not in server.flags and flag != "model"]:
+            found.append((role.name, launch.place, f"fleet adds {' '.join(added)}"))
+        program = recognise(list(map(str, process.argv)))
+        if server.kind == "proxy" and program and program.name != server.program.name:
+            found.append((server.program.name, launch.place, f"fleet runs {program.name}, which fits these servers"))
+        for subject, place, reason in found:
+            if (role.name, subject) not in told:
+                notes.add(Note(place, "changed", subject, reason))
+            told.add((role.name, subject))
+    return notes
+
+
+def _flag_changes(server: Server, process: Process, placement: Placement) -> Iterator[tuple[str, str]]:
+    got = _flags(process, server)
+    for flag, value in server.flags.items():
+        implied = {**_DEFAULTS, "data-parallel-size-local": server.size("dp"), "model": model_of(server)}.get(flag)
+        want, have = placement.readdressed(as_text(value)), got.get(flag, implied)
+        if flag == "api-key":
+            yield flag, f"kept out of the file: export it as {KEY_VARIABLE} before `fleet up`"
+        elif have is None:
+            yield flag, "fleet leaves it out: this layout has no use for it"
+        elif isinstance(value, dict) and isinstance(have, dict):
+            meant = command_line([f"--{flag}", want], "").flags[flag]
+            wanted = kv.without(meant) if isinstance(meant, dict) else {}
+            unstated = [key for key in _IDS if key not in want]
+            if changes := kv.patch(wanted, kv.without(have, *unstated)):
+                yield flag, f"fleet sets {as_json(changes)[:300]}"
+        elif want != as_text(have) and not is_placeholder(want):
+            yield flag, f"the source has {want[:100]}; fleet runs it with {as_text(have)[:100]}"
+
+
+def _env_changes(launch: Launch, process: Process, placement: Placement) -> Iterator[tuple[str, str]]:
+    for name, value in launch.env.items():
+        want, have = value and placement.readdressed(as_variable(value)), process.env.get(name)
+        if want != have and not (value and is_placeholder(value) and (name in DERIVED_ENV or "⟦output" in value)):
+            yield name, f"the source has {want or 'none'}; fleet sets {have or 'none'}"
+
+
+def gaps(placement: Placement, data: dict[str, Any]) -> Iterator[Note]:
+    """What the source itself leaves open."""
+    written = as_json(data)
+    for server in (slot.first for role in placement.roles for slot in role.slots):
+        launch = server.launch
+        values = [(f"--{flag}", as_text(value), launch.place) for flag, value in server.flags.items()]
+        values += [("the model", as_argument(word), launch.place) for word in server.line.positional[:1]]
+        values += [
+            ("the image", docker.image, docker.place) for docker in launch.setup.dockers if docker.image in written
+        ]
+        for name, value in launch.env.items():
+            place = launch.places.get(name, launch.place)
+            if "⟦output of" in (value or ""):
+                yield Note(place, "left", name, "its value is a command's output, which only the host knows")
+            elif value:
+                values.append((name, as_argument(value) if name in DERIVED_ENV else as_variable(value), place))
+        for subject, text, place in values:
+            if is_placeholder(placement.readdressed(text)) and subject != "--api-key":
+                derived = (
+                    subject in DERIVED_ENV or DERIVED_FLAGS.fullmatch(subject[2:]) or BACK_ENDS.fullmatch(subject[2:])
+                )
+                advice = "fleet derives it" if derived and "model" not in subject else "fill it in"
+                advice = "taken as 1" if subject[2:] in SIZE_FLAGS.get(server.program.family, {}).values() else advice
+                yield Note(place, "left", f"{subject} {text}", f"a placeholder: {advice}")
+        for word in [*server.spare, *server.line.positional[1:]] if server.is_engine else []:
+            yield Note(launch.place, "left", as_argument(word), "it belongs to no flag, or is never set")
+        for flag in server.line.repeated:
+            yield Note(launch.place, "left", f"--{flag}", "given twice; the last one wins")

@@ -1,0 +1,216 @@
+"""A placement as the inventory that a careful person would write: each setting once, and nothing that is derived."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from fleet.importers import kv
+from fleet.importers.hardware import of_image
+from fleet.importers.model import Source, as_argument, as_variable, is_placeholder, whole
+from fleet.importers.placement import Host, Placement, Role, Slot
+from fleet.importers.servers import OWN_ADDRESS, SIZE_FLAGS, VISIBLE, Server
+from fleet.inventory import Raw
+from fleet.inventory.values import Bare, as_json
+from fleet.plan.hardware import HARDWARE
+from fleet.tasks.container import NEEDS, Needs
+
+KEY_VARIABLE = "FLEET_API_KEY"
+NICS = {"HCCL_SOCKET_IFNAME": "hccl", "GLOO_SOCKET_IFNAME": "gloo", "TP_SOCKET_IFNAME": "gloo"}
+DERIVED_ENV = (*NICS, *OWN_ADDRESS, *VISIBLE, "ASCEND_MF_STORE_URL")
+DERIVED_FLAGS = re.compile(
+    r"host|port|headless|nnodes|node-rank|master-(addr|port)|dist-init-addr|disaggregation-(mode|bootstrap-port)"
+    r"|data-parallel-(size-local|start-rank|rank|address|rpc-port)|api-key|model|model-path"
+)
+BACK_ENDS = re.compile(r"\w+-(hosts|ports|servers-urls)|prefill|decode|worker-urls|(vllm-)?pd-disaggregation")
+_OUR_PROXIES = re.compile(r"(epd_)?load_balance_proxy_\w+\.py|disagg_epd_proxy\.py|sglang_router.*")
+_ORDER = ("name", "hardware", "hosts", "nic", "image", "container", "source", "python", "workdir", "install", "tuning")
+_ORDER += ("engine", "entrypoint", "model", "kv", "verify", "api_key_env", "env", "args", "roles")
+
+
+def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
+    engines = [role for role in placement.roles if role.first.is_engine]
+    roles = {role.name: _role(role, source, placement) for role in placement.roles}
+    hosts = {host.name: _host(host, placement) for host in placement.hosts}
+    kinds = {role.kind for role in engines}
+    if "proxy" not in roles and (source.proxy is not None or kinds >= {"prefill", "decode"}):
+        roles["proxy"] = dict(source.proxy or {})
+        hosts[placement.hosts[0].name]["roles"].append("proxy")
+
+    top: dict[str, Any] = {"name": name, "hosts": hosts, "roles": roles}
+    own = [roles[role.name] for role in engines]
+    top |= _lift(list(hosts.values()), ("hardware", "nic"))
+    top |= _lift(own, ("image", "container", "source", "python", "workdir", "entrypoint", "model"))
+    for settings in (roles[role.name] for role in placement.roles if role not in engines):
+        for key in [key for key in settings if top.get(key) == settings[key]]:
+            del settings[key]
+    top |= {key: _lift([settings[key] for settings in own]) for key in ("env", "args")}
+    top["kv"] = _lift(
+        [settings["kv"] for settings in own if settings.get("kv")], ("connector", "options", "extra", "pool")
+    )
+    for server in (slot.first for role in placement.roles for slot in role.slots):
+        for key, value in server.launch.setup.tuning.items():
+            tuning = top.setdefault("tuning", {})
+            tuning[key] = (
+                {**tuning.get(key, {}), **{k: Bare(v) for k, v in value.items()}} if key == "sysctl" else value
+            )
+        top.setdefault("install", {}).update(server.launch.setup.install)
+        if "api-key" in server.flags:
+            top["api_key_env"] = KEY_VARIABLE
+    if engines:
+        top["engine"] = "sglang" if engines[0].first.program.family == "sglang" else None
+    top["roles"] = {name: _tidy(settings) for name, settings in roles.items()}
+    return _tidy({key: top.get(key) for key in _ORDER})
+
+
+def _tidy(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value not in (None, {}, [])}
+
+
+def _lift(maps: list[dict[str, Any]], keys: Iterable[str] | None = None) -> dict[str, Any]:
+    """Take out of these maps the entries that all of them have."""
+    names = [key for key in (maps[0] if keys is None else keys) if all(key in own for own in maps)] if maps else []
+    shared = {key: maps[0][key] for key in names if len({_canonical(own[key]) for own in maps}) == 1}
+    for own in maps:
+        for key in shared:
+            del own[key]
+    return shared
+
+
+def _canonical(value: Any) -> str:
+    return as_json(sorted((k, _canonical(v)) for k, v in value.items()) if isinstance(value, dict) else value)
+
+
+def _host(host: Host, placement: Placement) -> dict[str, Any]:
+    roles = [role.name for role in placement.roles if any(slot.host is host for slot in role.slots)]
+    env = host.slots[0].first.launch.env
+    nics = {use: nic for name, use in reversed(NICS.items()) if (nic := env.get(name)) and _is_nic(nic, host)}
+    nic = nics["hccl"] if len(nics) == 2 and nics["hccl"] == nics["gloo"] else dict(reversed(nics.items()))
+    return _tidy({"address": host.address, "roles": roles, "hardware": host.hardware, "nic": nic})
+
+
+def _is_nic(name: str, host: Host) -> bool:
+    return bool(re.fullmatch(r"[\w=^][\w.,:@=^-]*", name)) and not is_placeholder(name) and name != host.label
+
+
+def _role(role: Role, source: Source, placement: Placement) -> dict[str, Any]:
+    first = role.first
+    command = first.kind == "helper" or (first.kind == "proxy" and not is_derived_proxy(role, placement))
+    settings: dict[str, Any] = {"kind": role.kind if role.name != role.kind != "helper" else None}
+    if command:
+        settings["command"] = referring([as_argument(word) for word in first.launch.argv], role.slots[0], placement)
+    elif first.is_engine:
+        settings |= _sizes(role) | _program(first)
+        kinds = {other.kind for other in placement.roles}
+        settings["kv"] = kv.stated(first, kinds, source.pool) if kv.is_derivable(first, source.pool) else {}
+        settings["kv"] |= {"port": role.kv_port} if role.kv_port else {}
+
+    per_host = {slot.host.name: _slot(slot, source, placement, command) for slot in role.slots}
+    ports = [whole(slot.first.flags.get("port")) for slot in role.slots]
+    for own, port in zip(per_host.values(), ports, strict=True):
+        own |= {"port": port} if port not in (0, ports[0]) else {}
+    settings |= {"port": ports[0] or None} | _lift(list(per_host.values()), ("devices",)) | _surroundings(role)
+    settings |= {key: _lift([own[key] for own in per_host.values()]) for key in ("env", "args")}
+    settings["per_host"] = _tidy({host: _tidy(own) for host, own in per_host.items()})
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def is_derived_proxy(role: Role, placement: Placement) -> bool:
+    behind = any(other.first.is_engine for other in placement.roles)
+    return behind and bool(_OUR_PROXIES.fullmatch(role.first.program.name))
+
+
+def _sizes(role: Role) -> dict[str, Any]:
+    first, slots = role.first, role.instances[0]
+    sizes: dict[str, Any] = {
+        size: first.size(size) for size, flag in SIZE_FLAGS[first.program.family].items() if flag in first.flags
+    }
+    followers = [slot.first for slot in slots[1:] if not slot.assumed and slot.first.size("nnodes") == 1]
+    if first.external:
+        sizes["dp_mode"] = "external"
+    elif followers and not any("headless" in server.flags for server in followers):
+        sizes["dp_mode"] = "hybrid"
+    if len(slots) != math.ceil(first.chips / (HARDWARE[slots[0].host.hardware].chips or first.chips)):
+        sizes["hosts_per_instance"] = len(slots)
+    return sizes
+
+
+def model_of(server: Server) -> Any:
+    return next(
+        iter(map(as_argument, server.line.positional)), server.flags.get("model", server.flags.get("model-path"))
+    )
+
+
+def _program(server: Server) -> dict[str, Any]:
+    start = [as_argument(word) for word in server.launch.argv[: server.program.start]]
+    name = server.flags.get("served-model-name")
+    model = _tidy({"path": model_of(server), "name": name if isinstance(name, str) else None})
+    settings: dict[str, Any] = {"model": model or None}
+    if start[0].startswith("/") and posixpath.basename(start[0]).startswith("python"):
+        settings["python"], start[0] = start[0], "python"
+    if start != [server.program.family, "serve"]:
+        settings["entrypoint"] = ["python" if word.startswith("<PYTHON") else word for word in start]
+    return settings
+
+
+def _surroundings(role: Role) -> dict[str, Any]:
+    setup, hardware = role.first.launch.setup, role.slots[0].host.hardware
+    vendors = set(setup.source) <= set("|".join(HARDWARE[hardware].scripts).split("|"))
+    settings: dict[str, Any] = {"source": None if vendors else setup.source, "workdir": setup.workdir}
+    if docker := max(reversed(setup.dockers), key=lambda option: of_image(option) == hardware, default=None):
+        keys, needs = dict(docker.keys), NEEDS.get(hardware, Needs())
+        derived = tuple(f"{path}/" for path in (*needs.controls, *needs.mounts))
+        for key in ("mounts", "devices"):
+            keys[key] = [item for item in keys.get(key, ()) if not f"{item.split(':')[0]}/".startswith(derived)]
+        settings |= {"image": docker.image or None, "container": _tidy(keys) or None}
+    return settings
+
+
+def _slot(slot: Slot, source: Source, placement: Placement, command: bool) -> dict[str, Any]:
+    server = slot.first
+    env = {
+        name: value and as_variable(value)
+        for name, value in server.launch.env.items()
+        if (name not in DERIVED_ENV or command) and "⟦output of" not in (value or "")
+    }
+    args = {} if command else {k: v for k, v in server.flags.items() if not _is_derived(k, v, server, source)}
+    if server.program.family == "sglang" and server.size("dp") > 1:
+        args.setdefault("enable-dp-attention", False)  # fleet would turn it on
+    variables = referring(env | slot.env, slot, placement)
+    settings = {
+        "env": {
+            name: Bare(text) if re.fullmatch(r"\d+|true|false", text or "") else text
+            for name, text in variables.items()
+        },
+        "args": referring(args | slot.args, slot, placement),
+    }
+    dockers = server.launch.setup.dockers
+    chips = slot.devices or (list(dict.fromkeys(dockers[-1].chips)) if dockers and len(dockers[-1].chips) < 8 else [])
+    shared = sum(other.first.is_engine for other in slot.host.slots) > 1
+    if server.is_engine and chips and (shared or chips != list(range(len(chips)))):
+        run = len(chips) > 2 and chips == list(range(chips[0], chips[-1] + 1))
+        settings["devices"] = f"{chips[0]}-{chips[-1]}" if run else chips
+    return settings
+
+
+def _is_derived(flag: str, value: Any, server: Server, source: Source) -> bool:
+    if server.kind == "proxy":
+        return flag in ("host", "port") or bool(BACK_ENDS.fullmatch(flag))
+    if flag == kv.FLAG:
+        return kv.is_derivable(server, source.pool)
+    named = flag == "served-model-name" and isinstance(value, str)
+    return named or flag in SIZE_FLAGS[server.program.family].values() or bool(DERIVED_FLAGS.fullmatch(flag))
+
+
+def referring(value: Any, slot: Slot, placement: Placement) -> Any:
+    """Data with hosts' addresses turned into references, and braces of its own kept from being read as such."""
+    if isinstance(value, dict):
+        return {key: referring(item, slot, placement) for key, item in value.items()}
+    if isinstance(value, list):
+        return [referring(item, slot, placement) for item in value]
+    if not isinstance(value, str) or isinstance(value, Bare):
+        return value
+    return Raw(value) if "{{" in value else placement.readdressed(value, slot.host)

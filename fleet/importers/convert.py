@@ -1,0 +1,94 @@
+"""One deployment as read, to an inventory and an account of everything that differs from it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet.checks import Finding, check_offline
+from fleet.errors import BadInput
+from fleet.importers import compare, hardware
+from fleet.importers.compose import compose
+from fleet.importers.model import Note, Source
+from fleet.importers.placement import Placement
+from fleet.importers.servers import gather
+from fleet.inventory import parse_inventory, to_yaml
+from fleet.plan import make_plan
+from fleet.plan.model import Plan
+from fleet.text import masked
+
+
+@dataclass(frozen=True)
+class Imported:
+    text: str  # the inventory
+    notes: list[Note]
+    findings: list[Finding]
+    plan: Plan | None  # None if the inventory needs editing first; the findings say where
+
+
+def convert(source: Source, file: str, hosts: Sequence[str] = ()) -> Imported:
+    """`file` is where the inventory will be written: messages name it, and the deployment is named after it."""
+    placement = _place(source, hosts)
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", file.rpartition("/")[2].rpartition(".")[0])[:40].strip("-_") or "imported"
+    data = compose(name, source, placement)
+    plan = None
+    try:
+        plan = make_plan(parse_inventory(to_yaml(data), file))
+        compare.pin(plan, placement)
+        pinned = compose(name, source, placement)
+        plan, data = make_plan(parse_inventory(to_yaml(pinned), file)), pinned
+    except BadInput as error:
+        # The source's own ports can clash where fleet's do not: then fleet's stay, and the notes say so.
+        findings = [Finding("invalid-inventory", "error", error.message, error.fix, error.evidence)]
+    notes = {*source.notes, *placement.notes, *compare.gaps(placement, data)}
+    if plan:
+        notes |= compare.differences(plan, placement)
+        findings = check_offline(plan)
+    if "proxy" in data["roles"] and source.proxy is None and all(role.name != "proxy" for role in placement.roles):
+        notes.add(
+            Note(source.launches[0].place, "guess", "roles.proxy", "the source starts none, and clients need one")
+        )
+    keys = [str(slot.first.flags.get("api-key", "")) for role in placement.roles for slot in role.slots]
+    return Imported(
+        to_yaml(data), sorted(Note(n.place, n.kind, masked(n.subject, keys), n.reason) for n in notes), findings, plan
+    )
+
+
+def _place(source: Source, hosts: Sequence[str]) -> Placement:
+    for launch in source.launches:
+        if launch.broken:
+            problem = f"{launch.broken}: not valid shell, in the command that starts on line {launch.place.line}"
+            raise BadInput(problem, fix="Look for a quote or a bracket that is not closed.")
+    order = ("encode", "prefill", "decode", "serve", "helper", "proxy")
+    instances = sorted(gather(source.launches), key=lambda instance: order.index(instance.kind))
+    first = instances[0].first.launch
+    name, why = hardware.guess(instances, source.hints)
+    placement = Placement(name, [] if first.hardware else [Note(first.place, "guess", f"hardware: {name}", why)])
+    for instance in instances:
+        placement.add(instance)
+    placement.settle(hosts)
+    return placement
+
+
+def choose(sources: Sequence[Source], pick: str | None) -> Source:
+    """The deployment that `--pick` means, by its number or by words of its title."""
+    numbered = {str(number): source for number, source in enumerate(sources, 1)}
+    if pick in numbered:
+        return numbered[pick]
+    matching = [
+        source for source in sources if not (pick or "").isdigit() and (pick or "").lower() in source.title.lower()
+    ]
+    if len(matching) == 1:
+        return matching[0]
+    listing = "\n".join(f"{number:>2}  {_summary(source)}" for number, source in numbered.items())
+    problem = f"--pick {pick} matches {len(matching)} of these" if pick else f"found {len(sources)}"
+    raise BadInput(f"{problem} deployments", evidence=listing, fix="Choose one by its number: --pick 1")
+
+
+def _summary(source: Source) -> str:
+    parts = []
+    for instance in gather(source.launches):
+        sizes = [f"{size} {instance.first.size(size)}" for size in ("tp", "dp", "pp") if instance.first.size(size) > 1]
+        parts.append(" ".join([instance.kind, *sizes]))
+    return f"{source.title} ({source.launches[0].place}): {', '.join(dict.fromkeys(parts))}"

@@ -1,0 +1,95 @@
+"""vllm-ascend's launch_online_dp.py, which calls a template script once for each local DP rank."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fleet.importers.hardware import named_in
+from fleet.importers.model import Launch, Note, is_address, unknown, whole
+from fleet.importers.servers import Server
+
+MAX_LOCAL_RANKS = 64
+
+
+@dataclass(frozen=True)
+class Template:
+    server: Server  # as read without arguments
+    call: Callable[[list[str]], list[Launch]]
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """DP and TP, as its KV settings give them."""
+        found = re.search(rf"'{self.server.kind}': (\{{[^}}]*\}})", str(self.server.flags.get("kv-transfer-config")))
+        sizes = dict(re.findall(r"'(dp|tp)_size': (\d+)", found[1])) if found else {}
+        return whole(sizes.get("dp")), whole(sizes.get("tp"))
+
+
+def is_template(server: Server) -> bool:
+    return server.is_engine and any(re.fullmatch(r"⟦[67]⟧", word) for word in server.launch.argv)
+
+
+def expand(templates: list[Template], calls: list[Server], notes: list[Note]) -> list[Launch]:
+    """Every rank's launch. A page may give several sets of templates, and calls for several kinds of hardware."""
+    launches = []
+    for variant in _variants(templates):
+        hardware = named_in(variant[0].server.launch.title)
+        fitting = [call for call in calls if named_in(call.launch.title) == hardware] or calls
+        kinds = [_kind(call, variant, index / len(fitting)) for index, call in enumerate(fitting)]
+        for kind in dict.fromkeys(template.server.kind for template in variant):
+            own = [template for template in variant if template.server.kind == kind]
+            options = [call.flags for call, its in zip(fitting, kinds, strict=True) if its == kind]
+            if not options:
+                options = [dict(zip(("dp-size", "tp-size"), own[0].sizes, strict=True))]
+                reason = "no call of launch_online_dp.py goes with this template; sizes are its KV settings', or 1"
+                notes.append(Note(own[0].server.launch.place, "guess", "template", reason))
+            for index, flags in enumerate(options):
+                launches += _ranks(own[min(index, len(own) - 1)], flags, f"{kind} {index}", index < len(own))
+    return launches
+
+
+def _variants(templates: list[Template]) -> list[list[Template]]:
+    """In one file, a prefill template after a decode one starts another set."""
+    variants: list[list[Template]] = []
+    for before, template in zip([None, *templates], templates, strict=False):
+        same_file = before and before.server.launch.place.file == template.server.launch.place.file
+        if not before or (same_file and (before.server.kind, template.server.kind) == ("decode", "prefill")):
+            variants.append([])
+        variants[-1].append(template)
+    return variants
+
+
+def _kind(call: Server, templates: list[Template], position: float) -> str:
+    """The kind of template that a call is for: by its folder, its sizes, its caption, its address or its position."""
+    sizes = call.size("dp-size"), call.size("tp-size")
+    folder = call.launch.place.file.rpartition("/")[0]
+    caption = call.launch.title.rpartition(" > ")[2].lower()
+    tests: list[Callable[[Template], bool]] = [
+        lambda template: template.server.launch.place.file.rpartition("/")[0] == folder,
+        lambda template: template.sizes == sizes,
+        lambda template: template.server.kind in caption,
+        lambda template: template.server.host == call.flags.get("dp-address"),
+    ]
+    for test in tests:
+        if len(kinds := {template.server.kind for template in templates if test(template)}) == 1:
+            return kinds.pop()
+    return templates[int(position * len(templates))].server.kind
+
+
+def _ranks(template: Template, flags: dict[str, object], node: str, own_address: bool) -> list[Launch]:
+    dp, tp = whole(flags.get("dp-size")) or 1, min(whole(flags.get("tp-size")) or 1, 256)
+    local = whole(flags.get("dp-size-local")) or (dp if "dp-address" in flags else min(dp, max(1, 16 // tp)))
+    first, port = whole(flags.get("dp-rank-start")), whole(flags.get("vllm-start-port"), 9000)
+    address, rpc_port = str(flags.get("dp-address", unknown("dp-address"))), str(flags.get("dp-rpc-port", 12345))
+    launches = []
+    for index in range(min(local, MAX_LOCAL_RANKS)):
+        devices = ",".join(map(str, range(index * tp, (index + 1) * tp)))
+        for launch in template.call([*map(str, (devices, port + index, dp, first + index, address, rpc_port, tp))]):
+            launch.node = f"{template.server.launch.place} {node}"
+            if not own_address:  # the template's own address is that of the first host to use it
+                launch.env = {name: value for name, value in launch.env.items() if value != template.server.host}
+            if not first and is_address(address):
+                launch.host = address
+            launches.append(launch)
+    return launches

@@ -1,0 +1,130 @@
+"""The common form that every reader produces: launches, and notes on what did not become part of one."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+_UNKNOWN = re.compile(r"⟦([^⟦⟧]*)⟧")
+_PLACEHOLDER = re.compile(
+    r"⟦|<[^<>\"]+>|\{\{.*\}\}|^\{\w+\}|\b([PD]|[A-Z]+_)?IP_?\d*\b"
+    r"|(?i:(?<![a-z0-9])(x{3,}|x+[.,]x+|your)(?![a-z0-9])|path[/_-]to[/_-])"
+)
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, order=True)
+class Note:
+    """Something that was left out, guessed, or that fleet will run differently."""
+
+    place: Place
+    kind: Literal["left", "guess", "changed"]
+    subject: str
+    reason: str
+
+
+@dataclass
+class Docker:
+    image: str
+    place: Place
+    keys: dict[str, Any] = field(default_factory=dict)  # the inventory's `container` map
+    chips: tuple[int, ...] = ()
+
+
+@dataclass
+class Setup:
+    """What was done before a launch, variables aside."""
+
+    source: list[str] = field(default_factory=list)
+    workdir: str | None = None
+    tuning: dict[str, Any] = field(default_factory=dict)
+    install: dict[str, dict[str, str]] = field(default_factory=dict)
+    dockers: list[Docker] = field(default_factory=list)  # alternatives: the hardware chooses
+
+
+@dataclass(eq=False)
+class Launch:
+    """One long-running program, as its source starts it."""
+
+    argv: list[str]
+    env: dict[str, str | None]  # None unsets
+    place: Place
+    setup: Setup = field(default_factory=Setup)
+    host: str | None = None  # an address, or the placeholder that stands for one
+    node: str | None = None  # launches that name the same node share a host, and no others do
+    title: str = ""  # the headings above it, or its file's name
+    hardware: str | None = None  # if the source states it
+    places: dict[str, Place] = field(default_factory=dict)  # where each variable was set
+    broken: Place | None = None  # a syntax error that cuts its command short
+
+
+@dataclass
+class Source:
+    """One deployment, as read."""
+
+    title: str
+    launches: list[Launch]
+    notes: list[Note]
+    hints: str = ""  # text that may give the hardware away
+    pool: dict[str, Any] | None = None  # the inventory's kv.pool
+    proxy: dict[str, Any] | None = None  # the role that stands in for a proxy which the format implies
+
+
+def unknown(name: str) -> str:
+    """Stands inside a value for a variable, or a command's output, that only the host knows."""
+    return f"⟦{name}⟧"
+
+
+def is_unknown(value: str) -> bool:
+    return "⟦" in value
+
+
+def is_placeholder(value: str) -> bool:
+    return bool(_PLACEHOLDER.search(value))
+
+
+def is_address(value: str | None) -> bool:
+    """Whether another host could dial this: an IP address or a host name, and no placeholder."""
+    if not value or is_placeholder(value):
+        return False
+    try:
+        address = ipaddress.ip_address(value)
+    except ValueError:
+        return bool(re.fullmatch(r"(?!localhost$)(?!.*_?ip\d*$)[a-z][a-z0-9.-]*", value, re.I))
+    return not (address.is_loopback or address.is_unspecified)
+
+
+def as_argument(value: str) -> str:
+    """Arguments are not expanded on the host, so what is unknown becomes a placeholder."""
+    return _UNKNOWN.sub(r"<\1>", value)
+
+
+def as_variable(value: str) -> str:
+    """In the syntax of `env`: inherited variables expand on the host, and other dollars are doubled."""
+
+    def inherited(match: re.Match[str]) -> str:
+        if not re.fullmatch(r"[A-Za-z_]\w*", match[1], re.A):
+            return f"<{match[1]}>"
+        return f"${{{match[1]}}}" if re.match(r"\w|⟦", match.string[match.end() :]) else f"${match[1]}"
+
+    return _UNKNOWN.sub(inherited, value.replace("$", "$$"))
+
+
+def substituted(text: str, known: dict[str, str]) -> str:
+    """Text with `$NAME` and `${NAME}` filled in, for formats that are not shell."""
+    return re.sub(r"\$(?:\{(\w+)\}|(\w+))", lambda m: known.get(m[1] or m[2], unknown(m[1] or m[2])), text)
+
+
+def whole(value: Any, default: int = 0) -> int:
+    """A count, rank or port, or the default for anything else."""
+    return int(str(value)) if re.fullmatch(r"[0-9]{1,6}", str(value)) else default

@@ -1,0 +1,155 @@
+"""Launches read as servers, and servers gathered into the instances that start together."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet.importers.model import Launch, as_argument, is_address, whole
+from fleet.importers.programs import CommandLine, Program, command_line, recognise
+
+ENGINES = ("vllm", "sglang")
+SIZE_FLAGS = {
+    "vllm": {"tp": "tensor-parallel-size", "dp": "data-parallel-size", "pp": "pipeline-parallel-size"},
+    "sglang": {"tp": "tp-size", "dp": "dp-size", "pp": "pp-size"},
+}
+VISIBLE = ("ASCEND_RT_VISIBLE_DEVICES", "VACC_VISIBLE_DEVICES", "VACC_VISIBLE_MODULES")
+OWN_ADDRESS = ("HCCL_IF_IP", "VLLM_HOST_IP", "SGLANG_HOST_IP")
+_SPARE_WORDS = re.compile(r"⟦\w*(ARGS|OPTS|OPTIONS|FLAGS|PARAMS|EXTRA)\w*⟧", re.I)
+
+
+@dataclass(eq=False)
+class Server:
+    launch: Launch
+    program: Program
+    line: CommandLine
+    spare: list[str]  # unset variables that would have held more flags
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        return self.line.flags
+
+    @property
+    def is_engine(self) -> bool:
+        return self.program.family in ENGINES
+
+    def json(self, flag: str) -> dict[str, Any]:
+        value = self.flags.get(flag)
+        return value if isinstance(value, dict) else {}
+
+    @property
+    def kind(self) -> str:
+        if not self.is_engine:
+            return self.program.family
+        said = f"{self.flags.get('disaggregation-mode')} {self.json('kv-transfer-config').get('kv_role')}"
+        said += "" if self.json("kv-transfer-config") else str(self.flags.get("kv-transfer-config"))
+        if found := re.search("(prefill|kv_producer)|decode|kv_consumer", said):
+            return "prefill" if found[1] else "decode"
+        return "encode" if self.json("ec-transfer-config").get("ec_role") == "ec_producer" else "serve"
+
+    def size(self, name: str) -> int:
+        return whole(self.flags.get(SIZE_FLAGS.get(self.program.family, {}).get(name, name))) or 1
+
+    @property
+    def external(self) -> bool:
+        return "data-parallel-rank" in self.flags and self.size("dp") > 1
+
+    @property
+    def chips(self) -> int:
+        """Those of its whole instance."""
+        copies = 1 if self.flags.get("enable-dp-attention") else self.size("dp")
+        return self.is_engine * self.size("tp") * self.size("pp") * self.size("prefill-context-parallel-size") * copies
+
+    @property
+    def share(self) -> tuple[int, int, int]:
+        """Its part of the instance: the first rank that it runs, how many, and of how many."""
+        if self.external:
+            return whole(self.flags["data-parallel-rank"]), 1, self.size("dp")
+        follower = int("headless" in self.flags)
+        if self.size("nnodes") > 1:
+            return whole(self.flags.get("node-rank"), follower), 1, self.size("nnodes")
+        local = whole(self.flags.get("data-parallel-size-local")) or self.size("dp")
+        return whole(self.flags.get("data-parallel-start-rank"), follower * local), local, self.size("dp")
+
+    @property
+    def head(self) -> str | None:
+        """The address at which its ranks meet."""
+        given = (self.flags.get(name) for name in ("data-parallel-address", "master-addr", "dist-init-addr"))
+        return next((re.sub(r":[^:]*$", "", str(value)) for value in given if value is not None), None)
+
+    @property
+    def host(self) -> str | None:
+        """The best that the source says of where it runs: an address, or else a placeholder."""
+        said = [self.launch.host, *(self.launch.env.get(name) for name in OWN_ADDRESS), self.flags.get("host")]
+        said.append(None if self.share[0] else self.head)
+        labels = [as_argument(str(label)) for label in said if label and label not in ("0.0.0.0", "::")]
+        return next(filter(is_address, labels), labels[0] if labels else None)
+
+    @property
+    def devices(self) -> list[int]:
+        for name in VISIBLE:
+            if re.fullmatch(r"\d{1,3}(, ?\d{1,3})*,?", listed := self.launch.env.get(name) or ""):
+                return [int(chip) for chip in listed.strip(",").split(",")]
+        return []
+
+
+@dataclass(eq=False)
+class Instance:
+    servers: list[Server] = field(default_factory=list)  # by rank
+
+    @property
+    def first(self) -> Server:
+        return self.servers[0]
+
+    @property
+    def kind(self) -> str:
+        return self.first.kind
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        return _shape(self.first)
+
+    def takes(self, server: Server) -> bool:
+        heads = {head for head in (server.head, self.first.head) if is_address(head)}
+        ranks = [other.share[0] for other in self.servers]
+        full = sum(other.share[1] for other in self.servers) >= server.share[2]
+        return _shape(server) == self.shape and not full and server.share[0] not in ranks and len(heads) < 2
+
+    def nodes(self) -> list[list[Server]]:
+        """Its servers, host by host. Only external ranks share one."""
+        nodes: list[list[Server]] = []
+        for server in self.servers:
+            last = nodes[-1] if nodes and server.external else []
+            if last and server.launch.node:
+                together = server.launch.node == last[0].launch.node
+            else:
+                free = all(other.flags.get("port") != server.flags.get("port") for other in last)
+                together = bool(last) and free and (server.host == last[0].host or server.host is None)
+            if together:
+                last.append(server)
+            else:
+                nodes.append([server])
+        return nodes
+
+
+def _shape(server: Server) -> tuple[object, ...]:
+    return server.program.family, server.kind, server.external, server.share[2], *map(server.size, ("tp", "dp", "pp"))
+
+
+def read_server(launch: Launch) -> Server:
+    program = recognise(launch.argv)
+    assert program, "readers launch only what is recognised"
+    words = launch.argv[program.start :]
+    spare = [word for word in words if _SPARE_WORDS.fullmatch(word)]
+    return Server(launch, program, command_line([word for word in words if word not in spare], program.family), spare)
+
+
+def gather(launches: list[Launch]) -> list[Instance]:
+    instances: list[Instance] = []
+    for server in map(read_server, launches):
+        takers = (instance for instance in reversed(instances[-64:]) if instance.takes(server))
+        if not (instance := next(takers, None)):
+            instances.append(instance := Instance())
+        instance.servers = sorted([*instance.servers, server], key=lambda member: member.share[0])
+    return instances

@@ -1,0 +1,320 @@
+"""Follows a script's statements, loops and branches, once for each host that it tells apart."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from fleet.importers.model import is_placeholder
+from fleet.importers.shell import commands, words
+from fleet.importers.shell.state import INHERITED, Run, State
+from fleet.importers.shell.syntax import Node, Script
+
+Status = bool | None  # None: only the host knows
+MAX_CALL_DEPTH = 8
+LAUNCHES = re.compile(r"vllm serve|vllm\.entry|sglang serve|sglang[._]\w+|launch_online_dp|proxy\w*\.py")
+_SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment")
+
+
+class _Jump(Exception):
+    """break, continue, return or exit."""
+
+
+def follow(scripts: Sequence[Script], run: Run, arguments: Sequence[str] = ()) -> Run:
+    """Follow scripts as if typed into one shell. The arguments go to all of them."""
+
+    def on(host: str | None) -> None:
+        state = State(run, host, list(arguments))
+        for script in scripts:
+            if run.tutorial:
+                state.setup.workdir = None  # an earlier block's `cd` was for building something
+            enter(script, state)
+
+    on(None)
+    if run.hosts:
+        anywhere, run.launches, run.notes = run.launches, [], set()
+        for host in list(run.hosts):
+            on(host)
+        run.launches = run.launches or anywhere
+    for script in run.scripts:
+        run.notes.update(script.notes)
+        _report_unreached(script.tree, run)
+    for name, node in run.assigned.items():
+        if name not in run.used:
+            run.left(node, "never exported or used")
+    return run
+
+
+def enter(script: Script, state: State) -> None:
+    state.run.scripts.add(script)
+    if script.tree.type == "ERROR":
+        state.run.left(next((c for c in script.tree.children if not c.named), script.tree), "not valid shell")
+    _call(script.tree.parts, state)
+
+
+def _call(body: list[Node], state: State) -> None:
+    if state.depth < MAX_CALL_DEPTH:
+        state.depth += 1
+        with contextlib.suppress(_Jump):
+            _sequence(body, state)
+        state.depth -= 1
+
+
+def _report_unreached(node: Node, run: Run) -> None:
+    if node.type in _SIMPLE or node.type == "ERROR":
+        if node not in run.visited:
+            run.left(node, "not valid shell" if node.type == "ERROR" else "in a branch or function that is not reached")
+    else:
+        for part in node.parts:
+            _report_unreached(part, run)
+
+
+def _sequence(nodes: Iterable[Node], state: State) -> Status:
+    status: Status = True
+    for node in nodes:
+        status = _statement(node, state)
+    return status
+
+
+def _statement(node: Node, state: State) -> Status:
+    state.run.budget.spend(node.place)
+    state.run.visited.add(node)
+    if handler := _HANDLERS.get(node.type):
+        return handler(node, state)
+    state.run.left(node, "not valid shell")
+    return None
+
+
+def _error(node: Node, state: State) -> Status:
+    state.run.left(node, "not valid shell")
+    if state.run.launches and not re.match(r"\w", node.text):
+        last = state.run.launches[-1]
+        if last.place.file == node.place.file and last.place <= node.place:
+            last.broken = node.place
+    return _sequence([part for part in node.parts if part.type in _HANDLERS], state)
+
+
+def _assign(node: Node, state: State) -> Status:
+    target, given = node.children[0], node.all("value")
+    name = target.text.partition("[")[0]
+    appends = any(child.text == "+=" for child in node.children)
+    array = dict(state.lookup(name) or {}) if appends or target.type == "subscript" else {}
+    if given and given[0].type == "array":
+        for item in words.arguments(given[0].parts, state):
+            if keyed := re.fullmatch(r"\[(.+?)\]=(.*)", item):
+                array[keyed[1]] = keyed[2]
+            else:  # a list of 'xxx' stands for different hosts
+                array[str(len(array))] = f"<{name}[{len(array)}]>" if _is_blank_address(name, item) else item
+    else:
+        index = words.key(target, state) if target.type == "subscript" else "0"
+        array[index] = (array.get(index, "") if appends else "") + words.value(given, state)
+    state.run.budget.spend(node.place, len(array) // 20)
+    state.variables[name] = array
+    state.run.visited.add(node)
+    state.run.assigned[name] = node
+    if state.export_all or name in state.exported or INHERITED.fullmatch(name):
+        state.exported[name] = node.place
+    return True
+
+
+def _is_blank_address(name: str, item: str) -> bool:
+    return is_placeholder(item) and bool(re.search("ip|host|node", name, re.I))
+
+
+def _declare(node: Node, state: State) -> Status:
+    exports = node.children[0].text == "export" or any(re.fullmatch(r"-\w*x\w*", part.text) for part in node.parts)
+    for part in node.parts:
+        name = part.children[0].text if part.type == "variable_assignment" else part.text
+        if part.type == "variable_assignment":
+            _assign(part, state)
+        elif not name.startswith("-") and name not in state.variables and exports:
+            state.run.left(node, f"{name} gets no value here")
+        if exports and name in state.variables:
+            state.exported[name] = part.place
+    return True
+
+
+def _unset(node: Node, state: State) -> Status:
+    for name in words.arguments(node.parts, state):
+        if name.isidentifier():
+            state.variables.pop(name, None)
+            state.exported[name] = node.place
+    return True
+
+
+def _command(node: Node, state: State, redirects: Sequence[Node] = (), piped: str = "") -> Status:
+    state.run.visited.add(node)
+    late = [word for redirect in redirects for word in redirect.all("destination")[1:]]
+    argv = words.arguments([*node.all("name"), *node.all("argument"), *late], state)
+    if argv and argv[0] in ("break", "continue", "return", "exit"):
+        if argv[0] != "exit" or any(launch.host == state.host for launch in state.run.launches):
+            raise _Jump(argv[0])
+        state.run.left(node, "read on past it, as nothing has been launched yet")
+        return True
+    if argv and argv[0] in state.functions:
+        outer, state.arguments = state.arguments, argv[1:]
+        _call([state.functions[argv[0]]], state)
+        state.arguments = outer
+        return None
+    if prefix := [part for part in node.parts if part.type == "variable_assignment"]:
+        state = state.fork()
+        for assignment in prefix:
+            _assign(assignment, state)
+            state.exported[assignment.children[0].text] = assignment.place
+            state.run.used.add(assignment.children[0].text)
+    outputs = [words.value(r.all("destination")[:1], state) for r in redirects if ">" in r.text]
+    return commands.perform(commands.Command(argv, node, state, enter, piped, outputs))
+
+
+def _redirected(node: Node, state: State, piped: str = "") -> Status:
+    redirects = [part for part in node.descendants() if part.type == "file_redirect"]
+    for body in node.all("body"):
+        if body.type != "command":
+            return _statement(body, state)
+        return _command(body, state, redirects, piped)
+    return None
+
+
+def _pipeline(node: Node, state: State) -> Status:
+    first, last = node.parts[0], node.parts[-1]
+    said = words.arguments(first.parts, state) if first.type == "command" else []
+    state.run.visited.update(part for stage in node.parts[1:] for part in stage.descendants())
+    if last.type == "command" and last.text.startswith("grep") and said[:1] in (["echo"], ["hostname"], ["ip"]):
+        state.run.visited.add(first)
+        own = " ".join(said[1:]) if said[0] == "echo" else state.host or words.THIS_HOST
+        return words.compared(own, "=~", words.arguments(last.parts, state)[-1], state)
+    if said[:1] == ["echo"] and "tee " in last.text and last.type in ("command", "redirected_statement"):
+        state.run.visited.add(first)
+        piped = " ".join(said[1:])
+        return _command(last, state, (), piped) if last.type == "command" else _redirected(last, state, piped)
+    _statement(first, state)
+    return None
+
+
+def _list(node: Node, state: State) -> Status:
+    either = any(child.type == "||" for child in node.children)
+    left = _statement(node.parts[0], state)
+    if left is either or (left is None and either):  # a command is taken to succeed
+        state.run.visited.update(part for part in node.parts[1:] if part.text in ("true", ":"))
+        return left
+    if left is None and node.parts[0].type == "test_command":
+        return None
+    return words.combined(either, left, _sequence(node.parts[1:], state))
+
+
+def _if(node: Node, state: State) -> Status:
+    unsure = False
+    for clause in [node, *(part for part in node.parts if part.type in ("elif_clause", "else_clause"))]:
+        then = next((child.span for child in clause.children if child.type == "then"), (0, 0))
+        parts = [part for part in clause.parts if part.type not in ("elif_clause", "else_clause")]
+        status = _sequence([part for part in parts if part.span < then], state)
+        body = [part for part in parts if part.span > then]
+        if status and not unsure:
+            return _sequence(body, state)
+        if status is not False:
+            unsure = True
+            _perhaps(clause, body, state)
+    return None
+
+
+def _case(node: Node, state: State) -> Status:
+    subject, unsure = words.value(node.all("value"), state), False
+    for item in (part for part in node.parts if part.type == "case_item"):
+        results = [words.compared(subject, "==", words.value([p], state), state) for p in item.all("value")]
+        body = [part for part in item.parts if part.field != "value"]
+        if True in results and not unsure:
+            return _sequence(body, state)
+        if any(result is not False for result in results):
+            unsure = True
+            _perhaps(item, body, state)
+    return None
+
+
+def _perhaps(clause: Node, body: list[Node], state: State) -> None:
+    """A branch that only the host can decide: follow it if it launches something, and otherwise leave it."""
+    callable_ = [name for name, function in state.functions.items() if LAUNCHES.search(function.text)]
+    if any(LAUNCHES.search(part.text) or part.text.partition(" ")[0] in callable_ for part in body):
+        state.run.guess(replace(clause, text=clause.text.partition("\n")[0]), "only the host knows; followed anyway")
+        _call(body, state.fork())
+        return
+    for part in body:
+        state.run.visited.update(part.descendants())
+        state.run.left(part, "depends on a condition that only the host can decide")
+
+
+def _loop(node: Node, state: State, turns: Iterable[object]) -> Status:
+    for _ in turns:
+        try:
+            _sequence(node.all("body"), state)
+        except _Jump as jump:
+            if jump.args[0] == "break":
+                break
+            if jump.args[0] != "continue":
+                raise
+    return None
+
+
+def _for(node: Node, state: State) -> Status:
+    name = "".join(variable.text for variable in node.all("variable"))
+    items = words.arguments(node.all("value"), state)
+    return _loop(node, state, (state.variables.update({name: {"0": item}}) for item in items))
+
+
+def _counted(node: Node, state: State) -> Status:
+    def evaluate(field: str) -> bool:
+        results = [words.arithmetic(part, state) for part in node.all(field) if part.named]
+        return bool(results and results[-1])
+
+    def turns() -> Iterable[None]:
+        evaluate("initializer")
+        while evaluate("condition"):
+            yield None
+            evaluate("update")
+
+    return _loop(node, state, turns())
+
+
+def _while(node: Node, state: State) -> Status:
+    """Followed once: such a loop waits, restarts a server, or reads arguments that we do not have."""
+    if LAUNCHES.search(node.text):
+        state.run.guess(replace(node, text=node.text.partition("\n")[0]), "followed once")
+        return _loop(node, state, [None])
+    state.run.visited.update(node.descendants())
+    state.run.left(node, "a loop that launches nothing")
+    return None
+
+
+def _function(node: Node, state: State) -> Status:
+    state.functions.update({name.text: body for name in node.all("name") for body in node.all("body")})
+    return True
+
+
+def _group(node: Node, state: State) -> Status:
+    return words.truth(words.arithmetic(node, state)) if node.text.startswith("((") else _sequence(node.parts, state)
+
+
+_HANDLERS: dict[str, Callable[[Node, State], Status]] = {
+    "ERROR": _error,
+    "variable_assignment": _assign,
+    "variable_assignments": _group,
+    "declaration_command": _declare,
+    "unset_command": _unset,
+    "command": _command,
+    "redirected_statement": _redirected,
+    "pipeline": _pipeline,
+    "list": _list,
+    "if_statement": _if,
+    "case_statement": _case,
+    "for_statement": _for,
+    "c_style_for_statement": _counted,
+    "while_statement": _while,
+    "function_definition": _function,
+    "compound_statement": _group,
+    "do_group": _group,
+    "program": _group,
+    "subshell": lambda node, state: _sequence(node.parts, state.fork()),
+    "negated_command": lambda node, state: words.negated(_sequence(node.parts, state)),
+    "test_command": words.test,
+}

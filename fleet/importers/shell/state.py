@@ -1,0 +1,93 @@
+"""What a shell would know at one point of a script."""
+
+from __future__ import annotations
+
+import copy
+import re
+from dataclasses import dataclass, field, replace
+
+from fleet.errors import BadInput
+from fleet.importers.model import Launch, Note, Place, Setup, unknown
+from fleet.importers.shell.syntax import Node, Script
+
+THIS_HOST = unknown("this host")
+INHERITED = re.compile(r"LD_\w+|PATH|PYTHONPATH|HOME|USER|PWD|ASCEND\w*_(HOME|PATH)")
+MAX_STEPS = 300_000
+
+
+@dataclass
+class Budget:
+    """Bounds the work of one import, whatever its scripts loop over."""
+
+    left: int = MAX_STEPS
+
+    def spend(self, place: Place, steps: int = 1) -> None:
+        self.left -= steps
+        if self.left < 0:
+            raise BadInput(f"{place}: too long or too repetitive to follow", fix="Import only the lines that launch.")
+
+
+@dataclass
+class Run:
+    """What following a script has found, on every host that it may run on."""
+
+    files: dict[str, Script]  # the scripts that it may source or call, by path
+    budget: Budget
+    tutorial: bool = False
+    launches: list[Launch] = field(default_factory=list)
+    notes: set[Note] = field(default_factory=set)
+    hosts: dict[str, None] = field(default_factory=dict)  # those that it compares its own address with, in order
+    scripts: set[Script] = field(default_factory=set)
+    visited: set[Node] = field(default_factory=set)
+    assigned: dict[str, Node] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+
+    def left(self, node: Node, reason: str) -> None:
+        self.notes.add(Note(node.place, "left", node.summary, reason))
+
+    def guess(self, node: Node, reason: str) -> None:
+        self.notes.add(Note(node.place, "guess", node.summary, reason))
+
+
+@dataclass
+class State:
+    run: Run
+    host: str | None = None
+    arguments: list[str] = field(default_factory=list)
+    variables: dict[str, dict[str, str]] = field(default_factory=dict)  # a scalar is an array with index "0"
+    exported: dict[str, Place] = field(default_factory=dict)  # unset names too
+    export_all: bool = False
+    functions: dict[str, Node] = field(default_factory=dict)
+    setup: Setup = field(default_factory=Setup)
+    clone: dict[str, str] = field(default_factory=dict)  # the last git clone
+    depth: int = 0
+
+    def fork(self) -> State:
+        """A subshell."""
+        return replace(
+            self,
+            variables=dict(self.variables),
+            exported=dict(self.exported),
+            functions=dict(self.functions),
+            setup=replace(copy.deepcopy(self.setup), install=self.setup.install),  # packages outlive it
+        )
+
+    def lookup(self, name: str) -> dict[str, str] | None:
+        self.run.used.add(name)
+        if name in ("@", "*"):
+            return {str(index): value for index, value in enumerate(self.arguments)}
+        if name == "#":
+            return {"0": str(len(self.arguments))}
+        if re.fullmatch("[1-9][0-9]?", name):
+            return {"0": self.arguments[int(name) - 1]} if int(name) <= len(self.arguments) else None
+        if name not in self.variables and name not in self.exported and INHERITED.fullmatch(name):
+            return {"0": unknown(name)}
+        return self.variables.get(name)
+
+    def export(self, name: str, value: str, place: Place) -> None:
+        self.variables[name] = {"0": value}
+        self.exported[name] = place
+
+    def environment(self) -> dict[str, str | None]:
+        self.run.used.update(self.exported)
+        return {name: self.variables.get(name, {}).get("0") for name in self.exported}
