@@ -19,6 +19,19 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+demo-real: .venv/.runtime  ## real vLLM on the CPU, with real KV transfer
+	@PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo-real.sh
+
+test-real: .venv/.dev system
+	scripts/install-real.sh vllm ray sglang
+	$(BIN)/pytest -q -m real tests/real
+
+chaos: .venv/.dev system  ## 200 rounds of faults
+	$(BIN)/python -m tests.chaos
+
+bench: .venv/.dev system
+	$(BIN)/python -m bench
+
 system:
 	@scripts/system-packages.sh
 

@@ -16,6 +16,7 @@ need sudo sudo
 need tcsh tcsh
 need zsh zsh
 need git git
+need openssl openssl
 need g++ g++
 need /usr/include/numa.h libnuma-dev
 need /usr/lib/python3/dist-packages/pip python3-pip

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import importlib
 import io
-import os
 import sys
 
 import typer
 
 from fleet.cli.common import report
-from fleet.errors import FleetError
+from fleet.errors import BadInput, FleetError
 
 VERBS = {
     "up": "up",
@@ -37,7 +36,6 @@ VERBS = {
 def build(verbs: list[str]) -> typer.Typer:
     app = typer.Typer(
         help="Take bare NPU hosts to an answering LLM service over SSH. Start with: fleet init",
-        no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -52,11 +50,20 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a log may hold what the terminal's encoding cannot
-    first = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
-        build([first] if first in VERBS else list(VERBS))(prog_name="fleet")
+        sys.exit(_run(sys.argv[1:] or ["--help"]))
     except FleetError as error:
         report(error)
         sys.exit(error.exit_code)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _run(words: list[str]) -> int:
+    known = words[0] in VERBS
+    try:
+        return int(build(words[:1] if known else list(VERBS))(words, prog_name="fleet", standalone_mode=False) or 0)
+    except typer.Abort:
+        return 130
+    except typer.TyperException as error:
+        raise BadInput(error.format_message(), fix=f"See `fleet {words[0] + ' ' if known else ''}--help`.") from None

@@ -43,7 +43,11 @@ def perform(plays: list[Play], rollout: Rollout, hosts: list[str], check: bool =
         rollout.emit(event)
 
     everywhere = hosts_of(rollout.plan.inventory, hosts)
-    raise_worst(run_plays(plays, everywhere, rollout.pool, context=rollout, emit=listen, check=check).errors)
+    raise_worst(
+        run_plays(
+            plays, everywhere, rollout.pool, context=rollout, emit=listen, check=check, stop_at_failure=True
+        ).errors
+    )
     return changed
 
 

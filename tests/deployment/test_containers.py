@@ -8,7 +8,7 @@ from tests.lab import BASE_IMAGE, wait_for
 
 pytestmark = pytest.mark.slow
 STRAY = "(setsid env -i bash -c 'trap \"\" TERM; exec -a renamed sleep 999' &)"
-PLOG = 'mkdir -p "$ASCEND_PROCESS_LOG_PATH/debug/plog"; echo "$0" >"$ASCEND_PROCESS_LOG_PATH/debug/plog/plog-1_2.log"; exit 1'
+PLOG = 'to=$ASCEND_PROCESS_LOG_PATH/debug/plog; mkdir -p "$to"; echo "$0" >"$to/plog-1_2.log"; exit 1'
 
 
 @pytest.fixture

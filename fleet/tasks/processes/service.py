@@ -126,7 +126,7 @@ class Service:
         return kind(
             f"{self.front['label']} on {self.front['host']} does not answer {path}: {problem}",
             evidence=masked(plain(body[:600]), [self.key]).strip(),
-            fix="`fleet status` shows which process is down, and `fleet diagnose` why. A frozen one needs `fleet restart`.",
+            fix="`fleet status` shows what is down, and `fleet diagnose` why. What is frozen needs `fleet restart`.",
         )
 
 

@@ -1,4 +1,4 @@
-"""From the plan and what the prepare tasks found, to what a host needs to start a process. Pure but for the template."""
+"""From the plan and what the prepare tasks found, to what a host needs to start a process."""
 
 from __future__ import annotations
 
