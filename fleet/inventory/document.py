@@ -57,6 +57,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> BadInput
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [0]
     if "nesting depth" in str(error.problem):  # the scanner reads ahead, and meets its own limit first
         return BadInput(f"{name}:{marks[0] + 1}: {_TOO_DEEP}", fix="Flatten it.")
+    if lines[marks[0]].startswith("```"):
+        return BadInput(f"{name}:{marks[0] + 1}: a Markdown fence is not YAML", fix="Remove the ``` lines.")
     # YAML often notices a wrong character only on a later line.
     for number in range(marks[0], -1, -1):
         if found := _BAD_START.match(lines[number]):

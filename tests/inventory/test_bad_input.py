@@ -28,6 +28,7 @@ CASES = [
     ("args:\n  compilation-config:\n    level：3", 4, "full-width colon"),
     ("env:\n\u3000X: 1", 3, "full-width space"),
     ("roles: {serve: {after: [a，b]}}", 2, "full-width comma"),
+    ("```", 2, "Markdown fence"),
     ("env: {X: 1", 2, "not valid YAML"),
     ("name: !!python/name:os.getcwd", 2, "unknown tag"),
     ("name: a\n---\nname: b", 4, "a second YAML document"),

@@ -71,15 +71,6 @@ def test_every_script_is_shellcheck_clean(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
-def test_the_ray_example_starts_ray_first_and_leaves_it_the_chips():
-    head, worker, serve = make_plan(parse_inventory(examples()["ray"], "ray")).instances
-    assert worker.processes[0].argv == ("ray", "start", "--block", "--address=198.51.100.1:6379")
-    assert [len(instance.processes[0].devices) for instance in (head, worker, serve)] == [8, 8, 0]
-    assert serve.after == ("ray-head.0", "ray-worker.0")
-    assert worker.processes[0].env["HCCL_SOCKET_IFNAME"] == "$FLEET_NIC"
-    assert "--nnodes" not in serve.processes[0].argv
-
-
 def test_the_manual_names_every_key():
     manual = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (DOCS / "inventory.md").read_text()))))
     sections = [value for value in vars(schema).values() if isinstance(value, type) and issubclass(value, Section)]

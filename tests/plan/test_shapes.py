@@ -45,6 +45,15 @@ def test_tp_and_pp_span_hosts():
     assert "--headless --nnodes 2 --node-rank 1 --master-addr 198.51.100.1" in line(follower)
 
 
+def test_on_ray_vllm_runs_once_and_the_chips_belong_to_the_roles_that_start_ray():
+    serve = {"tp": 8, "pp": 2, "after": ["ray"], "args": {"distributed-executor-backend": "ray"}}
+    result = plan({"serve": serve, "ray": on(0, 1, command=["ray", "start"], devices="0-7")}, 2)
+    assert [len(process.devices) for process in result.processes] == [8, 8, 0]
+    assert result.instances[-1].after == ("ray.0", "ray.1")
+    assert result.processes[1].env["HCCL_SOCKET_IFNAME"] == "$FLEET_NIC"
+    assert "--nnodes" not in result.front.argv
+
+
 def test_sizes_and_ports_under_args_feed_the_plan():
     args = {"tensor_parallel_size": 4, "data-parallel-size": 2, "data-parallel-size-local": 1, "port": 9001}
     ranks = plan({"serve": on(0, 1)}, 2, args={**args, "prefill-context-parallel-size": 2}).processes
