@@ -94,7 +94,7 @@ def _check_size(text: str, name: str) -> None:
         total += 1
         if total > MAX_VALUES or len(opened) > MAX_DEPTH:
             raise BadInput(
-                f"{name}:{event.start_mark.line + 1}: past the limit of {MAX_VALUES} values or {MAX_DEPTH} levels",
+                f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}: past the limit of {MAX_VALUES} values or {MAX_DEPTH} levels",
                 fix="Nest less, and use fewer aliases of aliases.",
             )
 

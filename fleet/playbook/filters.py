@@ -87,6 +87,10 @@ def _extract(key: Any, container: Any, morekeys: Any = ()) -> Any:
     return container
 
 
+def _hash(text: Any, hashtype: str = "sha1") -> str:
+    return hashlib.new(hashtype, str(text).encode()).hexdigest()
+
+
 def _mandatory(value: Any, msg: str = "a mandatory variable is not defined") -> Any:
     if isinstance(value, jinja2.Undefined):
         raise ValueError(msg)
@@ -142,7 +146,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "flatten": flatten,
     "from_json": json.loads,
     "from_yaml": yaml.safe_load,
-    "hash": lambda text, hashtype="sha1": hashlib.new(hashtype, str(text).encode()).hexdigest(),
+    "hash": _hash,
     "intersect": lambda one, other: _unique((item for item in one if item in other), True),
     "items2dict": lambda items, key_name="key", value_name="value": {i[key_name]: i[value_name] for i in items},
     "mandatory": _mandatory,

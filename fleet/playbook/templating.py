@@ -85,7 +85,7 @@ def _lookup(context: Context, kind: str, name: str, default: str = "") -> str:
 
 class _Environment(SandboxedEnvironment):
     code_generator_class = NativeCodeGenerator
-    concat = staticmethod(_join)  # type: ignore[assignment]
+    concat = staticmethod(_join)
 
 
 _JINJA = _Environment(undefined=_Undefined, finalize=_keep, trim_blocks=True, keep_trailing_newline=True)
