@@ -30,7 +30,7 @@ chaos: .venv/.dev system  ## 200 rounds of faults
 	$(BIN)/python -m tests.chaos
 
 bench: .venv/.dev system
-	$(BIN)/python -m bench
+	$(BIN)/python -m bench $(PARTS)
 
 system:
 	@scripts/system-packages.sh

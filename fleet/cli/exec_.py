@@ -37,7 +37,7 @@ def command(
         if once and not as_json:
             raise typer.Exit(_stream(next(iter(venues.values())), line, secrets()))
         results = pool.each(list(venues)[: 1 if once else None], lambda host: _collect(venues[host], line, secrets()))
-    outputs = {
+    outputs: dict[str, dict[str, Any]] = {
         host: {"rc": None, "stdout": "", "stderr": str(result)} if isinstance(result, FleetError) else result
         for host, result in results.items()
     }

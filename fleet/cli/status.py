@@ -60,7 +60,8 @@ def draw(status: fleet.Status) -> RenderableType:
     from rich.text import Text
 
     roles = [process.role for process in status.processes]
-    rows, notes = [], []
+    rows: list[list[str | Text]] = []
+    notes = []
     for one in status.processes:
         label = one.role if roles.count(one.role) == 1 else f"{one.role}.{one.instance}.{one.rank}"
         uptime = "" if one.uptime is None else duration(one.uptime)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -74,7 +74,7 @@ def command(
 def curl(record: Record) -> str:
     verify = record["verify"] or {}
     path = verify.get("path") or "/v1/chat/completions"
-    examples = {
+    examples: dict[str, dict[str, Any]] = {
         "embeddings": {"input": "Hello"},
         "/chat/completions": {"messages": [{"role": "user", "content": "Hello"}]},
     }

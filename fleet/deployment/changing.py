@@ -33,7 +33,7 @@ from fleet.tasks.rollout import Rollout
 
 
 def _rollout(session: Session, plan: Plan, sites: Sites, emit: Listener, **options: Any) -> Rollout:
-    origin = {"path": session.path, "bookmark": session.bookmark, "known_sites": sites}
+    origin: dict[str, Any] = {"path": session.path, "bookmark": session.bookmark, "known_sites": sites}
     return Rollout(plan, sites.pool, emit, records.whoami(), **origin, **options)
 
 

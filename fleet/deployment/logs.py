@@ -10,13 +10,21 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_when_event_set, wait_exponential
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    retry_if_not_exception_type,
+    stop_when_event_set,
+    wait_exponential,
+)
 
 from fleet.deployment.session import Session, secrets_of
 from fleet.deployment.status import slots_of
 from fleet.errors import BadInput, Failed, FleetError, Unreachable, suggest
 from fleet.events import Event, Listener
 from fleet.records import Record, Slot
+from fleet.ssh import LoginFailed
 from fleet.tasks.processes.evidence import lines_in
 from fleet.tasks.processes.sites import Sites
 
@@ -148,7 +156,7 @@ class Reader:
 
         try:
             Retrying(
-                retry=retry_if_exception_type(Unreachable),
+                retry=retry_if_exception_type(Unreachable) & retry_if_not_exception_type(LoginFailed),
                 stop=stop_when_event_set(self.done),
                 wait=wait_exponential(0.25, max=4),
                 before_sleep=say_so,

@@ -40,7 +40,6 @@ class Session:
         pool, self._pool = self._pool, None
         if pool:
             pool.close()
-            pool.targets.clear()  # so that work which an interrupt left in flight cannot dial again
 
     def sites(self, hosts: dict[str, HostEntry], bookmark: Record | None) -> Sites:
         """Connections last from verb to verb; those that died in between are made afresh."""

@@ -72,9 +72,10 @@ def copy_output(child: subprocess.Popen[bytes], log: logfile.Writer) -> int:
 def keep_fresh(folder: str, claim: str) -> None:
     """Systems remove what has lain untouched in /var/tmp for some weeks."""
     deployment = os.path.dirname(os.path.dirname(folder))
+    tops = [deployment, os.path.dirname(claim), os.path.join(os.path.dirname(deployment), ".installs")]
     while True:
         time.sleep(FRESHEN_SECONDS)
-        paths = [os.path.join(top, name) for top, dirs, files in os.walk(deployment) for name in dirs + files]
-        for path in [claim, deployment, *paths]:
+        paths = [os.path.join(at, name) for top in tops for at, dirs, files in os.walk(top) for name in dirs + files]
+        for path in tops + paths:
             with contextlib.suppress(OSError):
-                os.utime(path)
+                os.utime(path, follow_symlinks=False)

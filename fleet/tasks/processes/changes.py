@@ -30,6 +30,8 @@ def compare(
     for unit in units:
         found = [sighting for sighting in seen if instance_of(sighting.id) == unit.id]
         reasons = tuple(dict.fromkeys(_reasons(unit, found, ignore)))
+        if unit.awaits_install and not reasons:
+            reasons = ("what it runs from has to be installed again",)
         if reasons and (not only or unit.role in only):
             changes.append(Change(unit.id, "restart" if any(s.alive for s in found) else "start", reasons))
     left = [s for s in seen if s.alive and (not only or role_of(s.id) in only)]

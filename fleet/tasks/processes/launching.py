@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from typing import Any
 
 from tenacity import (
     Retrying,
@@ -153,8 +154,8 @@ class Launch:
             owner=self.rollout.owner,
             secret=self.rollout.api_key if spec["settings"]["api key"] else "",
         )
-        if claim := started.get("in_the_way"):
-            raise in_the_way(spec, claim)
+        if "in_the_way" in started and (refusal := in_the_way(spec, started["in_the_way"])):
+            raise refusal
 
     def _stop(self, unit: Unit, blame: str = "") -> bool:
         """Whether every rank is known to be gone."""
@@ -191,7 +192,7 @@ class Launch:
             ", not retried: it would fail the same way" * (certain and number < tries)
         )
         evidence = tail if cause is None else cause.line + (f"\n(in {cause.source})" if cause.source != where else "")
-        fix = "\n".join(filter(None, [cause and cause.advice, f"Full log: fleet logs {spec['role']}"]))
+        fix = "\n".join(filter(None, [cause.advice if cause else None, f"Full log: fleet logs {spec['role']}"]))
         again = stopped and not certain and number < tries
         if again:
             self._report(unit, "waiting", f"attempt {number + 1} of {tries} is next")
@@ -204,9 +205,11 @@ class Launch:
             self.rollout.emit(Event("process", spec["label"], stage, spec["host"], state))
 
 
-def in_the_way(spec: Spec, claim: dict[str, list[int]]) -> Refused:
-    chips, ports = (sorted(set(claim[key]) & set(spec[key])) for key in ("devices", "ports"))  # type: ignore[literal-required]
-    what = f"chips {', '.join(map(str, chips))}" if chips else f"port {ports[0]}"
+def in_the_way(spec: Spec, claim: dict[str, Any]) -> Refused | None:
+    chips, ports = set(claim["devices"]) & set(spec["devices"]), set(claim["ports"]) & set(spec["ports"])
+    if not (chips or ports):
+        return None
+    what = f"chips {', '.join(map(str, sorted(chips)))}" if chips else f"port {min(ports)}"
     return Refused(
         f"{spec['label']} needs {what} on {spec['host']}, which {claim['name']} of {claim['owner']} holds",
         fix="`fleet ls` shows who holds what. Choose other chips or ports, or ask them to run `fleet down`.",

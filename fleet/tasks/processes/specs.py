@@ -28,6 +28,7 @@ class Unit:
     specs: list[Spec]
     scripts: Callable[[Spec], dict[str, str]]
     after: tuple[str, ...] = ()
+    awaits_install: bool = False
 
     @property
     def role(self) -> str:
@@ -89,10 +90,12 @@ def units_of(rollout: Rollout) -> list[Unit]:
         process = rollout.as_prepared(processes[wanted["id"]])
         return {"launch.sh": render_script(plan, process), "enter.sh": render_script(plan, process, _ENTER)}
 
-    return [
-        Unit(instance.id, [spec(instance, process) for process in instance.processes], scripts, instance.after)
-        for instance in plan.instances
-    ]
+    def unit(instance: Instance) -> Unit:
+        pending = any(rollout.runtime(process).install_pending for process in instance.processes)
+        specs = [spec(instance, process) for process in instance.processes]
+        return Unit(instance.id, specs, scripts, instance.after, pending)
+
+    return [unit(instance) for instance in plan.instances]
 
 
 def _digest(text: str, salt: str) -> str:

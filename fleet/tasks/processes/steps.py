@@ -97,8 +97,8 @@ def decide(call: Call) -> Result:
         for spec in unit.specs:
             unit.scripts(spec)
             for other in rollout.surveys[spec["host"]]["claims"] if not call.check else ():
-                if set(other["devices"]) & set(spec["devices"]) or set(other["ports"]) & set(spec["ports"]):
-                    raise in_the_way(spec, other)
+                if refusal := in_the_way(spec, other):
+                    raise refusal
     for left_out in set(compare(units, rollout.sites.sightings)) - set(changes):
         if any(left_out.subject in unit.after for unit in starting) and left_out.action == "start":
             raise Failed(f"{left_out.subject} must be ready first, and is not running", fix="Leave out --only.")

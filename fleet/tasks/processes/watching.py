@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +38,7 @@ class _Rank:
     shown: Event | None = None
 
 
-def watch(rollout: Rollout, unit: Unit, deadline: float | None) -> Iterator[bool]:
+def watch(rollout: Rollout, unit: Unit, deadline: float | None) -> Generator[bool, None, None]:
     """Yield whether the whole instance is ready, several times a second. Raises Died, or Failed at the timeout."""
     ranks = {spec["id"]: _Rank(spec) for spec in unit.specs}
     reports: queue.SimpleQueue[tuple[_Rank, Any]] = queue.SimpleQueue()
