@@ -114,7 +114,7 @@ class RoleView:
         name = self.inventory.hosts[host].hardware or self.inventory.hardware
         if name is None and self.is_engine:
             raise self.inventory.error(("hardware",), f"is missing, for {host}", fix=suggest("", HARDWARE))
-        return HARDWARE["cpu" if name is None else name]
+        return HARDWARE[name or "cpu"]
 
     def _over_top(self, key: str, identity: str = "", tied: tuple[str, ...] = ()) -> Any:
         """A role's section over the top level's. Naming another image or model drops where the first came from."""
