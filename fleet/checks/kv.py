@@ -8,7 +8,7 @@ from typing import Any
 
 from fleet.checks.finding import Finding, found
 from fleet.checks.launch import Launch, as_map, launches, number
-from fleet.checks.versions import Version, dotted, planned
+from fleet.checks.versions import Version, dotted, of_image, planned
 from fleet.plan.model import Plan
 
 # The first vllm-ascend that has each connector, and the first that has it no more.
@@ -35,7 +35,7 @@ def check_kv(plan: Plan) -> Iterator[Finding]:
             peers = list({(peer.role, peer.process.host): peer for peer in peers}.values())
             yield from _sizes(launch, peers)
             yield from _settings(plan, launch, peers, plugin)
-            yield from _port_range(launch, plugin)
+            yield from _port_range(launch)
 
 
 def check_connectors(launch: Launch, plugin: Version | None, vllm: Version | None) -> Iterator[Finding]:
@@ -121,19 +121,20 @@ def _settings(plan: Plan, launch: Launch, peers: list[Launch], plugin: Version |
     yield from (found("kv-settings", *problem) for problem in problems)
 
 
-def _port_range(launch: Launch, plugin: Version | None) -> Iterator[Finding]:
+def _port_range(launch: Launch) -> Iterator[Finding]:
     if not launch.vllm_ascend:
         return
     chips = 16 if launch.process.hardware == "ascend-a3" else 8
     base = int(number(launch.process.env.get("ASCEND_BASE_PORT"), 20000))
-    end = base + chips * (100 if plugin and plugin >= (0, 15) else 1000)
+    image = of_image(launch.process)  # a fork keeps the image's Mooncake
+    end = base + chips * (1000 if image and image < (0, 15) else 100)
     first = int(number(launch.mooncake.get("kv_port"), 14579))
     last = first + launch.dp * launch.tp * launch.pp * launch.pcp - 1
     for low, high in ((base, end), (15000, 17000)):
         if first < high and last >= low:
             yield found(
                 "kv-port-range",
-                f"the KV ports of {launch.role} lie where Mooncake draws its own at random, so a start fails now and then",
+                f"the KV ports of {launch.role} lie among those that Mooncake draws at random",
                 f"kv_port {first}-{last}; Mooncake {low}-{high}",
-                f"Remove the KV port so that fleet chooses it, or set roles.{launch.role}.kv.port outside that range.",
+                f"A start fails now and then. Set roles.{launch.role}.kv.port above that range.",
             )

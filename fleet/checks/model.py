@@ -130,12 +130,12 @@ def _has_experts(config: Folder) -> bool:
 
 
 def _features(launch: Launch, config: Folder, folder: Folder) -> Iterator[Finding]:
-    if launch.vllm and "enable-expert-parallel" in launch.flags and "num_attention_heads" in config:
-        if not _has_experts(config):
-            message = f"{launch.role} has expert parallel on, but the model has no experts"
-            evidence = f"config.json has none of {', '.join(_EXPERTS)}"
-            dense = not any(word in str(config).lower() for word in ("expert", "moe"))
-            yield found("model-experts", message, evidence, "Remove enable-expert-parallel.", certain=dense)
+    parallel = launch.vllm and "enable-expert-parallel" in launch.flags
+    if parallel and "num_attention_heads" in config and not _has_experts(config):
+        message = f"{launch.role} has expert parallel on, but the model has no experts"
+        evidence = f"config.json has none of {', '.join(_EXPERTS)}"
+        dense = not any(word in str(config).lower() for word in ("expert", "moe"))
+        yield found("model-experts", message, evidence, "Remove enable-expert-parallel.", certain=dense)
     wanted, limit = launch.count("max-model-len"), max(number(config.get(key)) for key in _LENGTHS)
     rope = as_map(config.get("rope_scaling") or config.get("rope_parameters"))
     limit = max(limit, number(rope.get("original_max_position_embeddings"), limit) * number(rope.get("factor"), 1))

@@ -100,12 +100,12 @@ def check_nics(plan: Plan, host: str, facts: HostFacts) -> Iterator[Finding]:
         certain = any("$FLEET_NIC" in p.env.values() or Launch(p).flags.get("host") == address for p in plan.on(host))
         yield found("address", f"{address} is not an address of this host", listed, fix, certain=certain)
     for process in plan.on(host):
-        for variable in ("GLOO_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME", "TP_SOCKET_IFNAME"):
+        for variable in ("GLOO_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME"):
             value = process.env.get(variable) or ""
             if value and "$" not in value and (problem := _nic_problem(variable, value, address, facts)):
                 fix = "Remove `nic` and the variable, so that fleet looks the NIC up from the address; or correct it."
                 message, certain = problem
-                yield found("nic", message, listed, fix, certain=certain and not variable.startswith("TP"))
+                yield found("nic", message, listed, fix, certain=certain)
     for peer, why in facts.unreached.items():
         name = next(process.host for process in plan.processes if process.address == peer)
         evidence = f"connecting to {peer} port {peers_of(plan, host)[peer]}: {why}"

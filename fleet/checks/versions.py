@@ -43,14 +43,18 @@ def dotted(release: Version) -> str:
     return ".".join(map(str, release))
 
 
+def of_image(process: Process) -> Version | None:
+    """The vllm-ascend release that the image's tag names."""
+    name = process.image.name if process.image and not process.image.build else None
+    return version((name or "").partition("vllm-ascend:")[2])
+
+
 def planned(plan: Plan, process: Process, package: str) -> Version | None:
     """The release of vllm or vllm-ascend that the inventory asks for, where it says."""
     for name, install in plan.inventory.install.items():
         if name.replace("_", "-") == package:
             return version(install.ref or (install.pip or "").partition("==")[2])
-    if not process.image or process.image.build:
-        return None
-    plugin = version((process.image.name or "").partition("vllm-ascend:")[2])
+    plugin = of_image(process)
     return version(MATRIX[plugin][0]) if package == "vllm" and plugin in MATRIX else plugin
 
 

@@ -15,15 +15,13 @@ from fleet.text import MASK
 
 _MASK = MASK.encode()
 # The name must end here: max_tokens, tokenizer and password_env hold no secret.
-_NAME = (
-    rb"(?:token|secret|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credentials?|(?:api|access|secret|private)[_-]?key)"
-)
+_NAME = rb"(?:token|secret|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credentials?|(?:api|[_-])key)"
 _QUOTED = rb"""\[[^\]\n]*\]|\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
 _SECRETS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rb"(%s\\?[\"']?[ \t]*[=:][ \t]*)(?!None\b|null\b)(?:%s|[^\s,]+)" % (_NAME, _QUOTED),
-        rb"(--[\w-]{0,30}%s[\"']?,?(?:[ \t]|\\?\n)+(?:- )?)(?!--)(?:%s|\S+)" % (_NAME, _QUOTED),
+        rb"(%s\\?[\"']?[ \t]*[=:][ \t]*)(?!None\b|null\b)(?:%s|\S+)" % (_NAME, _QUOTED),
+        rb"(--[\w-]{0,30}%s[\"']?,?(?:[ \t]|\\?\n)+(?:- )?)(?!--|\\\n)(?:%s|\S+)" % (_NAME, _QUOTED),
         rb"(\bbearer[ \t]+|authorization[\"']?: [\"']?basic )[\w.~+/=-]+",
         rb"(://)[^/\s]{1,512}(?=@)",
         rb"()\b(?:hf_[a-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|sk-|ms-)[\w-]{20,}|AKIA\w{16}|eyJ[\w.-]{30,})",
@@ -60,9 +58,14 @@ def _parts(name: str) -> list[str]:
 
 def _cleaned(content: str | bytes | Iterable[bytes], known: list[bytes]) -> Iterator[bytes]:
     data = content.encode(errors="replace") if isinstance(content, str) else content
+    held = b""
     for block in blocks([data] if isinstance(data, bytes) else data):
+        block = held + block
         for secret in known:
             block = block.replace(secret, _MASK)
         for pattern in _SECRETS:
             block = pattern.sub(rb"\1" + _MASK, block)
-        yield block
+        cut = block.rfind(b"\n", 0, -8192) + 1  # a flag's value, or the rest of a key, may be in the next block
+        yield block[:cut]
+        held = block[cut:]
+    yield held

@@ -32,7 +32,7 @@ _PREFIX = re.compile(
     | \[?{_SOURCE}(?:\]|\ --|:(?=\ [A-Z]))
     | \[(?:pod/[^\]]+|[\d. ]+)\](?:<std\w+>:)? | \#\d+\ \d+\.\d+                       # kubectl, dmesg, BuildKit
     | [A-Za-z][\w.-]*\ +\|(?=\ |$) | [|>](?=\ )                                        # Compose, exception groups
-    | ^\[[\w.:/-]{{1,40}}\](?=[ []) | ^[\w.-]*\d:(?=\ )                       # a host's name
+    | ^\[[\w.:/-]{{1,40}}\](?=[ []) | ^(?!python)[a-z\d.-]*\d:(?=\ )                 # a host's name
     | ^(?P<other>.{{1,80}}?)(?=\b{_LEVEL}\ \d\d-\d\d\ \d\d:)                            # anything before vLLM's own
     )\ ?""",
     re.VERBOSE,
@@ -79,6 +79,9 @@ def _narrow(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def decode(raw: bytes) -> str:
+    if raw.startswith(b'{"log":'):  # Docker's json-file driver
+        with contextlib.suppress(ValueError, RecursionError):
+            return str(json.loads(raw)["log"]).rstrip("\n").replace("\n", " ").encode(errors="replace").decode()
     for encoding in ("utf-8", "gb18030"):
         try:
             return raw.decode(encoding)
@@ -88,9 +91,6 @@ def decode(raw: bytes) -> str:
 
 
 def parse(text: str) -> Line:
-    if text.startswith('{"log":'):  # Docker's json-file driver
-        with contextlib.suppress(ValueError):
-            text = str(json.loads(text)["log"]).rstrip("\n").replace("\n", " ")
     text = _LOST_COLOUR.sub("", plain(text[:LONGEST])).replace("\xa0", " ").rstrip()
     process, level, at = "", "", 0
     while found := _PREFIX.match(text, at):

@@ -27,6 +27,8 @@ PROGRESS = _any(
     r"API server version|non-default args|server_args=|Successfully (?:installed|built)|Init torch distributed ends",
 )
 WORKING = _any(r'"POST [^"]*" 2\d\d', r"init engine \(.*\) took", r"max_total_num_tokens=", r"Uvicorn running on")
+BEYOND_RECOVERY = _any(r"encountered a fatal error|hit an exception|EngineDeadError|died unexpectedly")
+QUOTING = _any(r"\b(?:prompt|text|content|messages|output)'?(?:=|: )['\"\[]")  # a request may say anything
 REJECTED = _any(r'"(?:POST|GET) [^"]*" 4\d\d')
 NEXT_COMMAND = re.compile(r"\++ (?!exit|echo|kill|cleanup|rm )")  # as `set -x` shows it
 STOPPING = _any(r"Shutting down\b|SIGTERM received|[Rr]eceived (?:signal )?(?:SIGTERM|SIGINT|15\b)|^KeyboardInterrupt")
@@ -54,13 +56,17 @@ FATAL = _any(
     r"^(?:[^\s:]+ ?){1,4}: (?:fatal )?(?:error|错误|致命错误)[:：]",  # argparse, compilers, linkers
     r":\d+(?::\d+)?: (?:fatal )?(?:error|错误|致命错误)[:：]|undefined reference to|ld: cannot find|^CMake Error",
     r"^(?:fatal|error|Error|panic|E|FATAL|错误)[:：] ?\S|Error response from daemon|OCI runtime \w+ failed",
-    r"^(?:docker|podman): \S|Cannot connect to the Docker daemon|exec format error|^curl: \(\d+\)",
-    r"^\S+: (?:line \d+|\d+|行 ?\d+|第 ?\d+ 行)[:：] ?(?!warning|警告)\S|^-?(?:/\S+/)?(?:ba|z|da)?sh: (?!warning)",
+    r"^(?:docker|podman|fleet): \S|Cannot connect to the Docker daemon|exec format error|^curl: \(\d+\)",
     r"error while loading shared libraries|symbol lookup error|: No module named [\w.]+$|: can't open file",
     r"what\(\): |Check failed: |Assertion .* failed|panicked at|Fatal Python error|Segfault encountered",
     r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|段错误|总线错误|非法指令",
     r"double free or corruption|(?:free|malloc|realloc)\(\): \w+|corrupted (?:size|double)|stack smashing",
     r"[Oo]ut of memory: Kill|oom-kill|OOMKilled|Caught signal \d+|^(?:libgomp|OpenBLAS\b.*|LLVM ERROR): ",
+)
+# A shell goes on after a command fails, unless it is told not to.
+SHELL = _any(
+    r"^\S+: ?(?:line \d+|\d+|行 ?\d+|第 ?\d+ 行)[:：] (?!warning|警告)\S",
+    r"^-?(?:/\S+/)?(?:ba|z|da)?sh: (?!warning)",
 )
 CANN_CODE = re.compile(r"(?:^|\()E[A-Z0-9]\d{4}(?:\)?:|\[PID)")
 CANN_DETAIL = _any(r"\[FUNC:\w*", r"^[A-Z]+\(\d+,[^)]*\):\d{4}-")
@@ -69,8 +75,8 @@ TROUBLE = re.compile(
     r"|error|not supported|does not exist|timed out)\b|错误|失败|无法|异常|不存在|不足|不支持|超时|拒绝|未找到"
 )
 CARRIES_ON = re.compile(
-    r"(?i)\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying|will retry|continuing|optional"
-    r"|will (?:not )?be (?:disabled|used|available)|non-fatal)\b|\w*Warning: |\bwarning: |^\++ |忽略|跳过"
+    r"(?i)^note: |\.\.\. error$|\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying|will retry|continuing|optional"
+    r"|will (?:not )?be (?:disabled|used|available)|non-fatal)\b|\w*Warning: |\bwarning: |^\++ |:  +0$|忽略|跳过"
 )
 
 # Says only that something else failed.
@@ -79,9 +85,9 @@ WRAPPER = _any(
     r"Engine core initialization failed|EngineDeadError|EngineGenerateError|(?:Async|MQ)EngineDeadError",
     r"hit an exception|encountered a fatal error|output_handler failed|See (?:the )?(?:stack trace|root cause)",
     r"\bERR\d{5}\b|[Rr]eceived sigquit|SIGQUIT received|Dumping (?:input data|scheduler)|Inner Error!?$",
-    r"ChildFailedError|ProcessRaisedException|\.\.\. error$|failed \(exitcode: \d|Task exception was never",
+    r"ChildFailedError|ProcessRaisedException|RayTaskError|failed \(exitcode: \d|Task exception was never",
     r"subprocess-exited-with-error|metadata-generation-failed|did not run successfully|legacy-install-failure",
-    r"Failed (?:building|to build) |Could not build wheels|failed-wheel-build|See above for output|^[Nn]ote: ",
+    r"Failed (?:building|to build) |Could not build wheels|failed-wheel-build|See above for output",
     r"make(?:\[\d+\])?: \*\*\* \[|ninja: build stopped|^FAILED: |ld returned \d+ exit|Configuring incomplete",
     r"returned (?:a )?non-zero (?:exit status|code)|failed with exit (?:code|status)|did not complete successfully",
     r"Error compiling objects|Application startup failed|Exception in (?:ASGI|thread|callback)|ExceptionGroup: ",
@@ -94,7 +100,7 @@ WRAPPER = _any(
 VAGUE = _any(
     r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed|call \w+ failed|Worker failed with error",
     r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
-    r"^\[Error\]:|The Inner error is reported as above|RayTaskError|raised in its creation task",
+    r"^\[Error\]:|The Inner error is reported as above|raised in its creation task",
     r"BackendCompilerFailed|InductorError|CompilationError|NCCL error in",
 )
 DIED = _any(

@@ -95,6 +95,8 @@ class Scan:
         text = line.message.strip()
         if not text.strip("^~ "):
             return
+        if line.level != "E" and phrases.QUOTING.search(text) and not phrases.EXCEPTION.match(text):
+            return
         if len(self._processes) > 4096:
             self._processes.clear()
         process = self._processes.setdefault(line.process, _Process())
@@ -141,8 +143,10 @@ class Scan:
         elif phrases.REJECTED.search(text):
             self.clues = [c for c in self.clues if c.signature or c.role != "real" or c.step < self.step - 4]
         elif phrases.WORKING.search(text):
-            for clue in self.clues:
-                clue.survived |= clue.role != "died" and not (clue.signature and self.ready)
+            live = [clue for clue in self.clues if not clue.survived]
+            # A stream's status line is 200 even where the engine died under it.
+            for clue in [] if any(phrases.BEYOND_RECOVERY.search(c.line.message) for c in live) else live:
+                clue.survived = clue.role != "died" and not (clue.signature and self.ready)
         elif phrases.PROGRESS.search(text):
             self._stopping = False
             for clue in self.clues:
@@ -178,7 +182,7 @@ class Scan:
             return "raised"
         if line.level == "E" or phrases.CANN_DETAIL.search(text) or phrases.WRAPPER.search(text):
             return "logged"
-        if phrases.EXCEPTION_INSIDE.search(text) or self._knowledge.match(text):
+        if phrases.SHELL.search(text) or phrases.EXCEPTION_INSIDE.search(text) or self._knowledge.match(text):
             return "logged"
         return "hint" if phrases.TROUBLE.search(text) else None
 

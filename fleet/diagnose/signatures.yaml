@@ -7,7 +7,7 @@ harmless:
   - 'Ignore import error|can be ignored|Bind cpus failed|resource_tracker|leaked (semaphore|shared_memory)'
   - "pip's dependency resolver does not|but you have .* incompatible|Ignored the following (yanked )?versions"
   - 'hostname of the client socket cannot be retrieved|Found ulimit of|destroy_process_group\(\) was not called'
-  - 'from LD_PRELOAD cannot be preloaded|cannot set terminal process group|no job control|setlocale'
+  - 'from LD_PRELOAD cannot be preloaded|cannot set terminal process group|no job control|setlocale|^sysctl: |scaling_governor'
   - 'Unable to register cu\w+ factory|Error retrieving (safetensors|file list)|metrics exporter agent'
   - 'maximum context length is|is longer than the (maximum model|model.s context) length|ClientDisconnect'
   - 'Error in preprocessing prompt inputs|The model `.*` does not exist|^KeyboardInterrupt|DrvMngGetConsoleLogLevel'

@@ -14,7 +14,7 @@ from fleet.diagnose.signatures import load_knowledge
 _NEAR = 15  # lines, not counting stack frames
 _FALLOUT_PER_LOG = 5
 # Among logs: whoever waited for a peer, or lost one, yields to whoever had trouble of its own.
-_BLAME = ("real", "died", "vague", "timeout", "lost", "logged", "wrapper")
+_BLAME = ("real", "died", "last words", "vague", "timeout", "lost", "logged", "wrapper")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def diagnose(logs: Mapping[str, Iterable[bytes]]) -> Diagnosis:
     if not firsts:
         return Diagnosis(None)
     timed = all(clue.stamp for clue in firsts.values())
-    culprit = min(firsts, key=lambda source: (_blame(firsts[source]), firsts[source].stamp if timed else ""))
+    culprit = min(firsts, key=lambda name: (_blame(firsts[name], scans[name]), firsts[name].stamp if timed else ""))
     cause = firsts[culprit]
     seen, fallout = {_shape(cause)}, []
     for source, first in firsts.items():
@@ -66,7 +66,7 @@ def _first_cause(scan: Scan) -> Clue | None:
         live = [clue for clue in live if not clue.passed]
     firm = [clue for clue in live if clue.strength != "hint"]
     if not firm:  # a complaint counts only as the last words of a program that never came up
-        last_words = [clue for clue in live if clue.step >= scan.step - 1 and not clue.line.level]
+        last_words = [clue for clue in live if clue.step == scan.step and not clue.line.level]
         return last_words[0] if last_words and not scan.ready else None
     own = [clue for clue in firm if clue.role in ("real", "vague", "timeout")]
     raised = [clue for clue in own if clue.strength == "raised"]
@@ -115,9 +115,10 @@ def _run_before(last: Clue, clues: list[Clue]) -> list[Clue]:
     return run[:0:-1]
 
 
-def _blame(clue: Clue) -> int:
+def _blame(clue: Clue, scan: Scan) -> int:
     if clue.role == "real" and clue.strength != "raised" and not clue.signature:
-        return _BLAME.index("vague" if phrases.CANN_DETAIL.search(clue.line.message) else "logged")
+        final = clue.step == scan.step or phrases.CANN_DETAIL.search(clue.line.message)
+        return _BLAME.index("last words" if final and clue.strength == "logged" else "logged")
     return _BLAME.index(clue.role)
 
 

@@ -1,0 +1,94 @@
+"""`fleet check` over real SSH, with real sockets and files. The chips and engines are stand-ins."""
+
+import json
+import socket
+
+import pytest
+
+import fleet
+from fleet.remote import inspect_host
+from tests.checks.support import verdicts
+from tests.lab import wait_for
+from tests.lab.furnished import furnish_host, standin_layer
+
+HOSTS = {"p": {"roles": ["prefill", "proxy"]}, "d": {"roles": ["decode"]}}
+ROLES = {"prefill": {"tp": 2, "port": 8100}, "decode": {"tp": 2, "port": 8200}}
+PD = {"hardware": "ascend-a2", "model": "/weights/model", "kv": {"connector": "MooncakeConnectorV1"}}
+
+
+def check(inventory, *overrides):
+    with fleet.load(inventory, set=overrides) as deployment:
+        return deployment.check()
+
+
+def pair(lab):
+    hosts = [furnish_host(host, "ascend-a2") for host in lab.add_all(["p", "d"])]
+    return *hosts, lab.inventory("demo", hosts=HOSTS, roles=ROLES, env={"FLEET_SIM_LOAD_SECONDS": "0"}, **PD)
+
+
+def test_all_problems_come_in_one_pass(lab):
+    p, d, inventory = pair(lab)
+    assert check(inventory) == []
+    job = p.spawn("exec sleep 999 < /dev/davinci0")
+    server = d.spawn("exec python3 -m http.server 8200")
+    wait_for(lambda: ":2008 " in d.out("cat /proc/net/tcp /proc/net/tcp6"), "the server")
+    d.run("truncate -s -1 /weights/model/*1-of*.safetensors")
+    done = lab.fleet("check", inventory, "--json", "--set", "roles.prefill.source=/none.sh", expect=3)
+    found = {each["code"]: each for each in json.loads(done.stdout)["findings"]}
+    assert {code: each["host"] for code, each in found.items()} == {
+        "npu-busy": "p", "port-busy": "d", "model-shards": "d", "launch-script": "p",
+    }  # fmt: skip
+    assert f"pid {job} (sleep 999, user root)" in found["npu-busy"]["evidence"]
+    assert f"pid {server} (python3 -m http.server" in found["port-busy"]["evidence"]
+    assert "{level} {code}".format(**found["launch-script"]) == "error launch-script"
+
+
+@pytest.mark.slow
+def test_up_refuses_until_told_to_skip_and_our_own_processes_are_no_conflict(lab):
+    p, d, inventory = pair(lab)
+    config = json.loads(d.read("/weights/model/config.json"))
+    d.run("truncate -s -1 /weights/model/*1-of*.safetensors")
+    d.write("/weights/model/config.json", json.dumps({**config, "quantization_config": {"quant_method": "awq"}}))
+    refusal = lab.fleet("up", inventory, expect=3).stderr
+    assert "AWQ" in refusal
+    assert "--skip-check model-shards --skip-check quantization" in refusal
+    assert p.processes("vllm") == []
+    d.run("rm -r /weights/model")
+    assert verdicts(check(inventory)) == {"error model-missing"}
+    furnish_host(d, "ascend-a2")
+    d.write("/weights/model/config.json", json.dumps({**config, "num_attention_heads": 129}))
+    lab.fleet("check", inventory, "--skip-check", "model-heads")
+    lab.fleet("up", inventory, "--skip-check", "model-head", expect=2)
+    d.write("/weights/model/config.json", json.dumps(config))
+    lab.fleet("up", inventory)
+    assert check(inventory) == []
+    assert "in use by the deployment demo" in str(check(inventory, "name=second")[0])
+    lab.fleet("down")
+    assert check(inventory) == []
+
+
+@pytest.mark.slow
+def test_an_image_is_probed_once_it_is_there(lab):
+    host = furnish_host(lab.add("h", docker=True), "ascend-a2")
+    roles = {"hosts": {"h": {"roles": ["serve"]}}, "roles": {"serve": {"tp": 2}}}
+    inventory = lab.inventory("demo", hardware="ascend-a2", model="/weights/model", image="lab/engine:1", **roles)
+    assert "not prepared yet" in lab.fleet("check", inventory).stderr
+    host.load_image("lab/engine:1", [standin_layer("ascend-a2")])
+    assert check(inventory) == []
+    assert verdicts(check(inventory, "model=/weights/none")) == {"error model-missing"}
+    assert verdicts(check(inventory, "container.existing=none")) == {"error prepare"}
+    assert host.docker("ps", "-aq") == ""
+
+
+def test_a_port_is_busy_while_bound_and_free_in_time_wait():
+    with socket.socket() as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        server.bind(("127.0.0.1", 0))
+        port = server.getsockname()[1]
+        assert [each["state"] for each in inspect_host._sockets("127.0.0.1", [port])] == ["bound"]
+        server.listen()
+        assert inspect_host._sockets("127.0.0.2", [port]) == []
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            server.accept()[0].close()
+            client.recv(1)
+    assert inspect_host._sockets("127.0.0.1", [port]) == []
