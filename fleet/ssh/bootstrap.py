@@ -30,6 +30,7 @@ LISTEN = (
 )
 OLDEST_PYTHON = (3, 7)
 NUDGE_SECONDS = 2
+SUDO_TRIES = 3
 
 _SUDO_PROMPT = "fleet-sudo-password:"
 _SUDO = f"""import os,sys
@@ -105,6 +106,8 @@ class Bootstrap:
 
         def is_in() -> bool:
             found = self._expect(_LISTENING_OR_ASKING)
+            if not found and len(offered) >= SUDO_TRIES:
+                return False
             if not found:
                 fix = "Let this user run commands with sudo and no terminal, or log in as root."
                 raise Failed(f"{self.host}: sudo refused", evidence=self._last_words(), fix=fix)
@@ -112,6 +115,8 @@ class Bootstrap:
 
         def accepts(password: str) -> bool:
             offered.append(True)
+            if self.channel.exit_status_ready():
+                return False
             send_all(self.channel, password.encode(errors="surrogateescape") + b"\n")
             return is_in()
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import re
 import socket
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,6 +71,7 @@ class Connection:
         self.via = via
         self.spare_sessions = threading.Semaphore(SPARE_SESSIONS)
         self.resources = contextlib.ExitStack()
+        self.opened_at = math.inf
         self._probing = threading.Lock()
 
     @contextlib.contextmanager
@@ -95,6 +98,11 @@ class Connection:
         threading.Thread(target=self.close, daemon=True).start()
         if self.via:
             threading.Thread(target=self.via.close_if_silent, daemon=True).start()
+
+    def give_up_if_unused(self) -> None:
+        """For a connection with no helper yet, hence no heartbeat: paramiko waits for ever on some replies."""
+        if time.monotonic() - self.opened_at > SILENCE_SECONDS + 3 and self.transport.is_active():
+            self.abandon()
 
     def close_if_silent(self) -> None:
         timer = threading.Timer(4, self.abandon)
@@ -190,6 +198,7 @@ class Dialer:
             if isinstance(error, (*BROKEN, UnicodeError)):
                 raise _explained(who, route, error, plain(said).strip()) from None
             raise
+        connection.opened_at = time.monotonic()
         self._open[connection] = None
         connection.resources.callback(self._open.pop, connection)
         return connection

@@ -75,6 +75,8 @@ class Pool:
 
     def link(self, host: str, become: bool = False) -> Link:
         """The link to a host. After a failure it stays failed until `reconnect`, as locks die with the helper."""
+        if self._closed.is_set():
+            raise lost(host, "the connection was closed")
         if host not in self.targets:
             raise BadInput(f"there is no host named '{host}'", fix=suggest(host, self.targets))
         self.refuse_samples([host])
@@ -131,16 +133,14 @@ class Pool:
         return results
 
     def close(self) -> None:
-        """End the helpers and their jobs. The pool can be used again, and then connects anew."""
-        hosts, self._hosts = self._hosts, {}
-        dialer, self._dialer = self._dialer.value, Once()
+        """End the helpers and their jobs, for good: work that an interrupt left running must not dial again."""
         self._closed.set()
-        self._closed = threading.Event()
+        hosts, self._hosts = self._hosts, {}
         try:
             self._hang_up([link for state in hosts.copy().values() for link in state.links])
         finally:
-            if dialer:
-                dialer.close()
+            if self._dialer.value:
+                self._dialer.value.close()
 
     def __enter__(self) -> Pool:
         return self
@@ -158,9 +158,8 @@ class Pool:
             self._dialer.value.forget_dead_bastions()
 
     def _connect(self, host: str) -> Connection:
-        closed = self._closed
         connection = self._dialer.get(self._start).connect(host, self._route(host))
-        if closed.is_set():
+        if self._closed.is_set():
             connection.close()
             raise lost(host, "the connection was closed")
         return connection
@@ -171,14 +170,16 @@ class Pool:
     def _start(self) -> Dialer:
         from fleet.ssh.connection import Dialer
 
-        self._workers.submit(self._watch, self._closed)
+        self._workers.submit(self._watch)
         return Dialer(self._prompts)
 
-    def _watch(self, closed: threading.Event) -> None:
-        while not closed.wait(1):
+    def _watch(self) -> None:
+        while not self._closed.wait(1):
             for state in self._hosts.copy().values():
                 for link in state.links:
                     link.check_pulse()
+                if not state.links and state.connection.value:
+                    state.connection.value.give_up_if_unused()
 
     def _hang_up(self, links: list[Link]) -> None:
         """Wait, but not long, until the helpers are gone, so that the next command finds their locks free."""

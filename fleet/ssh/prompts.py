@@ -62,6 +62,7 @@ class Prompts:
             answers = dict(given)
             if accepts(functools.partial(self._ask, who, answers)):
                 self._accepted[account].append(answers)
+                self.secrets.update(answers.values())
                 return True
             if answers == given:  # nothing was asked, so nothing would differ
                 return False
@@ -80,7 +81,6 @@ class Prompts:
                 answer = getpass.getpass(f"({who}) {plain(question).strip()} ")
             atexit.unregister(restore)
             answers[topic(question)] = answer
-            self.secrets.update(filter(None, [answer]))
         return answers[topic(question)]
 
 

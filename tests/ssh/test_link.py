@@ -128,7 +128,7 @@ def test_the_helper_leaves_nothing_behind(pool, link, host, ending):
     wait_for(lambda: not host.workload(), "the host to be empty")
     assert host.path("/tmp/cleaned").exists() and host.path("/tmp/finally").exists()
     with pytest.raises(Unreachable, match="unknown"):
-        link.run(["true"])
+        pool.link("h").run(["true"])
 
 
 def test_a_lost_link_stays_lost_until_asked(pool, link, host):

@@ -104,8 +104,8 @@ def test_a_passphrase_is_asked_once(host, tmp_path):
         terminal.answer("Passphrase:", "typo")
         terminal.answer("Passphrase:", "芝麻开门 now")
         screen = terminal.finish()
-    assert (screen.count("root"), screen.count("Passphrase"), screen.count("芝麻")) == (
-        3 + str(key).count("root") * 2,
+    assert (screen.count("'root"), screen.count("Passphrase"), screen.count("芝麻")) == (
+        3,
         2,
         0,
     )
@@ -121,7 +121,7 @@ def test_a_password_is_asked_once_for_hosts_and_sudo_and_a_typo_reaches_one_host
         terminal.answer("Password:", "typo")
         terminal.answer("Password:", PASSWORD)
         screen = terminal.finish()
-    assert [screen.count(word) for word in ("'root", "Password:", "paused", "2 secrets", PASSWORD)] == [4, 2, 2, 1, 0]
+    assert [screen.count(word) for word in ("'root", "Password:", "paused", "1 secrets", PASSWORD)] == [4, 2, 2, 1, 0]
     assert sshd_log(host).count("Failed password") == before + 1
 
 
@@ -130,6 +130,16 @@ def test_keyboard_interactive_is_asked_once(host):
         terminal.answer("Password:", PASSWORD)
         screen = terminal.finish()
     assert (screen.count("'carol"), screen.count("Password:")) == (3, 1)
+
+
+@pytest.mark.slow
+def test_three_wrong_sudo_passwords_end_the_asking_for_all_hosts(host):
+    script = "print(*pool.each(pool.targets, lambda h: pool.link(h, True)).values())"
+    with Terminal(dict.fromkeys("ab", target(host, "alice")), script) as terminal:
+        for _ in range(3):
+            terminal.answer("Password:", "typo")
+        screen = terminal.finish()
+    assert screen.count("Password:") == 3 and "sudo did not accept the password" in screen
 
 
 def test_ctrl_c_at_a_prompt_gives_the_terminal_back(host):

@@ -6,13 +6,14 @@ import pytest
 
 from fleet.errors import Unreachable
 from fleet.ssh import Pool
+from fleet.ssh.bootstrap import Bootstrap
 from tests.lab import wait_for
 from tests.ssh.support import STUBBORN, target
 
 
 @pytest.mark.slow
-def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab):
-    cut, frozen, gate, healthy, behind = lab.add_all(5)
+def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkeypatch):
+    cut, frozen, gate, healthy, behind, starting = lab.add_all(6)
     targets = {
         "waiting": target(cut),
         "sending": target(cut),
@@ -25,8 +26,17 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab):
         "bastion sending": target(behind, jump=f"root@{gate.address}"),
         "bastion piping": target(behind, jump=f"root@{gate.address}"),
     }
+    targets["frozen starting"] = target(starting)
+    start_helper = Bootstrap.__init__
+
+    def freeze_first(self, host, channel):
+        if host == "frozen starting":
+            starting.freeze()
+        start_helper(self, host, channel)
+
+    monkeypatch.setattr(Bootstrap, "__init__", freeze_first)
     with Pool({**targets, "idle": target(healthy)}) as pool:
-        links = pool.all([name for name in pool.targets if "dialling" not in name], pool.link)
+        links = pool.all([name for name in pool.targets if not name.endswith(("dialling", "starting"))], pool.link)
         pipes = {name: links[name].pipe(["sleep", "9877"]) for name in links if "piping" in name}
         links["waiting"].call("sample.lock", path="/tmp/lock")
         job, unread = links["waiting"].lines(STUBBORN), links["idle"].stream("sample.flood")
@@ -47,6 +57,7 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab):
         seconds = pool.all(targets, seconds_to_notice)
         assert max(seconds.values()) < 40, seconds  # 30 s, and room for a busy machine
         assert seconds["dialling"] < 15
+        print({name: round(value, 1) for name, value in seconds.items()})
 
         wait_for(lambda: not cut.processes("python3") and not cut.processes("sleep 987"), "the helpers to give up")
         assert cut.run("flock -n /tmp/lock true", check=False).returncode == 0
