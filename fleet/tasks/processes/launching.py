@@ -32,7 +32,7 @@ from fleet.tasks.processes.watching import Died, watch
 from fleet.tasks.rollout import Rollout
 from fleet.text import duration, masked
 
-TAIL_LINES = 12
+TAIL_LINES, TAIL_WIDTH = 12, 300
 CHIP_WAIT_SECONDS = 60
 SCRIPT_REFUSED = 78  # the launch script's own exit status for something that is missing
 _SUPERVISOR = ("supervisor", "procs", "logfile", "store")
@@ -137,6 +137,7 @@ class Launch:
     def _start(self, unit: Unit) -> None:
         specs = {spec["id"]: spec for spec in unit.specs}
         self.rollout.touched.update(specs)
+        self._report(unit, "starting", "starting")
         try:
             self.rollout.pool.all(specs, lambda process: self._start_rank(unit, specs[process]))
         except FleetError:
@@ -181,7 +182,7 @@ class Launch:
         what = how_it_ended(ending) if ending["how"] == "exited" else f"ended ({how_it_ended(ending)})"
         what += f" after {duration(ending['ran'])}" if ending["ran"] is not None else ""
         data = pool.link(spec["host"]).call("logs.tail", name=self.name, process=spec["id"], lines=TAIL_LINES)
-        tail = "\n".join(lines_in(data, secrets))
+        tail = "\n".join(line[:TAIL_WIDTH] for line in lines_in(data, secrets))
         self._report(unit, "stopped", "stopped")
         self.rollout.emit(Event("process", spec["label"], what, spec["host"], "failed"))
         self.rollout.emit(Event("warning", spec["label"], f"{where} {what}. Its log ends:\n{tail}", spec["host"]))

@@ -204,7 +204,7 @@ def prove(rollout: Rollout, stored: Record) -> str:
         )
         rollout.emit(Event("warning", text=text))
     moved = f"; KV cache for {proof.kv_tokens} tokens moved from prefill to decode" if proof.kv_tokens else ""
-    return f"it answered {proof.answer[:60]!r}{moved}"
+    return f"it answered {proof.answer.strip()[:60]!r}{moved}"
 
 
 def raise_worst(errors: list[FleetError]) -> None:
