@@ -161,7 +161,8 @@ class Lab:
     def start_fleet(self, *args, env=None, **options):
         """Starts the `fleet` command and returns its Popen. It is killed, at the latest, when the lab closes."""
         process = subprocess.Popen(
-            [*self.inside, sys.executable, "-m", "fleet", *map(str, args)],
+            # A test run in a shell's background ignores SIGINT, and so would its children.
+            [*self.inside, "/usr/bin/env", "--default-signal=INT", sys.executable, "-m", "fleet", *map(str, args)],
             env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(env or {})},
             encoding="utf-8",
             errors="replace",

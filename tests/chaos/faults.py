@@ -1,0 +1,146 @@
+"""The faults. Each strikes a round in mid-command, and returns what heals it, if anything does."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.chaos.world import NAME
+from tests.lab import wait_for
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "zeroed": lambda data: bytes(len(data)),
+    "garbled": lambda data: b"\xff\xfe" + data[::-1],
+    "a list": lambda data: b"[1, 2]",
+    "bare": lambda data: b'{"format": 1}',
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    strike: Callable
+    exits: tuple[int, ...]  # besides 0: the command may be done with whatever is struck
+    silences: bool = False  # the host stops answering, and nothing says so
+
+
+def ctrl_c(turn):
+    turn.command.send_signal(signal.SIGINT)
+
+
+def kill_controller(turn):
+    turn.command.kill()
+
+
+def cut_link(turn):
+    turn.host.cut()
+    return turn.host.mend
+
+
+def freeze_host(turn):
+    turn.host.freeze()
+    return turn.host.thaw
+
+
+def kill_ssh(turn):
+    turn.note(f"{turn.host.kill_ssh()} sshd processes")
+
+
+def full_disk(turn):
+    leave = turn.random.choice([0, 0, 4096, 20000])
+    turn.note(f"{leave} bytes left")
+    turn.host.fill_disk(leave)
+    return turn.host.free_disk
+
+
+def reboot(turn):
+    turn.world.check_bystanders()
+    turn.host.reboot()
+    turn.rebooted = True
+
+
+def _supervisors(turn):
+    return [process for process in turn.host.processes(f"/{NAME}/") if "/supervisor " in process.command]
+
+
+def _choose(turn, find):
+    """One of what `find` gives, as soon as there is any."""
+    wait_for(lambda: find() or turn.command.poll() is not None, "something to strike", 120)
+    if found := find():
+        return turn.random.choice(found)
+    turn.missed = True
+    return None
+
+
+def kill_engine(turn):
+    if engine := _choose(turn, lambda: turn.world.servers(turn.host)):
+        turn.note(engine.command.split()[3])
+        turn.host.kill(engine.pid)
+
+
+def kill_supervisor(turn):
+    if supervisor := _choose(turn, lambda: _supervisors(turn)):
+        turn.note(supervisor.command.split("/")[-2])
+        turn.host.kill(supervisor.pid)
+
+
+def recycle_pid(turn):
+    """Engines and supervisors die unseen, and strangers are born under their numbers."""
+    host = turn.host
+    if not _choose(turn, lambda: turn.world.servers(host)):
+        return
+    pids = [process.pid for process in (*_supervisors(turn), *turn.world.servers(host))]
+    host.kill(*pids)
+    wait_for(lambda: not any(host.path(f"/proc/{pid}").exists() for pid in pids), "the dead to be reaped")
+    # A number stays taken while an orphan has it as its session or group.
+    strangers = [pid for pid in pids if host.spawn_as(pid)]
+    turn.note(f"{len(strangers)} of {len(pids)} pids")
+    turn.missed = not strangers
+    for pid in strangers:
+        wait_for(lambda pid=pid: pid in [process.pid for process in host.processes("sleep infinity")])
+        turn.add_bystander(pid, "sleep infinity")
+    return
+
+
+def corrupt_state(turn):
+    def files():
+        on_controller = [path for path in sorted(Path(os.environ["FLEET_HOME"]).rglob("*")) if path.is_file()]
+        return on_controller + turn.world.state_files(turn.host)
+
+    if not _choose(turn, files):
+        return
+    # By name first, so that the many files of old attempts do not crowd out the rest.
+    found = files()
+    name = turn.random.choice(sorted({path.name for path in found if path.suffix != ".py" or path.stem == "procs"}))
+    how = turn.random.choice(sorted(DAMAGE))
+    turn.note(f"{name} {how}")
+    for path in found:
+        if path.name == name:
+            with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
+                data = DAMAGE[how](file.read())
+                file.seek(0)
+                file.write(data)
+                file.truncate()
+
+
+def second_up(turn):
+    turn.rival = turn.world.lab.start_fleet("up", turn.inventory)
+
+
+FAULTS = {
+    "ctrl-c": Fault(ctrl_c, (130, -signal.SIGINT)),
+    "kill-controller": Fault(kill_controller, (-signal.SIGKILL,)),
+    "cut-link": Fault(cut_link, (4,), silences=True),
+    "kill-ssh": Fault(kill_ssh, (4,)),
+    "freeze-host": Fault(freeze_host, (4,), silences=True),
+    "kill-engine": Fault(kill_engine, (1,)),
+    "kill-supervisor": Fault(kill_supervisor, (1,)),
+    "full-disk": Fault(full_disk, (1, 3)),
+    "recycle-pid": Fault(recycle_pid, (1,)),
+    "corrupt-state": Fault(corrupt_state, (1, 2, 3)),
+    "second-up": Fault(second_up, (3,)),
+    "reboot": Fault(reboot, (4,)),
+}
