@@ -38,10 +38,13 @@ def lookalike(text: str) -> str:
     return next((advice for character, advice in _LOOKALIKES.items() if character in text), "")
 
 
-def parse(text: str, name: str) -> tuple[Any, Places]:
-    """The document's data, and `name:line` for each path in it. Unquoted scalars are `Bare`."""
+def parse(text: str, name: str, repeats: bool = False) -> tuple[Any, Places]:
+    """The document's data, and `name:line` for each path in it. Unquoted scalars are `Bare`.
+
+    With `repeats`, the last of a repeated key wins, as it does in other tools' files.
+    """
     try:
-        root = _Reader(yaml.parse(text, _LOADER), name).document()
+        root = _Reader(yaml.parse(text, _LOADER), name, repeats).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except (yaml.YAMLError, UnicodeError):
@@ -83,8 +86,8 @@ class _Node:
 class _Reader:
     """Builds nodes from parser events, so that a limit stops the reading at once."""
 
-    def __init__(self, events: Iterator[Any], name: str) -> None:
-        self.events, self.name = events, name
+    def __init__(self, events: Iterator[Any], name: str, repeats: bool) -> None:
+        self.events, self.name, self.repeats = events, name, repeats
         self.anchors: dict[str, _Node] = {}
         self.values = self.characters = 0
 
@@ -160,7 +163,7 @@ class _Reader:
                     if not isinstance(source.value, dict):
                         raise self.error(key.line, "<< takes a map or a list of maps", "Write <<: *anchor.")
                     inherited = {**source.value, **inherited}
-            elif key.value in own:
+            elif key.value in own and not self.repeats:
                 problem = f"'{key.value}' is repeated (first on line {own[key.value][0]})"
                 raise self.error(key.line, problem, "Keep one of them.")
             else:

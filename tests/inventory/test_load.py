@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.inventory import Raw, inventory_from_data, load_inventory, parse_inventory, to_data, to_yaml
+from fleet.inventory import Raw, document, inventory_from_data, load_inventory, parse_inventory, to_data, to_yaml
 from fleet.inventory.values import as_json, as_text
 
 HOSTS = "hosts: {a: {address: 198.51.100.1}}\n"
@@ -78,6 +78,10 @@ def test_set():
 def test_anchors_and_merge_keys():
     inventory = parse("x-env: &env {A: 1, B: 2}\nenv: {<<: *env, B: 3}")
     assert inventory.env == {"A": "1", "B": "3"}
+
+
+def test_other_tools_files_may_repeat_a_key():
+    assert document.parse("a: 1\na: 2", "theirs", repeats=True)[0] == {"a": "2"}
 
 
 def test_raw_survives_storing():
