@@ -127,8 +127,6 @@ class Dialer:
         self._bastions: dict[Route, Once[Connection]] = {}
         self._gates: dict[object, threading.Semaphore] = {}
         self._open: dict[Connection, None] = {}  # in the order of their making
-        # Routes are already resolved, so fabric reads no file.
-        self._config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
 
     def connect(self, who: str, route: Route) -> Connection:
         via = None
@@ -189,7 +187,9 @@ class Dialer:
             patience = max(route.timeout, BANNER_SECONDS)
             options: dict[str, Any] = {"sock": sock, "transport_factory": make_transport, "auth_strategy": login}
             options |= {"timeout": patience + BANNER_SECONDS, "banner_timeout": patience, "auth_timeout": patience}
-            client = fabric.Connection("host", route.user, route.port, self._config, connect_kwargs=options)
+            # The route is resolved, so fabric reads no file. It writes to its config, so threads cannot share one.
+            config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
+            client = fabric.Connection("host", route.user, route.port, config, connect_kwargs=options)
             client.client.set_missing_host_key_policy(CheckHostKey())
             client.open()
         except BaseException as error:

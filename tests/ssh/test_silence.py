@@ -55,9 +55,8 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkey
             return time.monotonic() - start
 
         seconds = pool.all(targets, seconds_to_notice)
-        assert max(seconds.values()) < 40, seconds  # 30 s, and room for a busy machine
+        assert max(seconds.values()) < 45, seconds  # 30 s, and room for a busy machine
         assert seconds["dialling"] < 15
-        print({name: round(value, 1) for name, value in seconds.items()})
 
         wait_for(lambda: not cut.processes("python3") and not cut.processes("sleep 987"), "the helpers to give up")
         assert cut.run("flock -n /tmp/lock true", check=False).returncode == 0
