@@ -6,7 +6,6 @@ import json
 import sys
 from collections.abc import Sequence
 from functools import cache
-from itertools import groupby
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -50,12 +49,6 @@ def console(stderr: bool = False) -> Console:
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, ensure_ascii=False, default=str))
-
-
-def chips(devices: list[int]) -> str:
-    """Runs of ids, as in 0-7,12."""
-    runs = [[pair[1] for pair in run] for _, run in groupby(enumerate(devices), lambda pair: pair[1] - pair[0])]
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> Table:

@@ -7,10 +7,10 @@ from dataclasses import asdict
 
 import typer
 
-from fleet.cli.common import Json, Which, chips, console, print_json, table
+from fleet.cli.common import Json, Which, console, print_json, table
 from fleet.deployment.results import Holding
 from fleet.errors import FleetError
-from fleet.text import duration
+from fleet.text import duration, ranges
 
 
 def command(which: Which = None, as_json: Json = False) -> None:
@@ -48,4 +48,4 @@ def command(which: Which = None, as_json: Json = False) -> None:
 def _row(one: Holding) -> list[str]:
     uptime = "" if one.uptime is None else duration(one.uptime)
     deployment = one.deployment or "(not fleet's)"
-    return [one.host, chips(one.devices), deployment, one.process, chips(one.ports), one.owner or "", uptime]
+    return [one.host, ranges(one.devices), deployment, one.process, ranges(one.ports), one.owner or "", uptime]

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fleet
-from fleet.cli.common import Json, Name, Which, chips, console, print_json, table
+from fleet.cli.common import Json, Name, Which, console, print_json, table
 from fleet.errors import BadInput
-from fleet.text import duration, plain
+from fleet.text import duration, plain, ranges
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -66,7 +66,7 @@ def draw(status: fleet.Status) -> RenderableType:
         label = one.role if roles.count(one.role) == 1 else f"{one.role}.{one.instance}.{one.rank}"
         uptime = "" if one.uptime is None else duration(one.uptime)
         numbers = [str(number or "") for number in (one.port, one.pid, one.attempts)]
-        rows.append([label, one.host, Text(one.state, _STYLES[one.state]), chips(one.devices), *numbers, uptime])
+        rows.append([label, one.host, Text(one.state, _STYLES[one.state]), ranges(one.devices), *numbers, uptime])
         notes += [f"{label}: {one.detail}"] if one.detail else []
     commits = dict.fromkeys(f"{name} {commit[:12]}" for one in status.processes for name, commit in one.commits.items())
     notes += [f"commits: {', '.join(commits)}"] if commits else []

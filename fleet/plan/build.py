@@ -85,7 +85,7 @@ def _in_starting_order(roles: Sequence[RoleView]) -> list[RoleView]:
 
 def _shared(site: Site) -> dict[str, Any]:
     """What prefill and decode must agree on. Both carry all of it, so a change to either restarts both."""
-    shared: dict[str, list[str]] = {}
+    shared: dict[str, dict[str, Any]] = {}
     for unit in site.of_kind("prefill", "decode"):
         role = unit.role
         if role.is_engine and role.model and unit.number == 0:
@@ -93,11 +93,12 @@ def _shared(site: Site) -> dict[str, Any]:
             terms = {
                 "model": role.model.path,
                 "connector": transfer.connector(role, site.units),
-                "sizes": [unit.sizes.tp, unit.sizes.dp, unit.sizes.pp, unit.sizes.pcp],
+                **{size: getattr(unit.sizes, size) for size in ("tp", "dp", "pp", "pcp")},
                 **{flag: args[flag] for flag in _KV_LAYOUT if args.get(flag) is not None},
             }
-            shared[role.kind] = sorted({*shared.get(role.kind, ()), as_json(terms)})
-    return shared
+            shared.setdefault(role.kind, {})[as_json(terms)] = terms
+    distinct = {kind: [terms for _, terms in sorted(found.items())] for kind, found in shared.items()}
+    return {kind: found[0] if len(found) == 1 else found for kind, found in distinct.items()}
 
 
 def _model_name(processes: Sequence[Process]) -> str | None:

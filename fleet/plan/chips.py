@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from fleet.errors import FleetError, Refused
 from fleet.inventory.fields import MAX_CHIPS
 from fleet.plan.roles import RoleView
+from fleet.text import ranges
 
 if TYPE_CHECKING:
     from fleet.plan.topology import Rank, Unit
@@ -95,14 +96,3 @@ def _too_few(host: str, claims: list[tuple[Unit, Rank, Sequence[int]]], free: Ch
     return role.error(
         problem, "Lower the sizes or instances, or give the roles other hosts or devices.", evidence=sizes
     )
-
-
-def ranges(numbers: Sequence[int]) -> str:
-    """0-3,8 for 0, 1, 2, 3, 8."""
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][-1] == number - 1:
-            runs[-1][1:] = [number]
-        else:
-            runs.append([number])
-    return ",".join("-".join(map(str, run)) for run in runs)

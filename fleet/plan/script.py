@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from fleet.assets import shipped
 from fleet.errors import BadInput
+from fleet.inventory.values import as_json
 from fleet.plan.engines.base import is_ip, is_loopback
 from fleet.plan.engines.proxies import SCRIPTS
 from fleet.plan.hardware import HARDWARE
@@ -57,6 +58,20 @@ def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = Non
         line = getattr(error, "lineno", None) or (frames[-1].lineno if frames else 1)
         problem = f"{own}:{line}: {type(error).__name__}: {error}"
         raise BadInput(problem, fix="Mend the template. docs/inventory.md lists its variables and blocks.") from None
+
+
+def own_template(plan: Plan) -> str:
+    """All that the user's template is made of: its text, the files beside it that it names, and the variables."""
+    own, hosts = plan.inventory.templates.launch, plan.inventory.hosts.values()
+    if own is None:
+        return ""
+    text = read_text(Path(own))
+    named = (
+        Path(own).parent / name for name in re.findall(r"""(?:include|extends|import|from) +["'](.+?)["']""", text)
+    )
+    parts = [text, *(read_text(path) for path in named if path.is_file())]
+    variables = [plan.inventory.vars, *(host.vars for host in hosts if host.vars)]
+    return as_json([parts, variables if any("vars" in part for part in parts) else None])
 
 
 @cache

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from fleet.plan.chips import ranges
 from fleet.plan.model import Plan, Process
+from fleet.text import ranges
 
 
 def shown(process: Process) -> dict[str, Any]:

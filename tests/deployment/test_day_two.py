@@ -195,3 +195,15 @@ def test_the_api_key_reaches_the_process_and_nothing_else(lab, tmp_path, monkeyp
         members = {member.name: bundle.extractfile(member).read() for member in bundle}
     assert any(name.endswith("scripts/serve.0.0.sh") for name in members)
     assert not any(key.encode() in content for content in members.values())
+
+
+def test_the_users_template_and_its_variables_are_part_of_the_fingerprint(lab, tmp_path):
+    lab.add("h1")
+    template = tmp_path / "mine.j2"
+    template.write_text('{% extends "launch.sh.j2" %}{% block before_exec %}echo {{ vars.word }}\n{% endblock %}')
+    path = inventory(lab, {"a": server(8001)}, templates={"launch": str(template)}, vars={"word": "one"})
+    with fleet.load(path) as first, fleet.load(path, set="vars.word=two") as second:
+        first.up()
+        assert [line.text for line in first.logs()] == ["one", "serving"]
+        assert first.plan() == []
+        assert second.plan() == [fleet.Change("a.0", "restart", ("the template changed",))]

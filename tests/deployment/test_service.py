@@ -64,7 +64,8 @@ def test_a_shared_setting_restarts_both_sides_and_an_own_one_does_not(service):
             return {change.subject: change.reasons for change in edited.plan()}
 
     assert restarts("roles.decode.args.max-num-seqs=64") == {"decode.0": ("--max-num-seqs: 32 → 64",)}
-    assert restarts("roles.decode.dp=2").keys() == {"prefill.0", "decode.0"}
+    both = restarts("roles.decode.dp=2")
+    assert both.keys() == {"prefill.0", "decode.0"} and "shared decode.dp: 4 → 2" in both["prefill.0"]
     assert restarts("roles.decode.port=1027").keys() == {"decode.0", "proxy.0"}
     assert restarts("roles.decode.retries=5", "roles.decode.ready.timeout=5") == {}
 

@@ -30,7 +30,7 @@ from fleet.tasks.processes.evidence import lines_in, logs_of
 from fleet.tasks.processes.specs import Unit
 from fleet.tasks.processes.watching import Died, watch
 from fleet.tasks.rollout import Rollout
-from fleet.text import duration, masked
+from fleet.text import duration, masked, ranges
 
 TAIL_LINES, TAIL_WIDTH = 12, 300
 CHIP_WAIT_SECONDS = 60
@@ -210,7 +210,7 @@ def in_the_way(spec: Spec, claim: dict[str, Any]) -> Refused | None:
     chips, ports = set(claim["devices"]) & set(spec["devices"]), set(claim["ports"]) & set(spec["ports"])
     if not (chips or ports):
         return None
-    what = f"chips {', '.join(map(str, sorted(chips)))}" if chips else f"port {min(ports)}"
+    what = f"chips {ranges(sorted(chips))}" if chips else f"port {min(ports)}"
     return Refused(
         f"{spec['label']} needs {what} on {spec['host']}, which {claim['name']} of {claim['owner']} holds",
         fix="`fleet ls` shows who holds what. Choose other chips or ports, or ask them to run `fleet down`.",

@@ -7,14 +7,13 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fleet.plan import render_script, shown
 from fleet.plan.model import Instance, Process
+from fleet.plan.script import own_template
 from fleet.records import Spec
 from fleet.tasks.rollout import Rollout
-from fleet.text import read_text
 
 PREPARED = ("identity", "container")  # the settings that only the prepare tasks know
 _ENTER = ("bash", "-c", 'eval "$FLEET_COMMAND"')
@@ -40,8 +39,8 @@ def units_of(rollout: Rollout) -> list[Unit]:
     processes = {process.id: process for process in plan.processes}
     counts = Counter(process.role for process in plan.processes)
     roles = list(counts)
-    template = plan.inventory.templates.launch
-    common = {"template": template and _digest(read_text(Path(template)), plan.name)}
+    template = own_template(plan)
+    common = {"template": template and _digest(template, plan.name)}
     key = rollout.api_key and _digest(rollout.api_key, plan.name)
 
     def spec(instance: Instance, process: Process) -> Spec:
