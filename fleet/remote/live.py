@@ -41,7 +41,7 @@ def look(ids: dict[str, str]) -> dict[str, Any]:
 def prepare(deployment: str, steps: list[dict[str, Any]], wheels: dict[str, Any]) -> None:
     os.makedirs(_home(), exist_ok=True)
     with job.locked(_home("lock"), "waiting for another install"):
-        _refuse_if_used(deployment)
+        _refuse_if_used(except_by=deployment)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(_home("prepared.json"))
         build.use_wheels(wheels, _home("links"))
@@ -57,7 +57,7 @@ def install(deployment: str) -> None:
         prepared = store.read_record(_home("prepared.json")) or {}
         if prepared.get("deployment") != deployment:
             raise job.Problem("another deployment is installing into the same environment", "Run it again.", True)
-        _refuse_if_used(deployment)
+        _refuse_if_used(except_by="")
         if prepared["links"]:
             build.add_links(_home("links"))
         _install(prepared["steps"], prepared["packages"])
@@ -203,13 +203,13 @@ def _install(steps: list[dict[str, Any]], packages: dict[str, str]) -> None:
             raise job.Problem(f"pip replaced {step['name']} to satisfy another entry of install", "Make them agree.")
 
 
-def _refuse_if_used(deployment: str) -> None:
+def _refuse_if_used(except_by: str) -> None:
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
             entries = os.fsdecode(_read(f"/proc/{pid}/environ")).split("\0")
             env = dict(entry.partition("=")[::2] for entry in entries)
-            other = env.get("FLEET_DEPLOYMENT", deployment)
-            if "FLEET_TOKEN" in env and other != deployment and _runs_here(pid, env):
+            other = env.get("FLEET_DEPLOYMENT", except_by)
+            if "FLEET_TOKEN" in env and other != except_by and _runs_here(pid, env):
                 raise job.Problem(
                     f"deployment {other} is running from {sys.executable} (pid {pid}), and pip would change it",
                     f"Stop it with `fleet down -i {other}`, or use another `python`, or an image.",

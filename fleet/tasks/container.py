@@ -175,7 +175,7 @@ def bind(outside: str, inside: str | None = None, read_only: bool = False) -> st
 def require_existing(rollout: Rollout) -> bool:
     """See that the users' own containers run, once a rollout. False if there are none."""
     wanted = [(p, p.container.existing) for p in rollout.plan.processes if p.container and p.container.existing]
-    unseen = [(process, name) for process, name in wanted if "container" not in rollout.runtime(process).identity]
+    unseen = [(process, name) for process, name in wanted if "image" not in rollout.runtime(process).identity]
 
     def inspect(host: str) -> None:
         here, link = [pair for pair in unseen if pair[0].host == host], rollout.pool.link(host)
@@ -191,7 +191,7 @@ def require_existing(rollout: Rollout) -> bool:
                     f"{host}: container {name} is {status}", fix=f"It is yours to start: docker {verb} {name}"
                 )
             rollout.runtime(process).docker = engine.docker
-            rollout.runtime(process).identity["container"] = facts["Id"]
+            rollout.runtime(process).identity["image"] = facts["Id"]
 
     rollout.pool.all(list(dict.fromkeys(process.host for process, _ in unseen)), inspect)
     return bool(wanted)

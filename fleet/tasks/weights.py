@@ -13,7 +13,7 @@ from fleet.plan.model import Process
 from fleet.playbook.task import Call, Result, Task
 from fleet.remote.weights import CLIENTS
 from fleet.ssh import RemoteError
-from fleet.tasks.container import bind, outside_path, require_existing
+from fleet.tasks.container import bind, outside_path, require_existing, user_mounts
 from fleet.tasks.image import runs_in_image
 from fleet.tasks.job import Job, beside, on_the_host
 from fleet.tasks.progress import Progress, not_asked_for, outcome
@@ -81,7 +81,8 @@ class _Folder:
         if image := self.rollout.runtime(self.process).image:
             # As the user who logged in, so that the files are theirs.
             owner = self.rollout.pool.link(self.host).call("weights.user")
-            inside = (image, [bind(self.path), f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"])
+            mounts = [bind(self.path), *(m for m in user_mounts(self.process) if m.split(":")[1] != self.path)]
+            inside = (image, [*mounts, f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"])
         for argv in (beside(self.rollout, self.process, inside), on_the_host):
             job = self._job(argv)
             job.env = self._variables(hub)

@@ -58,9 +58,9 @@ class Prepared:
         return self.rollout.runtime(self.rollout.plan.on(host)[0])
 
 
-def prepare(path, *steps, check=False, update=False, on_event=None, sets=()):
+def prepare(path, *steps, check=False, update=False, on_event=None):
     """`tune` and `restore` run on the first host."""
-    inventory, events = load_inventory(path, sets), []
+    inventory, events = load_inventory(path), []
 
     def emit(event):
         events.append(event)

@@ -84,6 +84,7 @@ class _Supply:
         return str(self.image.name)
 
     def provide(self) -> None:
+        before = dict(self.copies)
         if self.image.archive:
             source: Source | None = from_archive(Path(self.image.archive), self.name)
         else:
@@ -96,10 +97,12 @@ class _Supply:
             self.changes.append(f"copy {self.name} from {source.origin} to {', '.join(lacking)}")
             if not self.check:
                 self.sent = push(source, _names(self.image)[0], [self.engines[h] for h in lacking], self.rollout.emit)
+        absent = {*lacking, *(host for host in self.engines if before.get(host) is not self.copies.get(host))}
         for process in self.processes:
             runtime = self.rollout.runtime(process)
             runtime.docker = self.engines[process.host].docker
             runtime.image = _names(self.image)[0] if process.host in lacking else self.copies[process.host].name
+            runtime.install_pending = self.check and process.host in absent
             runtime.identity["image"] = source.digest if source else NOT_YET_KNOWN
 
     def _lacking(self, digest: str) -> list[str]:

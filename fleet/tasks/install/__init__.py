@@ -15,7 +15,7 @@ from fleet.tasks.image import runs_in_image
 from fleet.tasks.image.engine import look
 from fleet.tasks.install import git, packages
 from fleet.tasks.install.derived import Derived, derived_name
-from fleet.tasks.install.recipe import Recipe, receivers, settings_of
+from fleet.tasks.install.recipe import Recipe, receivers
 from fleet.tasks.progress import not_asked_for, outcome
 from fleet.tasks.rollout import Rollout, rollout_of
 from fleet.tasks.trees import key_of
@@ -47,9 +47,8 @@ def _build(rollout: Rollout, targets: Receivers, check: bool) -> list[str]:
     builders = [host for host in hosts if len(records[host]["stamps"]) == len(set(paths))]
     changes = _into_images(recipe, [pair for pair in targets if runs_in_image(pair[0])], builders, check)
     changes += _beside_live(recipe, [pair for pair in targets if not runs_in_image(pair[0])], check)
-    for process, engine in targets:
-        ids = {f"install.{package.name}": package.id for package in recipe.packages}
-        rollout.runtime(process).identity.update({**ids, "build": settings_of(engine)})
+    for process, _ in targets:
+        rollout.runtime(process).identity.update({package.name: package.id for package in recipe.packages})
     pins = {
         _pin_key(package.entry.git, package.entry.ref): package.id for package in recipe.packages if package.entry.git
     }
@@ -118,7 +117,9 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str], check:
             rollout.pool.link(host).call("installs.note_images", name=rollout.plan.name, images=[image.name])
         image.provide(builders)
     for process, _ in targets:
-        if process.host not in images[names[process.id]].lacking or not check:
+        if check and process.host in images[names[process.id]].lacking:
+            rollout.runtime(process).install_pending = True
+        else:
             rollout.runtime(process).image = names[process.id]
         rollout.runtime(process).env["FLEET_SOURCES"] = WORKSPACE
     return changes
@@ -160,7 +161,8 @@ def _beside_live(recipe: Recipe, targets: Receivers, check: bool) -> list[str]:
 
 
 def _live(rollout: Rollout, targets: Receivers, check: bool) -> list[str]:
-    pending = _environments([pair for pair in targets if rollout.runtime(pair[0]).install_pending])
+    live = [pair for pair in targets if not runs_in_image(pair[0])]
+    pending = _environments([pair for pair in live if rollout.runtime(pair[0]).install_pending])
 
     def install(where: str) -> None:
         Recipe(rollout, []).job(*pending[where][0]).run("live.install", deployment=rollout.plan.name)
