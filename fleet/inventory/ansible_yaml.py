@@ -135,5 +135,6 @@ class _Loader(_Parser):  # type: ignore[misc]
 
 _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.text)
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.map)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.unsafe)
 _Loader.add_constructor("!unsafe", _Loader.unsafe)
 _Loader.add_constructor(None, _Loader.unknown)

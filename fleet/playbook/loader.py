@@ -57,11 +57,11 @@ class _Reader:
     files: tuple[Path, ...] = ()  # those being read, outermost first
 
     def open(self, path: Path, where: str) -> tuple[_Reader, Any]:
-        if path.resolve() in self.files:
-            raise BadInput(f"{where}: {path} imports itself", fix="Remove the loop.")
-        if self.files and not path.is_file():
+        if where != str(path) and not path.is_file():
             raise BadInput(f"{where}: there is no file {path}", fix="Paths start at the file that names them.")
         data = load_yaml(read_text(path), str(path))
+        if path.resolve() in self.files:
+            raise BadInput(f"{where}: {path} imports itself", fix="Remove the loop.")
         return _Reader(self.tasks, path.parent, (*self.files, path.resolve())), data
 
     def path(self, name: Any, where: str) -> Path:
@@ -231,8 +231,6 @@ def _inherit(outer: Settings, data: Map) -> Settings:
 
 
 def _check_task_keywords(data: Map) -> None:
-    if not str(data.get("register", "name")).isidentifier():
-        raise BadInput(f"{data.at('register')}: register needs a variable's name", fix="Use letters, digits and _.")
     if "loop" in data and ("with_items" in data or not isinstance(data["loop"], list | Source)):
         raise BadInput(f"{data.at('loop')}: a task takes one loop, over a list", fix='Write a list, or "{{ name }}".')
     for key in ("retries", "delay"):
@@ -240,6 +238,9 @@ def _check_task_keywords(data: Map) -> None:
             raise BadInput(f"{data.at(key)}: {key} must be a number", fix="Write it without a unit.")
     control = _variables(data.get("loop_control"), data.at("loop_control"))
     refuse_unknown(control, ("loop_var", "index_var", "label"), "option of loop_control")
+    for owner, key in ((data, "register"), (control, "loop_var"), (control, "index_var")):
+        if not (isinstance(name := owner.get(key, key), str) and name.isidentifier()):
+            raise BadInput(f"{owner.at(key)}: {key} needs a variable's name", fix="Use letters, digits and _.")
 
 
 def _check_handlers(steps: Steps, handlers: tuple[Step, ...]) -> None:

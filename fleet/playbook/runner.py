@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from fleet.errors import BadInput, Failed, FleetError, suggest
@@ -18,7 +19,6 @@ from fleet.playbook.model import Block, Play, Step, Steps, walk
 from fleet.playbook.options import as_list, batch_sizes, boolean
 from fleet.playbook.task import Call
 from fleet.playbook.templating import Scope, holds, render
-from fleet.playbook.workers import Workers
 
 if TYPE_CHECKING:
     from fleet.ssh import Link, Pool
@@ -57,15 +57,17 @@ def run_plays(
 ) -> Recap:
     """With `stop_at_failure`, no play starts after one in which any host failed."""
     templating.check([list(hosts.variables.values()), dict(extra_vars or {})])
-    with Workers() as workers:
-        run = _Run(hosts, pool, workers, context, emit, extra_vars or {}, check, diff, set(tags), set(skip_tags))
-        allowed = set(hosts.match(limit, strict=True)) if limit else None
-        if allowed == set():
-            raise BadInput(f"--limit {limit} leaves no hosts", fix="Widen the pattern.")
-        run.check_tags(plays)
+    run = _Run(hosts, pool, context, emit, extra_vars or {}, check, diff, set(tags), set(skip_tags))
+    allowed = set(hosts.match(limit, strict=True)) if limit else None
+    if allowed == set():
+        raise BadInput(f"--limit {limit} leaves no hosts", fix="Widen the pattern.")
+    run.check_tags(plays)
+    try:
         for play in plays:
             if not run.play(play, allowed) or (stop_at_failure and run.recap.errors):
                 break
+    finally:
+        run.over = True
     return run.recap
 
 
@@ -94,7 +96,7 @@ class _HostVars(Mapping[str, Scope]):
     def __getitem__(self, name: str) -> Scope:
         if name not in self._run.hosts.variables and name != "localhost":
             raise KeyError(name)
-        return self._run.scope(name, shared=False)
+        return self._run.scope(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._run.hosts.variables)
@@ -109,7 +111,6 @@ class _Run:
 
     hosts: Hosts
     pool: Pool
-    workers: Workers
     context: Any
     emit: Listener
     extra_vars: Mapping[str, Any]
@@ -122,16 +123,17 @@ class _Run:
     assigned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by set_fact and register
     out: set[str] = field(default_factory=set)  # failed or unreachable
     unreachable: set[str] = field(default_factory=set)
+    over: bool = False  # after Ctrl-C, tells the threads that are left to start nothing more
 
     @cached_property
     def shared(self) -> dict[str, Any]:
         return {"hostvars": _HostVars(self), "ansible_check_mode": self.check, "ansible_diff_mode": self.diff}
 
-    def scope(self, host: str, variables: Any = None, top: Any = None, shared: bool = True) -> Scope:
-        """Ansible's order of precedence. Only `hostvars` itself lacks `hostvars`."""
+    def scope(self, host: str, variables: Any = None, top: Any = None) -> Scope:
+        """Ansible's order of precedence."""
         names = {"groups": self.hosts.groups, **self.hosts.identity(host)}
         own = [top, self.assigned.get(host), variables, self.facts.get(host), self.hosts.variables.get(host)]
-        layers = [names, self.shared if shared else None, self.extra_vars, *own]
+        layers = [names, self.shared, self.extra_vars, *own]
         return Scope(*(layer for layer in layers if layer is not None))
 
     def check_tags(self, plays: Sequence[Play]) -> None:
@@ -156,13 +158,13 @@ class _Run:
                 return False
         return True
 
-    def link(self, host: str, become: bool | None) -> Link:
+    def link(self, folder: Path, host: str, become: bool | None) -> Link:
         variables = self.scope(host)
         become = boolean(variables.get("ansible_become", become or False), "ansible_become")
         if host in self.hosts.ssh:
             return self.pool.link(host, become=become)
         if host in (*self.hosts.variables, "localhost", "127.0.0.1"):
-            return cast("Link", LocalLink(become))
+            return cast("Link", LocalLink(folder, become))
         raise Failed(f"cannot delegate to '{host}': it is not in the inventory", fix=suggest(host, self.hosts.ssh))
 
     def count(self, host: str, *words: str) -> None:
@@ -232,24 +234,20 @@ class _Batch:
         title = _title(step.name, first)
         once = boolean(render(step.settings.run_once, first), step.where)
         run.emit(Event("task", title))
-        base = Call("", {}, {}, lambda: run.link("", None), run.emit, step.folder, {}, run.check, run.diff, run.context)
+        link = partial(run.link, self.play.folder)
 
         def work(name: str) -> Outcome:
             facts: dict[str, Any] = {}
-            execution = Execution(step, replace(base, host=name), run.link, facts, lambda: run.workers.closed)
-            return execution.run(run.scope(name, variables, top=facts))
-
-        outcomes = {}
-        for name, outcome in run.workers.map(work, names[:1] if once else names):
-            outcomes[name] = outcome
-            for shown in outcome.items or [outcome]:
+            connect = partial(link, name, None)
+            base = Call(name, {}, {}, connect, run.emit, step.folder, {}, run.check, run.diff, run.context)
+            outcome = Execution(step, base, link, facts, lambda: run.over).run(run.scope(name, variables, top=facts))
+            for shown in () if run.over else outcome.items or [outcome]:
                 run.emit(Event("result", title, shown.text, name, shown.state))
+            return outcome
+
+        outcomes = run.pool.all(names[:1] if once else names, work)
         # Only now, so that no host sees through hostvars what another did in this same step.
-        failed = {
-            name
-            for name in names
-            if name in outcomes and self.record(step, name, outcomes[name], names if once else [name], rescuing)
-        }
+        failed = {one for one in outcomes if self.record(step, one, outcomes[one], names if once else [one], rescuing)}
         if failed and (once or boolean(render(step.settings.any_errors_fatal, first), step.where)):
             failed = set(names)
             self.fatal |= not rescuing

@@ -48,7 +48,8 @@ class Scope(Mapping[str, Any]):
         raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys(name for layer in reversed(self.layers) for name in layer))
+        """Without `hostvars`, or listing a host's variables would never end."""
+        return iter(dict.fromkeys(name for layer in reversed(self.layers) for name in layer if name != "hostvars"))
 
     def __len__(self) -> int:
         return len(list(iter(self)))
@@ -92,7 +93,7 @@ _JINJA = _Environment(undefined=_Undefined, finalize=_keep, trim_blocks=True, ke
 _JINJA.filters.update(filters.FILTERS)
 _JINJA.filters.update({name: filters.listed(_JINJA.filters[name]) for name in filters.LAZY})
 _JINJA.tests.update(filters.TESTS)
-_GLOBALS = {**_JINJA.globals, "lookup": _lookup, "omit": OMIT}
+_GLOBALS = {**_JINJA.globals, "lookup": _lookup, "omit": OMIT, "ansible_managed": "Ansible managed"}
 
 
 def find_file(folder: Path, kind: str, name: str) -> Path:
@@ -193,6 +194,8 @@ def _newlines(text: str) -> int:
 def _settled(value: Any) -> Any:
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
+    if callable(value):
+        raise TypeError("it gave a function, not a value; add (), or write a key as ['items']")
     if isinstance(value, str | bytes):
         return value
     if isinstance(value, Mapping):
@@ -202,6 +205,8 @@ def _settled(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _compile(text: str, where: str, inline: bool = True) -> jinja2.Template:
+    if text.startswith("#jinja2:"):
+        raise BadInput(f"{where}: a #jinja2: header is not supported", fix="Use {%- and -%} to trim spaces.")
     try:
         text = text.removesuffix("\n") if inline else text
         tree = _JINJA.parse(_literal_backslashes(text) if inline and "\\" in text else text)

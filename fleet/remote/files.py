@@ -10,7 +10,7 @@ import os
 import stat
 import time
 
-from . import attributes
+from . import attributes, helper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -138,7 +138,9 @@ def put(
         if not os.path.isdir(os.path.dirname(dest) or "."):
             return failure(f"the folder {os.path.dirname(dest)} does not exist")
         if data is None and not staged:
-            return {"send_to": _beside(dest)}
+            staged = _beside(dest)
+            helper.at_exit(lambda: os.unlink(staged))
+            return {"send_to": staged}
         if staged and _digest(staged, "sha1") != checksum:
             os.unlink(staged)
             return failure(f"{name} changed while it was being copied")

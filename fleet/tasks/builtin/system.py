@@ -33,8 +33,8 @@ def _sysctl(call: Call) -> Result:
 
 def _number(call: Call, option: str, default: float) -> float:
     try:
-        return max(float(call.args.get(option, default)), 0)
-    except (TypeError, ValueError):
+        return max(round(float(call.args.get(option, default)) * 1000), 0) / 1000  # round refuses nan and inf
+    except (TypeError, ValueError, OverflowError):
         raise Failed(f"{option} must be a number, not '{call.args[option]}'") from None
 
 

@@ -18,7 +18,7 @@
     - {set_fact: {r_first: "{{ inventory_hostname }}"}, run_once: true}
     - {debug: {}, run_once: true, when: inventory_hostname == 'n2', register: r_once_skipped}
     - {shell: "echo {{ inventory_hostname }} > /w/{{ inventory_hostname }}", delegate_to: n3}
-    - {command: cat files/plain.txt, args: {chdir: "{{ playbook_dir }}"}, delegate_to: localhost, run_once: true, register: r_local}
+    - {command: cat files/plain.txt, delegate_to: localhost, run_once: true, register: r_local}
     - {import_tasks: parts/tasks.yaml, vars: {given: 5}, when: gate}
   post_tasks:
     - {debug: {}, changed_when: true, notify: first, run_once: true}

@@ -1,1 +1,2 @@
 from_file: "{{ level }}-file"
+peer: "{{ hostvars.n3.level }}"

@@ -1,0 +1,65 @@
+"""Any value under any keyword or option gives a message, never a traceback."""
+
+import contextlib
+import json
+
+import pytest
+
+from fleet.errors import FleetError
+from fleet.playbook.hosts import Hosts
+from fleet.playbook.loader import PLAY_KEYWORDS, TASK_KEYWORDS, load_plays
+from fleet.playbook.runner import run_plays
+from fleet.remote import frames
+from fleet.ssh import Pool
+from fleet.tasks.builtin import TASKS
+
+JUNK = [None, True, 0, -1, 0.001, "", "x", "'", "\0", "nan", [], [[1]], [{}], {}, {1: [2]}, "{{ no }}", "{{ [1] }}"]
+JUNK += ["{{ none }}", "{{ omit }}", "{{ range }}", "{{ {'a': {}} }}"]
+ENOUGH = {
+    "command": {"cmd": "x"},
+    "copy": {"content": "x"},
+    "lineinfile": {"line": "x"},
+    "sysctl": {"value": 1},
+    "wait_for": {"port": 1, "timeout": 0},
+}
+
+
+class Wire(Pool):
+    """Takes a request as far as its encoding, so that junk never reaches a file system."""
+
+    def link(self, host, become=False):
+        return self
+
+    def call(self, function, /, **arguments):
+        frames.encode(frames.CALL, 1, arguments)
+        raise FleetError("not sent")
+
+
+def accepted(folder, play):
+    data = json.loads(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
+    with contextlib.suppress(FleetError):
+        run_plays(load_plays(data, "junk", folder, TASKS), Hosts({"a": {}}, {"all": ["a"]}, {"a": None}), Wire({}))
+        return True
+    return False
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_options(tmp_path, name):
+    (tmp_path / "x").write_text("text")
+    good = {**dict.fromkeys(TASKS[name].required, "x"), **ENOUGH.get(name, {})}
+    assert accepted(tmp_path, {"tasks": [{name: good}]})
+    for value in JUNK:
+        for options in [{**good, option: value} for option in TASKS[name].options] + [value] * (name != "wait_for"):
+            accepted(tmp_path, {"tasks": [{name: options}]})
+
+
+def test_keywords(tmp_path):
+    task = {"debug": None, "changed_when": True, "delay": 0}
+    assert accepted(tmp_path, {"tasks": [task]})
+    for value in JUNK:
+        for key in PLAY_KEYWORDS:
+            accepted(tmp_path, {"tasks": [task], key: value})
+        for key in TASK_KEYWORDS:
+            accepted(tmp_path, {"tasks": [{**task, key: value}], "handlers": [{**task, "name": "x"}]})
+        for key in ("block", "import_tasks", "meta"):
+            accepted(tmp_path, {"tasks": [{key: value}]})
