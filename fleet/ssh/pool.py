@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fleet.errors import BadInput, FleetError, suggest
+from fleet.errors import BadInput, FleetError, Unreachable, suggest
 from fleet.remote.shell import GRACE_SECONDS
 from fleet.remote.workers import Workers
 from fleet.ssh.bootstrap import Bootstrap
-from fleet.ssh.errors import lost
+from fleet.ssh.errors import LoginFailed, lost
 from fleet.ssh.link import Link
 from fleet.ssh.once import Once
 from fleet.ssh.prompts import PASSWORD, Prompts
@@ -40,9 +40,11 @@ class _Host:
         return [once.value for once in (self.link, self.root_link) if once.value]
 
     @property
-    def failed(self) -> bool:
-        errors = (self.connection.error, self.link.error, self.root_link.error)
-        return any(errors) or not all(link.alive for link in self.links)
+    def worth_redialling(self) -> bool:
+        if isinstance(self.connection.error, LoginFailed):  # to repeat a wrong password locks the account
+            return False
+        broken = self.connection.error or self.link.error or isinstance(self.root_link.error, Unreachable)
+        return bool(broken) or not all(link.alive for link in self.links)
 
 
 class Pool:
@@ -92,8 +94,8 @@ class Pool:
         return self.link(host)
 
     def revive(self) -> None:
-        """Forget lost links and failed attempts, so that those hosts are dialled again when next needed."""
-        self._forget([host for host, state in self._hosts.copy().items() if state.failed])
+        """Have hosts that failed dialled again when next needed, but for those that rejected the login."""
+        self._forget([host for host, state in self._hosts.copy().items() if state.worth_redialling])
 
     def add(self, host: str, ssh: Ssh) -> None:
         """Add a host, or change how one is reached."""

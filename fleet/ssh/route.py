@@ -161,7 +161,9 @@ class Router:
         if not _HONOURED.search(self._text):
             return {}
         if not shutil.which("ssh"):
-            return _parsed_without_openssh(self._text, host)
+            raise BadInput(
+                "ssh_config has settings, and there is no ssh to read them", fix="Install the OpenSSH client."
+            )
         argv = ["ssh", "-G", *(["-l", user] if user else []), *(["-p", str(port)] if port else [])]
         if str(Path.home()) != _account_home():
             argv += ["-F", str(self._user_config if self._user_config.exists() else SYSTEM_CONFIG)]
@@ -176,19 +178,6 @@ class Router:
         return options
 
 
-def _parsed_without_openssh(text: str, host: str) -> Options:
-    from paramiko import SSHConfig, SSHException
-
-    fix = "Install the OpenSSH client, which fleet then asks."
-    if re.search(r"^\s*match\s", text, re.IGNORECASE | re.MULTILINE):  # paramiko takes unknown criteria as true
-        raise BadInput("ssh_config has Match blocks, and there is no ssh program to read them", fix=fix)
-    try:
-        found = SSHConfig.from_text(text).lookup(host)
-    except SSHException as error:
-        raise BadInput(f"ssh_config: {error}", fix=fix) from None
-    return {name: value if isinstance(value, list) else [value] for name, value in found.items() if value}
-
-
 def _with_includes(file: Path, folder: Path, depth: int = 0) -> str:
     def included(line: re.Match[str]) -> str:
         words = re.findall(r'"([^"]+)"|(\S+)', line[1])
@@ -200,7 +189,7 @@ def _with_includes(file: Path, folder: Path, depth: int = 0) -> str:
         text = file.read_text(encoding="utf-8-sig", errors="replace")
     except OSError:
         return ""
-    return re.sub(r"(?im)^[ \t]*include[ \t=]+(.*)$", included, text) + ("\n" if depth else "\nHost *\n")
+    return re.sub(r"(?im)^[ \t]*include[ \t=]+(.*)$", included, text) + "\n"
 
 
 def _expand(text: str, tokens: dict[str, str]) -> str:

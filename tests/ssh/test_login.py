@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from fleet.errors import BadInput
-from fleet.ssh import LoginFailed
+from fleet.ssh import LoginFailed, Pool
 from tests.lab import PASSWORD, wait_for
 from tests.ssh.support import Terminal, authorize, keygen, public, sshd_log, target, whoami
 
@@ -80,8 +80,11 @@ def test_a_failure_says_what_was_tried_and_is_not_repeated(host, tmp_path, dot_s
     monkeypatch.setenv("PASS", "wrong-one")
     keygen(dot_ssh / "id_ed25519", "-t", "ed25519", "-a", "1", passphrase="open sesame")
     before = sshd_log(host).count("Failed password")
-    with pytest.raises(LoginFailed) as caught:
-        whoami(target(host, "alice", key=str(keygen(tmp_path / "key")), password_env="PASS"))
+    with Pool({"h": target(host, "alice", key=str(keygen(tmp_path / "key")), password_env="PASS")}) as pool:
+        for _ in range(2):
+            pool.revive()
+            with pytest.raises(LoginFailed) as caught:
+                pool.link("h")
     text = str(caught.value)
     assert text.startswith(f"h: cannot log in as alice@{host.address}")
     for part in ("/key (rejected)", "password from $PASS (rejected)", "id_ed25519 (needs a passphrase)"):

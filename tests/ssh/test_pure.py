@@ -108,15 +108,12 @@ def test_a_password_is_never_the_answer_to_another_question():
     assert PASSWORD not in map(topic, ["Verification code: ", "One-time password (OATH):", "New password:"])
 
 
-@pytest.mark.parametrize("openssh", [True, False])
-def test_the_inventory_wins_over_ssh_config(dot_ssh, monkeypatch, openssh):
+def test_the_inventory_wins_over_ssh_config(dot_ssh, monkeypatch):
     (dot_ssh / "more").write_text("Host b1\n  HostName one.lab\n  User jumper\n")
     (dot_ssh / "config").write_text(
         f"Include {dot_ssh}/more\nHost npu\n  HostName n.lab\n  User u\n  Port 2200\n  ProxyJump b1,x@b2:23\n"
         "  IdentityFile ~/.ssh/%r.key\nHost direct\n  ProxyJump none\n"
     )
-    if not openssh:
-        monkeypatch.setenv("PATH", "")
     found = Router().route(Ssh(host="npu"))
     assert [str(hop) for hop in (found, found.via, found.via.via)] == [
         "u@n.lab port 2200",
@@ -127,6 +124,9 @@ def test_the_inventory_wins_over_ssh_config(dot_ssh, monkeypatch, openssh):
     told = Router().route(Ssh(host="npu", user="me", port=22, jump="none"))
     assert (str(told), told.via) == ("me@n.lab", None)
     assert Router().route(Ssh(host="direct")).via is None
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(BadInput, match="Install the OpenSSH client"):
+        Router().route(Ssh(host="npu"))
 
 
 def test_openssh_is_not_run_for_a_config_that_says_nothing(dot_ssh, monkeypatch):
