@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from fleet.importers.model import Place
-from fleet.importers.shell.syntax import straightened
+from fleet.importers.shell.syntax import respaced
 
 TAB = 10  # the level of a tab, below every heading
 
@@ -53,7 +53,7 @@ def fenced(text: str, file: str) -> list[Block]:
     sections: tuple[Section, ...] = ()
     caption, step, indented_tabs = "", "", False
     directives: list[str] = []
-    lines = enumerate(straightened(text).expandtabs(4).split("\n"), 1)
+    lines = enumerate(respaced(text).expandtabs(4).split("\n"), 1)
     for number, line in lines:
         line, indent = line[:1000], len(line) - len(line.lstrip())
         if line.strip() and indented_tabs:
@@ -77,6 +77,7 @@ def fenced(text: str, file: str) -> list[Block]:
                 body.append(re.sub(f"^[ >]{{0,{len(fence[1])}}}", "", inner) if fence[1] else inner)
             if fence[3].lower() in _SHELLS:
                 shell = re.sub(r"\A(\s*:[\w-]+:.*\n)+", lambda m: "\n" * m[0].count("\n"), "\n".join(body))
+                shell = re.sub(r"\{\{ ?(\w+) ?\}\}", r"<\1>", shell)  # filled in when the site is built
                 blocks.append(Block(shell, Place(file, number + 1), sections, caption, step))
         elif heading := _HEADING.match(line):
             sections, caption, step = _within(sections, len(heading[1]), heading[2], number), "", ""
@@ -92,7 +93,7 @@ def unfenced(text: str, file: str) -> list[Block]:
     sections: tuple[Section, ...] = ()
     body: list[str] = []
     caption, start, continued = "", 1, False
-    for number, line in enumerate([*straightened(text).split("\n"), None], 1):
+    for number, line in enumerate([*respaced(text).split("\n"), None], 1):
         prose = line is None or (not continued and bool(_PROSE.match(line[:200])))
         if prose or (line or "").startswith("#!"):
             if "".join(body).strip():

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleet.importers import kv
-from fleet.importers.compose import BACK_ENDS, DERIVED_ENV, DERIVED_FLAGS, KEY_VARIABLE, model_of
+from fleet.importers.compose import BACK_ENDS, DERIVED_ENV, DERIVED_FLAGS, KEY_VARIABLE
 from fleet.importers.model import Launch, Note, as_argument, as_variable, is_placeholder, whole
-from fleet.importers.placement import Placement, Role, Slot
+from fleet.importers.placement import Placement, Role, Slot, fixed_part
 from fleet.importers.programs import command_line, recognise
 from fleet.importers.servers import SIZE_FLAGS, VISIBLE, Server
-from fleet.inventory.values import Bare, as_json, as_text
+from fleet.inventory.values import Bare, as_json, as_text, merged
 from fleet.plan.model import Plan, Process
 
 _PORTS = ("data-parallel-rpc-port", "master-port", "disaggregation-bootstrap-port")
@@ -96,6 +96,9 @@ def differences(plan: Plan, placement: Placement) -> set[Note]:
         program = recognise(list(map(str, process.argv)))
         if server.kind == "proxy" and program and program.name != server.program.name:
             found.append((server.program.name, launch.place, f"fleet runs {program.name}, which fits these servers"))
+        if fixed_part(server) != fixed_part(role.first):
+            reason = f"fleet runs every host of {role.name} with those of {role.first.launch.place}"
+            found.append(("the model, program, container and sourced files", launch.place, reason))
         for subject, place, reason in found:
             if (role.name, subject) not in told:
                 notes.add(Note(place, "changed", subject, reason))
@@ -106,7 +109,7 @@ def differences(plan: Plan, placement: Placement) -> set[Note]:
 def _flag_changes(server: Server, process: Process, placement: Placement) -> Iterator[tuple[str, str]]:
     got = _flags(process, server)
     for flag, value in server.flags.items():
-        implied = {**_DEFAULTS, "data-parallel-size-local": server.size("dp"), "model": model_of(server)}.get(flag)
+        implied = {**_DEFAULTS, "data-parallel-size-local": server.size("dp"), "model": server.model}.get(flag)
         want, have = placement.readdressed(as_text(value)), got.get(flag, implied)
         if flag == "api-key":
             yield flag, f"kept out of the file: export it as {KEY_VARIABLE} before `fleet up`"
@@ -136,9 +139,13 @@ def gaps(placement: Placement, data: dict[str, Any]) -> Iterator[Note]:
         launch = server.launch
         values = [(f"--{flag}", as_text(value), launch.place) for flag, value in server.flags.items()]
         values += [("the model", as_argument(word), launch.place) for word in server.line.positional[:1]]
-        values += [
-            ("the image", docker.image, docker.place) for docker in launch.setup.dockers if docker.image in written
-        ]
+        for docker in launch.setup.dockers:
+            if docker.image in written:
+                values.append(("the image", docker.image, docker.place))
+            else:
+                yield Note(docker.place, "left", docker.image, "another of the source's containers fits better")
+        if merged(data.get("tuning", {}), launch.setup.tuning) != data.get("tuning", {}):
+            yield Note(launch.place, "changed", "tuning", "it is the same on every host, so the last script's is taken")
         for name, value in launch.env.items():
             place = launch.places.get(name, launch.place)
             if "⟦output of" in (value or ""):
@@ -147,13 +154,16 @@ def gaps(placement: Placement, data: dict[str, Any]) -> Iterator[Note]:
                 values.append((name, as_argument(value) if name in DERIVED_ENV else as_variable(value), place))
         for subject, text, place in values:
             if is_placeholder(placement.readdressed(text)) and subject != "--api-key":
-                derived = (
-                    subject in DERIVED_ENV or DERIVED_FLAGS.fullmatch(subject[2:]) or BACK_ENDS.fullmatch(subject[2:])
-                )
-                advice = "fleet derives it" if derived and "model" not in subject else "fill it in"
-                advice = "taken as 1" if subject[2:] in SIZE_FLAGS.get(server.program.family, {}).values() else advice
-                yield Note(place, "left", f"{subject} {text}", f"a placeholder: {advice}")
+                yield Note(place, "left", f"{subject} {text}", f"a placeholder: {_advice(subject, server)}")
         for word in [*server.spare, *server.line.positional[1:]] if server.is_engine else []:
             yield Note(launch.place, "left", as_argument(word), "it belongs to no flag, or is never set")
         for flag in server.line.repeated:
             yield Note(launch.place, "left", f"--{flag}", "given twice; the last one wins")
+
+
+def _advice(subject: str, server: Server) -> str:
+    flag = subject.removeprefix("--")
+    if flag in SIZE_FLAGS.get(server.program.family, {}).values():
+        return "taken as 1"
+    derived = subject in DERIVED_ENV or DERIVED_FLAGS.fullmatch(flag) or BACK_ENDS.fullmatch(flag)
+    return "fleet derives it" if derived and "model" not in flag else "fill it in"

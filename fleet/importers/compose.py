@@ -14,7 +14,7 @@ from fleet.importers.model import Source, as_argument, as_variable, is_placehold
 from fleet.importers.placement import Host, Placement, Role, Slot
 from fleet.importers.servers import OWN_ADDRESS, SIZE_FLAGS, VISIBLE, Server
 from fleet.inventory import Raw
-from fleet.inventory.values import Bare, as_json
+from fleet.inventory.values import Bare, as_json, merged
 from fleet.plan.hardware import HARDWARE
 from fleet.tasks.container import NEEDS, Needs
 
@@ -27,8 +27,8 @@ DERIVED_FLAGS = re.compile(
 )
 BACK_ENDS = re.compile(r"\w+-(hosts|ports|servers-urls)|prefill|decode|worker-urls|(vllm-)?pd-disaggregation")
 _OUR_PROXIES = re.compile(r"(epd_)?load_balance_proxy_\w+\.py|disagg_epd_proxy\.py|sglang_router.*")
-_ORDER = ("name", "hardware", "hosts", "nic", "image", "container", "source", "python", "workdir", "install", "tuning")
-_ORDER += ("engine", "entrypoint", "model", "kv", "verify", "api_key_env", "env", "args", "roles")
+_SHARED = ("image", "container", "source", "python", "workdir", "entrypoint", "model")
+_ORDER = ("name", "hardware", "hosts", "nic", "engine", *_SHARED, "install", "tuning", "kv", "api_key_env")
 
 
 def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
     top: dict[str, Any] = {"name": name, "hosts": hosts, "roles": roles}
     own = [roles[role.name] for role in engines]
     top |= _lift(list(hosts.values()), ("hardware", "nic"))
-    top |= _lift(own, ("image", "container", "source", "python", "workdir", "entrypoint", "model"))
+    top |= _lift(own, _SHARED)
     for settings in (roles[role.name] for role in placement.roles if role not in engines):
         for key in [key for key in settings if top.get(key) == settings[key]]:
             del settings[key]
@@ -52,18 +52,14 @@ def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
         [settings["kv"] for settings in own if settings.get("kv")], ("connector", "options", "extra", "pool")
     )
     for server in (slot.first for role in placement.roles for slot in role.slots):
-        for key, value in server.launch.setup.tuning.items():
-            tuning = top.setdefault("tuning", {})
-            tuning[key] = (
-                {**tuning.get(key, {}), **{k: Bare(v) for k, v in value.items()}} if key == "sysctl" else value
-            )
+        top["tuning"] = merged(top.get("tuning", {}), server.launch.setup.tuning)
         top.setdefault("install", {}).update(server.launch.setup.install)
         if "api-key" in server.flags:
             top["api_key_env"] = KEY_VARIABLE
     if engines:
         top["engine"] = "sglang" if engines[0].first.program.family == "sglang" else None
     top["roles"] = {name: _tidy(settings) for name, settings in roles.items()}
-    return _tidy({key: top.get(key) for key in _ORDER})
+    return _tidy({key: top.get(key) for key in (*_ORDER, "env", "args", "roles")})
 
 
 def _tidy(settings: dict[str, Any]) -> dict[str, Any]:
@@ -88,8 +84,15 @@ def _host(host: Host, placement: Placement) -> dict[str, Any]:
     roles = [role.name for role in placement.roles if any(slot.host is host for slot in role.slots)]
     env = host.slots[0].first.launch.env
     nics = {use: nic for name, use in reversed(NICS.items()) if (nic := env.get(name)) and _is_nic(nic, host)}
-    nic = nics["hccl"] if len(nics) == 2 and nics["hccl"] == nics["gloo"] else dict(reversed(nics.items()))
-    return _tidy({"address": host.address, "roles": roles, "hardware": host.hardware, "nic": nic})
+    one = len(nics) == 2 and nics["hccl"] == nics["gloo"]
+    return _tidy(
+        {
+            "address": host.address,
+            "roles": roles,
+            "hardware": host.hardware,
+            "nic": nics["hccl"] if one else dict(sorted(nics.items())),
+        }
+    )
 
 
 def _is_nic(name: str, host: Host) -> bool:
@@ -138,16 +141,10 @@ def _sizes(role: Role) -> dict[str, Any]:
     return sizes
 
 
-def model_of(server: Server) -> Any:
-    return next(
-        iter(map(as_argument, server.line.positional)), server.flags.get("model", server.flags.get("model-path"))
-    )
-
-
 def _program(server: Server) -> dict[str, Any]:
     start = [as_argument(word) for word in server.launch.argv[: server.program.start]]
     name = server.flags.get("served-model-name")
-    model = _tidy({"path": model_of(server), "name": name if isinstance(name, str) else None})
+    model = _tidy({"path": server.model, "name": name if isinstance(name, str) else None})
     settings: dict[str, Any] = {"model": model or None}
     if start[0].startswith("/") and posixpath.basename(start[0]).startswith("python"):
         settings["python"], start[0] = start[0], "python"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.checks import Finding, check_offline
 from fleet.errors import BadInput
@@ -46,13 +46,10 @@ def convert(source: Source, file: str, hosts: Sequence[str] = ()) -> Imported:
         notes |= compare.differences(plan, placement)
         findings = check_offline(plan)
     if "proxy" in data["roles"] and source.proxy is None and all(role.name != "proxy" for role in placement.roles):
-        notes.add(
-            Note(source.launches[0].place, "guess", "roles.proxy", "the source starts none, and clients need one")
-        )
+        notes.add(Note(source.launches[0].place, "guess", "roles.proxy", "the source starts none; clients need one"))
     keys = [str(slot.first.flags.get("api-key", "")) for role in placement.roles for slot in role.slots]
-    return Imported(
-        to_yaml(data), sorted(Note(n.place, n.kind, masked(n.subject, keys), n.reason) for n in notes), findings, plan
-    )
+    discreet = sorted(replace(note, subject=masked(note.subject, keys)) for note in notes)
+    return Imported(to_yaml(data), discreet, findings, plan)
 
 
 def _place(source: Source, hosts: Sequence[str]) -> Placement:
@@ -76,9 +73,8 @@ def choose(sources: Sequence[Source], pick: str | None) -> Source:
     numbered = {str(number): source for number, source in enumerate(sources, 1)}
     if pick in numbered:
         return numbered[pick]
-    matching = [
-        source for source in sources if not (pick or "").isdigit() and (pick or "").lower() in source.title.lower()
-    ]
+    words = (pick or "").lower()
+    matching = [source for source in sources if words in source.title.lower() and not words.isdigit()]
     if len(matching) == 1:
         return matching[0]
     listing = "\n".join(f"{number:>2}  {_summary(source)}" for number, source in numbered.items())

@@ -38,7 +38,7 @@ def guess(instances: list[Instance], hints: str) -> tuple[str, str]:
     """The likeliest hardware, and why."""
     servers = [server for instance in instances for server in instance.servers]
     nodes = [node for instance in instances for node in instance.nodes()]
-    used = [sum(server.chips * server.share[1] // server.share[2] for server in node) for node in nodes]
+    used = [sum(server.local_chips for server in node) for node in nodes]
     most = max([*(count for count in used if count <= 16), *(max(s.devices, default=0) + 1 for s in servers)])
     words = " ".join(f"{server.launch.argv} {server.launch.env}" for server in servers).lower()
     images = [of_image(docker) for docker in servers[0].launch.setup.dockers]

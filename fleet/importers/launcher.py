@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from fleet.importers.hardware import named_in
 from fleet.importers.model import Launch, Note, is_address, unknown, whole
-from fleet.importers.servers import Server
+from fleet.importers.servers import Server, read_server
 
 MAX_LOCAL_RANKS = 64
+_OPTIONS = re.compile(r"dp-(size|size-local|rank-start|address|rpc-port)|tp-size|vllm-start-port")
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,22 @@ def expand(templates: list[Template], calls: list[Server], notes: list[Note]) ->
         kinds = [_kind(call, variant, index / len(fitting)) for index, call in enumerate(fitting)]
         for kind in dict.fromkeys(template.server.kind for template in variant):
             own = [template for template in variant if template.server.kind == kind]
-            options = [call.flags for call, its in zip(fitting, kinds, strict=True) if its == kind]
-            if not options:
-                options = [dict(zip(("dp-size", "tp-size"), own[0].sizes, strict=True))]
-                reason = "no call of launch_online_dp.py goes with this template; sizes are its KV settings', or 1"
-                notes.append(Note(own[0].server.launch.place, "guess", "template", reason))
-            for index, flags in enumerate(options):
-                launches += _ranks(own[min(index, len(own) - 1)], flags, f"{kind} {index}", index < len(own))
+            its_calls = [call for call, its in zip(fitting, kinds, strict=True) if its == kind]
+            for index, call in enumerate(its_calls or [_assumed_call(own[0], notes)]):
+                launches += _ranks(own[min(index, len(own) - 1)], call, f"{kind} {index}", index < len(own))
+    for call in calls:
+        unread = [flag for flag in call.flags if not _OPTIONS.fullmatch(flag)]
+        notes += [Note(call.launch.place, "left", f"--{flag}", "upstream's launcher lacks it") for flag in unread]
     return launches
+
+
+def _assumed_call(template: Template, notes: list[Note]) -> Server:
+    place, (dp, tp) = template.server.launch.place, template.sizes
+    reason = "no call of launch_online_dp.py goes with it; its sizes are those of its KV settings, or 1"
+    notes.append(Note(place, "guess", "this template", reason))
+    local = min(dp, max(1, 16 // (tp or 1)))
+    words = f"launch_online_dp.py --dp-size {dp} --tp-size {tp} --dp-size-local {local}"
+    return read_server(Launch(words.split(), {}, place))
 
 
 def _variants(templates: list[Template]) -> list[list[Template]]:
@@ -77,18 +86,21 @@ def _kind(call: Server, templates: list[Template], position: float) -> str:
     return templates[int(position * len(templates))].server.kind
 
 
-def _ranks(template: Template, flags: dict[str, object], node: str, own_address: bool) -> list[Launch]:
-    dp, tp = whole(flags.get("dp-size")) or 1, min(whole(flags.get("tp-size")) or 1, 256)
-    local = whole(flags.get("dp-size-local")) or (dp if "dp-address" in flags else min(dp, max(1, 16 // tp)))
+def _ranks(template: Template, call: Server, node: str, own_address: bool) -> list[Launch]:
+    flags, dp, tp = call.flags, call.size("dp-size"), min(call.size("tp-size"), 256)
+    local = whole(flags.get("dp-size-local")) or dp
     first, port = whole(flags.get("dp-rank-start")), whole(flags.get("vllm-start-port"), 9000)
     address, rpc_port = str(flags.get("dp-address", unknown("dp-address"))), str(flags.get("dp-rpc-port", 12345))
     launches = []
     for index in range(min(local, MAX_LOCAL_RANKS)):
         devices = ",".join(map(str, range(index * tp, (index + 1) * tp)))
         for launch in template.call([*map(str, (devices, port + index, dp, first + index, address, rpc_port, tp))]):
-            launch.node = f"{template.server.launch.place} {node}"
+            if launch.place != template.server.launch.place:
+                continue
+            launch.node, launch.caller = f"{launch.place} {node}", call.launch
             if not own_address:  # the template's own address is that of the first host to use it
                 launch.env = {name: value for name, value in launch.env.items() if value != template.server.host}
+            launch.env, launch.places = call.launch.env | launch.env, call.launch.places | launch.places
             if not first and is_address(address):
                 launch.host = address
             launches.append(launch)

@@ -36,7 +36,7 @@ class Note:
 @dataclass
 class Docker:
     image: str
-    place: Place
+    place: Place = field(compare=False)
     keys: dict[str, Any] = field(default_factory=dict)  # the inventory's `container` map
     chips: tuple[int, ...] = ()
 
@@ -65,6 +65,7 @@ class Launch:
     title: str = ""  # the headings above it, or its file's name
     hardware: str | None = None  # if the source states it
     places: dict[str, Place] = field(default_factory=dict)  # where each variable was set
+    caller: Launch | None = None  # the call of launch_online_dp.py that it is a rank of
     broken: Place | None = None  # a syntax error that cuts its command short
 
 

@@ -71,7 +71,7 @@ def _flags(name: str, section: Table, notes: list[Note]) -> dict[str, Any]:
     engine, older = _engine(section), section["model_config"]
     names = {f"{size}_size": flag for size, flag in SIZE_FLAGS[engine].items()}
     names |= _OLD_KEYS if engine == "vllm" else _OLD_SGLANG_KEYS
-    flags = {}
+    flags: dict[str, Any] = {}
     for table in (older, older["parallel_config"], older[f"{name}_parallel_config"], section["parallel_config"]):
         flags |= {names[key]: table[key].value for key in table.data() if key in names}
         notes += table.unread("Motor makes no flag of it")

@@ -111,7 +111,7 @@ class Placement:
         for role in self.roles:
             alike = Instance([role.first]).shape == instance.shape and len(role.instances[0]) == len(slots)
             apart = not {slot.host for slot in role.slots} & {slot.host for slot in slots}
-            if instance.first.is_engine and alike and apart and _start(role.first) == _start(instance.first):
+            if instance.first.is_engine and alike and apart and fixed_part(role.first) == fixed_part(instance.first):
                 role.instances.append(slots)
                 return
         count = sum(role.kind == instance.kind for role in self.roles)
@@ -124,6 +124,9 @@ class Placement:
             roles = ", ".join(host.slots[0].first.kind for host in self.hosts)
             problem = f"--hosts gives {len(given)}, but this deployment takes {len(self.hosts)}"
             raise BadInput(problem, fix=f"Give one address for each of: {roles}.")
+        for address in given:
+            if not re.fullmatch(r"\w[\w.-]*|[0-9a-fA-F:]{2,}", address, re.A) or given.count(address) > 1:
+                raise BadInput(f"--hosts: '{address}' is repeated, or is no address", fix="Give each host's once.")
         labels = [host.label for host in self.hosts]
         samples = (address for address in _SAMPLES if address not in labels)
         for index, host in enumerate(self.hosts):
@@ -131,7 +134,7 @@ class Placement:
             host.name = f"{host.hardware.rpartition('-')[2]}-{index}"
             host.address = given[index] if given else known or next(samples)
             if not given and not known:
-                reason = "the source gives no address, so this is a sample; edit it, or give --hosts"
+                reason = "a sample, as the source gives this host no address of its own; edit it, or give --hosts"
                 self.notes.append(
                     Note(host.slots[0].first.launch.place, "guess", f"{host.name}: {host.address}", reason)
                 )
@@ -183,26 +186,22 @@ def _is_name(label: str) -> bool:
         return bool(re.fullmatch(r"<.*>|.*\..*\d", label))
 
 
-def _start(server: Server) -> tuple[object, ...]:
+def fixed_part(server: Server) -> tuple[object, ...]:
     """What a role cannot vary from host to host."""
-    launch = server.launch
-    return launch.argv[: server.program.start], server.line.positional, server.flags.get("model-path"), launch.setup
+    setup = server.launch.setup
+    start = server.launch.argv[: server.program.start]
+    return start, server.model, server.flags.get("served-model-name"), setup.source, setup.workdir, setup.dockers
 
 
 def _shares(host: Host, slot: Slot) -> bool:
-    """Whether the source runs these servers on that host."""
-    first = slot.first
-    if host.label != first.host or (first.launch.node and any(s.first.launch.node for s in host.slots)):
-        return host.label == first.host and is_address(first.host) and not _collide(host, slot)
-    if not first.is_engine:
-        return host.label is not None
-    return not _collide(host, slot) and (is_address(host.label) or bool(slot.devices))
-
-
-def _collide(host: Host, slot: Slot) -> bool:
-    engines = [other for other in host.slots if other.first.is_engine]
-    return any(
-        set(other.devices or [0]) & set(slot.devices or [0])
-        or other.first.flags.get("port") == slot.first.flags.get("port")
-        for other in engines
-    )
+    """Whether the source runs these servers on that host: it has the same name there, and they do not collide."""
+    first, engines = slot.first, [other for other in host.slots if other.first.is_engine]
+    if host.label != first.host or not first.is_engine:
+        return host.label == first.host and host.label is not None
+    if any(other.first.flags.get("port") == first.flags.get("port") for other in engines):
+        return False
+    if slot.devices and all(other.devices for other in engines):
+        apart = not any(set(other.devices) & set(slot.devices) for other in engines)
+        return apart and (is_address(host.label) or not first.launch.node)
+    needed = sum(server.local_chips for other in (slot, *engines) for server in other.servers)
+    return is_address(host.label) and needed <= (HARDWARE[host.hardware].chips or needed)

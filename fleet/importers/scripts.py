@@ -95,14 +95,14 @@ class Reader:
 
     def _source(self, group: list[Instance], guesses: list[Note]) -> Source:
         launches = [server.launch for instance in group for server in instance.servers]
-        own = list(dict.fromkeys(self.origin[launch] for launch in launches))
+        involved = [*launches, *(launch.caller for launch in launches if launch.caller)]
+        own = {self.origin[launch] for launch in involved if launch in self.origin}
         notes = {note for piece in own for note in piece.notes}
-        notes.update(note for note in guesses if any(note.place == launch.place for launch in launches))
-        used = {part for piece in own for part in (piece, *piece.before)}
-        for piece in self.pieces:
-            if piece not in used and not piece.tutorial:
-                notes.update(piece.notes)
-        notes.update(self._unused(used))
+        notes.update(note for note in guesses if note.place in {launch.place for launch in involved})
+        notes.update(self._unused({part for piece in own for part in (piece, *piece.before)}))
+        others = {launch.place for launch, piece in self.origin.items() if piece in own}
+        others -= {launch.place for launch in involved}
+        notes.update(Note(place, "left", "", "this launch is not part of this deployment") for place in others)
         engines = [launch for launch in launches if read_server(launch).is_engine] or launches
         return Source(_title(engines, self.origin), launches, sorted(notes))
 
@@ -110,7 +110,7 @@ class Reader:
         """One note a file for the blocks that belong elsewhere."""
         spans: dict[str, list[Block]] = {}
         for piece in self.pieces:
-            if piece not in used and not ("launch_online_dp" in piece.block.text and piece.launches):
+            if piece not in used:
                 spans.setdefault(piece.block.place.file, []).append(piece.block)
         notes = []
         for blocks in spans.values():
@@ -168,8 +168,8 @@ def _deployments(instances: list[Instance], origin: dict[Launch, Piece]) -> list
         else:
             groups.append([instance])
     for instance in (instance for instance in instances if not instance.first.is_engine):
-        if takers := _served_by(instance, groups, origin):
-            for group in takers:
+        if served := _served_by(instance, groups, origin):
+            for group in served:
                 group.append(instance)
         elif not piece(instance).tutorial or not groups:
             groups.append([instance])
@@ -211,9 +211,8 @@ def _served_by(front: Instance, groups: list[list[Instance]], origin: dict[Launc
     for index, group in enumerate(groups):
         first = group[0].first
         kinds = {member.kind for member in group}
-        fits = kinds >= {"prefill", "decode"} or (
-            "serve" in kinds and "prefill" not in front.first.flags and "prefiller-hosts" not in front.first.flags
-        )
+        splits = bool(front.first.flags.keys() & {"prefill", "prefiller-hosts"})
+        fits = kinds >= {"prefill", "decode"} or ("serve" in kinds and not splits)
         hardware = {named_in(launch.title), named_in(first.launch.title)} - {None}
         if fits and len(hardware) < 2 and "proxy" not in kinds:
             near = len(set(piece.block.sections) & set(origin[first.launch].block.sections))

@@ -62,6 +62,15 @@ class Server:
         return self.is_engine * self.size("tp") * self.size("pp") * self.size("prefill-context-parallel-size") * copies
 
     @property
+    def local_chips(self) -> int:
+        return self.chips * self.share[1] // self.share[2]
+
+    @property
+    def model(self) -> Any:
+        named = self.flags.get("model", self.flags.get("model-path"))
+        return as_argument(self.line.positional[0]) if self.line.positional else named
+
+    @property
     def share(self) -> tuple[int, int, int]:
         """Its part of the instance: the first rank that it runs, how many, and of how many."""
         if self.external:

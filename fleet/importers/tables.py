@@ -10,7 +10,7 @@ from typing import Any
 
 from fleet.errors import BadInput
 from fleet.importers.model import Note, Place, whole
-from fleet.importers.shell.syntax import straightened
+from fleet.importers.shell.syntax import respaced
 from fleet.inventory.document import KeyPath, Places, parse
 from fleet.inventory.values import as_text, typed
 
@@ -79,11 +79,17 @@ class Table:
 
 
 def read_yaml(text: str, file: str) -> Table:
-    return Table(*parse(straightened(text), file))
+    return Table(*parse(_straightened(text), file, repeats=True))
+
+
+def _straightened(text: str) -> str:
+    """Curly quotes made straight, but for those inside straight ones, which are meant."""
+    straight = str.maketrans("“”‘’", "\"\"''")
+    return re.sub(r'("[^"\n]*")|[“”‘’]', lambda found: found[1] or found[0].translate(straight), respaced(text))
 
 
 def read_json(text: str, file: str) -> Table:
-    text = straightened(text)
+    text = _straightened(text)
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
@@ -94,4 +100,4 @@ def read_json(text: str, file: str) -> Table:
         raise BadInput(f"{file}: nested too deeply, or a number is too long", fix="Is this the right file?") from None
     # JSON is YAML, but for tabs and for escaped pairs of surrogates; as YAML it has lines and numbers as typed.
     text = re.sub(r"(\\ud[89ab]\w\w\\ud[c-f]\w\w)", lambda pair: json.loads(f'"{pair[0]}"'), text, flags=re.I)
-    return Table(*parse(text.replace("\t", " "), file))
+    return Table(*parse(text.replace("\t", " "), file, repeats=True))

@@ -13,6 +13,7 @@ from fleet.importers.programs import recognise
 from fleet.importers.shell import docker
 from fleet.importers.shell.state import State
 from fleet.importers.shell.syntax import Node, Script, parse
+from fleet.inventory.values import Bare
 
 _WRAPPERS = ("nohup", "exec", "setsid", "sudo", "time", "env", "stdbuf", "command")
 _LIMITERS = ("numactl", "taskset", "timeout", "nice", "uv", "conda")
@@ -107,10 +108,8 @@ def _unwrap(command: Command) -> None:
         if not word.startswith("-"):
             state = state.fork()
             state.export(*word.partition("=")[::2], command.node.place)
-        elif word == "-u" and command.name == "env" and rest:
-            state = state.fork()
-            state.variables.pop(rest[0], None)
-            state.exported[rest.pop(0)] = command.node.place
+        elif word == "-u" and rest:
+            command.state.run.left(replace(command.node, text=f"{command.name} -u {rest.pop(0)}"), "not read")
     perform(replace(command, argv=rest, state=state))
 
 
@@ -191,7 +190,7 @@ def _docker(command: Command) -> None:
 def _sysctl(command: Command) -> None:
     settings = re.findall(r"([\w./-]+) ?= ?([^=⟦]+?)(?= [\w./-]+ ?=|$)", " ".join(command.argv[1:]))
     for name, value in settings:
-        command.state.setup.tuning.setdefault("sysctl", {})[name] = value
+        command.state.setup.tuning.setdefault("sysctl", {})[name] = Bare(value)
     if not settings:
         command.left("it sets no value")
 
@@ -204,7 +203,7 @@ def _write(command: Command) -> None:
     if re.fullmatch(r"\w+", value) and "scaling_governor" in target:
         tuning["governor"] = value
     elif value and not is_unknown(value) and (knob := re.fullmatch(r"/proc/sys/([\w/]+)", target)):
-        tuning.setdefault("sysctl", {})[knob[1].replace("/", ".")] = value
+        tuning.setdefault("sysctl", {})[knob[1].replace("/", ".")] = Bare(value)
     else:
         command.left("it only prints or writes a file")
 

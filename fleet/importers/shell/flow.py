@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from fleet.importers.model import is_placeholder
 from fleet.importers.shell import commands, words
-from fleet.importers.shell.state import INHERITED, Run, State
-from fleet.importers.shell.syntax import Node, Script
+from fleet.importers.shell.state import INHERITED, THIS_HOST, Run, State
+from fleet.importers.shell.syntax import Node, Script, parse
 
 Status = bool | None  # None: only the host knows
 MAX_CALL_DEPTH = 8
@@ -170,6 +170,13 @@ def _command(node: Node, state: State, redirects: Sequence[Node] = (), piped: st
 
 def _redirected(node: Node, state: State, piped: str = "") -> Status:
     redirects = [part for part in node.descendants() if part.type == "file_redirect"]
+    for document in (part for part in node.descendants() if part.type == "heredoc_body"):
+        if LAUNCHES.search(document.text):
+            state.run.guess(document, "this here-document is read as a script that gets run")
+            state.run.budget.spend(node.place, 50 + len(document.text) // 20)
+            quoted = re.search(r"""<<-? *['"\\]""", node.text)
+            text = document.text if quoted else re.sub(r"\\([$\\`])", r"\1", document.text)
+            enter(parse(text, document.place), state.fork())
     for body in node.all("body"):
         if body.type != "command":
             return _statement(body, state)
@@ -183,7 +190,7 @@ def _pipeline(node: Node, state: State) -> Status:
     state.run.visited.update(part for stage in node.parts[1:] for part in stage.descendants())
     if last.type == "command" and last.text.startswith("grep") and said[:1] in (["echo"], ["hostname"], ["ip"]):
         state.run.visited.add(first)
-        own = " ".join(said[1:]) if said[0] == "echo" else state.host or words.THIS_HOST
+        own = " ".join(said[1:]) if said[0] == "echo" else state.host or THIS_HOST
         return words.compared(own, "=~", words.arguments(last.parts, state)[-1], state)
     if said[:1] == ["echo"] and "tee " in last.text and last.type in ("command", "redirected_statement"):
         state.run.visited.add(first)

@@ -20,14 +20,14 @@ MAX_DEPTH = 120
 _LOOKALIKES = str.maketrans(
     dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " ")
     | dict.fromkeys("\u200b\u200c\u200d\u2060\ufeff\u00ad", "")
-    | dict.fromkeys("“”„＂", '"')
-    | dict.fromkeys("‘’＇", "'")
     | {"⟦": "[", "⟧": "]"}
 )
 _REPAIRS = (
+    ("[“”„＂]", '"', "curly quotes; read as straight ones"),
+    ("[‘’＇]", "'", "curly quotes; read as straight ones"),
     (r"(?<!\\)\\[ \t]+(#.*)?$", r"\\", "text after the backslash would end the command; read as a continuation"),
     (r"(?<!\S)[–—]-?(?=[a-z][\w-]{2})", "--", "a word processor's dash; read as --"),
-    (r"\[( .* )\]\(\S+\)(?=\s*(;|$))", r"[[\1]]", "a wiki turned this test into a link; read as [[ ... ]]"),
+    (r"\[( .{1,200} )\]\(\S{1,400}\)(?=\s*(;|$))", r"[[\1]]", "a wiki turned this test into a link; read as [[ ... ]]"),
 )
 _PROMPT = re.compile(r"^[ \t]*(\$|\[?root@[\w.-]+[: ][^\s#]*#) (?=\S)", re.M)
 # The parser sees filler in place of what it would misread: a <placeholder>, a word that spans lines, non-ASCII.
@@ -69,8 +69,8 @@ class Script:
     notes: list[Note]
 
 
-def straightened(text: str) -> str:
-    """Text without the look-alikes of spaces and quotes that a web page or a word processor puts in."""
+def respaced(text: str) -> str:
+    """Text without the odd and invisible spaces that a web page or a word processor puts in."""
     return text.translate(_LOOKALIKES)
 
 
@@ -78,10 +78,10 @@ def parse(text: str, start: Place) -> Script:
     if len(text) > MAX_SCRIPT:
         raise BadInput(f"{start}: more than {MAX_SCRIPT // 1024} KiB of shell", fix="Import only the launch script.")
     notes = []
-    lines = re.sub(r"\{\{ ?(\w+) ?\}\}", r"<\1>", _PROMPT.sub("", straightened(text))).split("\n")
+    lines = _PROMPT.sub("", respaced(text)).split("\n")
     for index, line in enumerate(lines):
         for pattern, replacement, reason in _REPAIRS:
-            if len(line) < 2000 and not line.lstrip().startswith("#") and re.search(pattern, lines[index]):
+            if not line.lstrip().startswith("#") and re.search(pattern, lines[index]):
                 lines[index] = re.sub(pattern, replacement, lines[index])
                 notes.append(Note(Place(start.file, start.line + index), "guess", line.strip(), reason))
     source = ("\n".join(lines).rstrip().removesuffix("\\") + "\n").encode(errors="replace")

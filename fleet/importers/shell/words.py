@@ -147,16 +147,14 @@ def _modified(node: Node, name: str, found: str | None, sign: str, operand: list
             return found
         cut = cuts[-1] if sign in ("##", "%") else cuts[0]
         return found[cut:] if front else found[:cut]
-    old, _, new = value(operand, state).partition("/")
-    if sign in ("/", "//") and old and not re.search(r"[*?\[]", old) and len(found) * len(new) < 100_000:
-        return found.replace(old, new, 1 if sign == "/" else -1)
     return _opaque(node)
 
 
 def key(subscript: Node, state: State) -> str:
     """The index in `NAME[...]`."""
     index = value(subscript.all("index"), state)
-    return (state.lookup(index) or {}).get("0", index) if index.isidentifier() else index
+    index = re.sub(r"^[a-z_]\w*", lambda name: (state.lookup(name[0]) or {}).get("0", name[0]), index, flags=re.I)
+    return str(sum(map(int, re.findall(r"-?\d+", index)))) if re.fullmatch(r"\d{1,6}[+-]\d{1,6}", index) else index
 
 
 def arithmetic(node: Node, state: State) -> int | None:
