@@ -15,7 +15,7 @@ WORDS = "the of and model chip token answer why how list write short story code 
 def serving(rng):
     head = f"(APIServer pid=7) INFO 01-02 03:{rng.randrange(60):02}:{rng.randrange(60):02}"
     return (
-        f"{head} [loggers.py:257] Engine 000: Avg prompt throughput: {rng.random() * 9e3:.1f} tokens/s, Running: 3 reqs\n"
+        f"{head} [loggers.py:257] Engine 000: Avg prompt throughput: {rng.random() * 9e3:.1f} tokens/s\n"
         f"{head} [async_llm.py:270] Added request chatcmpl-{rng.getrandbits(128):032x}.\n"
         f'(APIServer pid=7) INFO:     203.0.113.5:{rng.randrange(65536)} - "POST /v1/completions HTTP/1.1" 200 OK\n'
     )

@@ -57,7 +57,7 @@ class HostFacts:
     nics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # up, addresses
     has_address: bool | None = True
     unreached: Mapping[str, str] = field(default_factory=dict)  # why, by address
-    sockets: Sequence[Mapping[str, Any]] = ()  # port, address, state, holder
+    sockets: Sequence[Mapping[str, Any]] = ()  # port, address, state, holder, pid
     free_bytes: Mapping[str, int] = field(default_factory=dict)
     logind: str = ""
     user: str = ""
@@ -71,8 +71,8 @@ class HostFacts:
         return parse_npu_smi(self.npu_smi or "", self.npu_map)
 
     def our(self, what: str) -> set[int]:
-        """The `devices` or `ports` that this deployment is using now."""
-        return {int(number) for process in self.ours for number in process[what]}
+        """The `devices`, `ports` or `pids` that this deployment is using now."""
+        return {int(number) for process in self.ours for number in process.get(what, ())}
 
 
 def parse_npu_smi(info: str, mapping: str = "") -> list[Chip] | None:

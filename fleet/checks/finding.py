@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet.errors import BadInput, suggest
-from fleet.plan.chips import ranges
-from fleet.text import plain
+from fleet.text import plain, ranges
 
 # Users' scripts name these: never rename one. docs/checks.md says what each catches.
 CODES = (

@@ -66,6 +66,7 @@ def hccl_ports(process: Process) -> range:
 def check_ports(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
     for process in processes:
         wanted = process.ports.keys() - facts.our("ports")
+        wanted -= {each["port"] for each in facts.sockets if each.get("pid") in facts.our("pids")}
         for claim in facts.claims:
             if shared := wanted & set(claim["ports"]):
                 wanted -= shared

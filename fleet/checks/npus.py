@@ -37,8 +37,9 @@ def check_npus(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
         if ill := [chip.id for chip in chips if chip.health == health and chip.id in wanted]:
             fix = "See `npu-smi info -t health -i CARD`, or choose other `devices`."
             yield found("npu-health", f"chips {spans(ill)} are not healthy", f"npu-smi says {health}", fix)
+    ours = facts.our("devices") | {c.id for c in chips if facts.our("pids") & {holder.pid for holder in c.holders}}
     for process in users:
-        others = set(process.devices) - facts.our("devices") - claimed
+        others = set(process.devices) - ours - claimed
         yield from _busy(process, [chip for chip in chips if chip.id in others and not chip.idle], facts)
 
 

@@ -98,6 +98,8 @@ def _derived(plan: Plan, launch: Launch) -> Iterator[Finding]:
     stated = launch.json("kv-transfer-config").get("kv_role", role)
     if role and stated not in (role, "kv_both"):
         yield conflict("kv_role", str(stated), role, certain=bool(launch.mooncake))
+    if process.devices and launch.count("base-gpu-id"):  # it counts within the role's own `devices`
+        yield conflict("--base-gpu-id", launch.flags["base-gpu-id"], "0; choose chips with `devices`")
     listens = launch.flags.get("host", "")
     if listens in ("localhost", "127.0.0.1") and listens != process.address and process.kind in ("prefill", "decode"):
         yield conflict("--host", listens, "an address that the proxy can reach")

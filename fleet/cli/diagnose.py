@@ -88,7 +88,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
             source = file
             if chunk.startswith(b"\x1f\x8b"):
                 file.seek(0)
-                source, chunk = gzip.open(file), b""  # type: ignore[assignment]  # noqa: SIM115
+                source, chunk = gzip.open(file), b""  # noqa: SIM115
             yield chunk
             yield from iter(lambda: source.read(1 << 20), b"")
     except (OSError, EOFError, zlib.error) as error:

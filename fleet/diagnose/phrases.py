@@ -14,6 +14,7 @@ TRIGGERS = (
     "err", "fail", "except", "traceback", 'file "', "fatal", "critical", "not", "no ", "n't", "unable", "invalid",
     "kill", "fault", "abort", "died", "dump", "denied", "refused", "time", "exceed", "out of", "sig", "exit", "term",
     "already", "undefined", "illegal", "unbound", "panic", "what()", "assert", "free()", "corrupt", "[func:", "unk",
+    "dead", "line ", "sh: ", "[pid", ".py:", ".h:", "docker: ", "fleet: ", "curl: ", "libgomp",
     ".cpp:", "+ ", ".cc:", "interrupt", "错", "失败", "无法", "异常", "不", "没有", "未", "杀", "拒绝", "超时",
 )  # fmt: skip
 
@@ -26,8 +27,10 @@ PROGRESS = _any(
     r"KV cache size|KV Cache is allocated|Memory pool end|Graph capturing finished|Initializing a V\d LLM engine",
     r"API server version|non-default args|server_args=|Successfully (?:installed|built)|Init torch distributed ends",
 )
-WORKING = _any(r'"POST [^"]*" 2\d\d', r"init engine \(.*\) took", r"max_total_num_tokens=", r"Uvicorn running on")
-BEYOND_RECOVERY = _any(r"encountered a fatal error|hit an exception|EngineDeadError|died unexpectedly")
+WORKING = _any(
+    r'"POST [^"]*" 2\d\d', r"init engine \(.*\) took", r"max_total_num_tokens=|Starting vLLM (?:API )?server"
+)
+BEYOND_RECOVERY = _any(r"encountered a fatal error|hit an exception|failed to start|EngineDead|died unexp")
 QUOTING = _any(r"\b(?:prompt|text|content|messages|output)'?(?:=|: )['\"\[]")  # a request may say anything
 REJECTED = _any(r'"(?:POST|GET) [^"]*" 4\d\d')
 NEXT_COMMAND = re.compile(r"\++ (?!exit|echo|kill|cleanup|rm )")  # as `set -x` shows it
@@ -35,14 +38,14 @@ STOPPING = _any(r"Shutting down\b|SIGTERM received|[Rr]eceived (?:signal )?(?:SI
 # Skips the rest of an INFO line's tests, which is most lines.
 NOTABLE_INFO = (
     "rror", "RROR", "aceback", 'File "', "HTTP/", "tart", "took", "eight", "ache", "hutting", "SIG", "args", "ngine",
-    "version", "finished", "fired", "running on", "max_total", " end",
+    "version", "finished", "fired", "max_total", " end",
 )  # fmt: skip
 
 TRACEBACK = _any(r"Traceback \(most recent call last\)", r'File ["“][^"”]*["”], line \d+')
 CHAINED = _any(r"During handling of the above exception|The above exception was the direct cause")
 IGNORED_TRACEBACK = _any(r"Exception ignored (?:in|on|while)|--- Logging error ---|_report_usage|Error in atexit")
 EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:\(\w+\))?(?::|$)")
-EXCEPTION_INSIDE = re.compile(r"(?<![\w.])(?:\w+\.)*[A-Z]\w*(?:Error|Exception): \S")
+EXCEPTION_INSIDE = re.compile(r"(?<![\w.])(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?:\([^)]*\))?: \S")
 ANY_CLASS = re.compile(r"(?:(?:[\w<>]+\.)+\w+|[A-Z][a-z]+(?:[A-Z][a-z]*)+)(?:: |$)")
 # Exceptions that code catches in order to raise a better one.
 TERSE = re.compile(r"(?:KeyError|IndexError|StopIteration|AttributeError)\b|[\w.]+:?$")
@@ -68,14 +71,16 @@ SHELL = _any(
     r"^\S+: ?(?:line \d+|\d+|行 ?\d+|第 ?\d+ 行)[:：] (?!warning|警告)\S",
     r"^-?(?:/\S+/)?(?:ba|z|da)?sh: (?!warning)",
 )
+SIGNALLED = _any(r"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE)\b", r"\bSignal: [A-Z]")  # crash handlers log at any level
 CANN_CODE = re.compile(r"(?:^|\()E[A-Z0-9]\d{4}(?:\)?:|\[PID)")
 CANN_DETAIL = _any(r"\[FUNC:\w*", r"^[A-Z]+\(\d+,[^)]*\):\d{4}-")
 TROUBLE = re.compile(
     r"(?i)\b(?:failed|failure|cannot|can't|could not|couldn't|unable to|not found|no such|denied|refused|invalid"
-    r"|error|not supported|does not exist|timed out)\b|错误|失败|无法|异常|不存在|不足|不支持|超时|拒绝|未找到"
+    r"|error|not supported|does not exist|timed out|timeout(?= [(a-z]))\b|错误|失败|无法|异常|不存在|不足|不支持|超时|拒绝|未找到"
 )
 CARRIES_ON = re.compile(
-    r"(?i)^note: |\.\.\. error$|\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying|will retry|continuing|optional"
+    r"(?i)^note: |\.\.\. error$"
+    r"|\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying|will retry|continuing|optional"
     r"|will (?:not )?be (?:disabled|used|available)|non-fatal)\b|\w*Warning: |\bwarning: |^\++ |:  +0$|忽略|跳过"
 )
 
@@ -94,21 +99,21 @@ WRAPPER = _any(
     r"RuntimeError: (?:cancelled|Executor failed|Event loop is closed|Server exited)|^SystemExit|CancelledError",
     r"terminate called|Since the operator is called async|task_distribute.* process disappeared|TBE Subprocess",
     r"main process disappeared|Error executing method|This might cause deadlock|Failed to import .*look up to see",
-    r"failed to be inspected|Error in inspecting model|raised in subprocess",
+    r"Error in inspecting model|raised in subprocess",
 )
 # Carries a code or a summary, and the details usually follow.
 VAGUE = _any(
-    r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed|call \w+ failed|Worker failed with error",
+    r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed|call \w+ failed(?!, detail:E\w[0-8])|Worker failed with error",
     r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
     r"^\[Error\]:|The Inner error is reported as above|raised in its creation task",
-    r"BackendCompilerFailed|InductorError|CompilationError|NCCL error in",
+    r"failed to be inspected|BackendCompilerFailed|InductorError|CompilationError|NCCL error in",
 )
 DIED = _any(
     r"died unexpectedly|\bKilled(?:$|  | *python| *vllm)|已杀死|Aborted(?: +\(core dumped\)|$)|scheduler is dead",
     r"(?:exit ?code|exited with(?: exit)? code|Exited \()[:= ]*(?:-\d+|13[4-9])|terminated with signal|died with",
     r"crashed with exit code|[Pp]rocess .{0,40}(?:\bdied|exited unexpectedly)",
 )
-TIMEOUT = re.compile(r"(?i)timed? ?out\b|timeout(?:error|\()|times out|timeout (?:to|after|waiting)|超时")
+TIMEOUT = re.compile(r"(?i)\btimed? ?out\b(?!=)|timeout(?:error|\()|times out|timeout (?:to|after|waiting)|超时")
 LOST = _any(
     r"Connection (?:closed|reset) by (?:remote )?peer|Broken ?[Pp]ipe|^EOFError|ConnectionResetError",
     r"(?:recv|send)(?:Value|Bytes) failed|Failed to recv, got 0 bytes|remote process exited|Socket closed",

@@ -33,7 +33,7 @@ class Clue:
     signature: Signature | None
     where: str = ""
     survived: bool = False  # the program went on to do useful work
-    passed: bool = False  # the script went on to its next command
+    passed: bool = False  # something went on after it, so a later failure is the likelier cause
 
 
 @dataclass
@@ -43,6 +43,7 @@ class _Process:
     traceback: bool = False
     indent: int = 0  # of its frames
     ignored: bool = False
+    chained: bool = False  # to the loss of a peer, so the next exception only follows from that
     where: str = ""
     unfinished: Clue | None = None  # its message goes on in the next lines
     last: Clue | None = None
@@ -118,8 +119,9 @@ class Scan:
         if phrases.IGNORED_TRACEBACK.search(text):
             process.ignored = True
         elif phrases.CHAINED.search(text):
-            if last and last.role == "real" and phrases.TERSE.match(last.line.message.strip()):
+            if last and last.role in ("real", "timeout") and phrases.TERSE.match(last.line.message.strip()):
                 last.role = "vague"
+            process.chained = bool(last and last.role == "lost")
         elif phrases.TRACEBACK.search(text):
             if last and last.strength != "raised" and last.step == self.step and not last.signature:
                 last.role = "wrapper"  # the heading that logger.exception puts above a traceback
@@ -143,14 +145,14 @@ class Scan:
         elif phrases.REJECTED.search(text):
             self.clues = [c for c in self.clues if c.signature or c.role != "real" or c.step < self.step - 4]
         elif phrases.WORKING.search(text):
-            live = [clue for clue in self.clues if not clue.survived]
             # A stream's status line is 200 even where the engine died under it.
-            for clue in [] if any(phrases.BEYOND_RECOVERY.search(c.line.message) for c in live) else live:
+            for clue in self._recoverable():
                 clue.survived = clue.role != "died" and not (clue.signature and self.ready)
         elif phrases.PROGRESS.search(text):
             self._stopping = False
-            for clue in self.clues:
-                clue.survived |= clue.strength != "raised" or text.startswith("Successfully")
+            for clue in self._recoverable():
+                clue.survived = clue.strength != "raised" or text.startswith("Successfully")
+                clue.passed = True
         elif phrases.NEXT_COMMAND.match(text):
             for clue in self.clues:
                 clue.passed |= not (clue.where or clue.signature)
@@ -160,15 +162,21 @@ class Scan:
             return False
         return True
 
+    def _recoverable(self) -> list[Clue]:
+        live = [clue for clue in self.clues if not clue.survived]
+        return [] if any(phrases.BEYOND_RECOVERY.search(clue.line.message) for clue in live) else live
+
     def _strength(self, line: Line, text: str, process: _Process) -> Strength | None:
         quiet = line.level in ("D", "T", "I", "N", "W")
         if process.unfinished and not quiet and self._finishes(process.unfinished, line):
-            process.unfinished.role, process.unfinished = "vague", None
+            process.unfinished.role, process.unfinished = "wrapper", None
             return "raised"
         named = phrases.ANY_CLASS.match(text) or (not quiet and phrases.EXCEPTION_INSIDE.search(text))
         if phrases.EXCEPTION.match(text) or (process.traceback and named):
             ignored, process.ignored, process.traceback = process.ignored, False, False
             return None if ignored else "hint" if line.level == "W" else "raised"
+        if phrases.SIGNALLED.search(text):
+            return "raised"
         if quiet:
             return "hint" if line.level == "W" and self._knowledge.match(text) else None
         return self._strength_of_wording(line, text)
@@ -180,14 +188,21 @@ class Scan:
             return None
         if phrases.FATAL.search(text) or phrases.DIED.search(text):
             return "raised"
-        if line.level == "E" or phrases.CANN_DETAIL.search(text) or phrases.WRAPPER.search(text):
+        if (
+            (line.level == "E" and not line.message.startswith("    "))
+            or phrases.CANN_DETAIL.search(text)
+            or phrases.WRAPPER.search(text)
+        ):
             return "logged"
         if phrases.SHELL.search(text) or phrases.EXCEPTION_INSIDE.search(text) or self._knowledge.match(text):
             return "logged"
         return "hint" if phrases.TROUBLE.search(text) else None
 
     def _finishes(self, clue: Clue, line: Line) -> bool:
-        if self.step - clue.step > 3 or line.level not in ("", clue.line.level):
+        same_record = line.level == clue.line.level if line.level else not line.stamp or line.stamp == clue.line.stamp
+        if self.step - clue.step > 3 or not same_record or _role(line.shown, None) == "wrapper":
+            return False
+        if line.shown.endswith(":"):
             return False
         # pydantic puts the field's name on a line of its own, and indents what is wrong with it.
         return line.message.startswith(" ") or "validation error" not in clue.line.message
@@ -195,7 +210,8 @@ class Scan:
     def _add(self, line: Line, number: int, strength: Strength, process: _Process) -> None:
         text = line.message.strip()
         signature = self._knowledge.match(text)
-        role = _role(line.shown, signature)
+        role = "wrapper" if process.chained and not signature else _role(line.shown, signature)
+        process.chained = False
         if self._stopping and not (signature and role == "real"):
             return
         where = process.where if strength == "raised" else ""

@@ -182,6 +182,9 @@ signatures:
     match: 'clients joined|client socket has timed out|Did not receive response from front-end'
     transient: true
     advice: Not every rank arrived. Read the missing ranks' logs, and check that their hosts reach rank 0's address.
+  - kind: ray-resources
+    match: 'required \w+ exceeds the total number of available|Cannot provide a placement group'
+    advice: Ray has fewer chips than the engine asks for. Check with `ray status` that every host has joined.
   - kind: too-many-files
     match: 'Too many open files'
     transient: false

@@ -46,7 +46,9 @@ def diagnose(logs: Mapping[str, Iterable[bytes]]) -> Diagnosis:
     knowledge = load_knowledge()
     scans = {source: Scan(chunks, knowledge) for source, chunks in logs.items()}
     firsts = {source: first for source, scan in scans.items() if (first := _first_cause(scan))}
-    if not firsts:
+    noise = all(phrases.CANN_DETAIL.match(c.line.message) and not c.signature for c in firsts.values())
+    if not firsts or (noise and any(scan.ready for name, scan in scans.items() if name not in firsts)):
+        # plog has errors even where the engine is well.
         return Diagnosis(None)
     timed = all(clue.stamp for clue in firsts.values())
     culprit = min(firsts, key=lambda name: (_blame(firsts[name], scans[name]), firsts[name].stamp if timed else ""))
@@ -65,9 +67,9 @@ def _first_cause(scan: Scan) -> Clue | None:
     if any(not clue.passed and clue.role == "real" and clue.strength != "hint" for clue in live):
         live = [clue for clue in live if not clue.passed]
     firm = [clue for clue in live if clue.strength != "hint"]
-    if not firm:  # a complaint counts only as the last words of a program that never came up
+    if not firm:  # a complaint counts only as a program's last words
         last_words = [clue for clue in live if clue.step == scan.step and not clue.line.level]
-        return last_words[0] if last_words and not scan.ready else None
+        return last_words[0] if last_words else None
     own = [clue for clue in firm if clue.role in ("real", "vague", "timeout")]
     raised = [clue for clue in own if clue.strength == "raised"]
     ends = [clue for clue in firm if clue.role in ("died", "lost")]
@@ -76,11 +78,13 @@ def _first_cause(scan: Scan) -> Clue | None:
         return _sharpened(raised[0], live)
     known = [clue for clue in own if clue.signature]
     if ends and not known:
-        return next((clue for clue in own if 0 <= ends[0].step - clue.step <= _NEAR), ends[0])
+        # A program that logs no levels says what is wrong just before it goes.
+        said = [clue for clue in live if clue.strength == "hint" and -3 <= clue.step - firm[0].step < 0]
+        return next((clue for clue in own + said if 0 <= ends[0].step - clue.step <= _NEAR), ends[0])
     if own:
         return _sharpened((known or own)[0], live)
     outlived = [clue for clue in scan.clues if clue.role == "real" and clue.strength == "raised"]
-    hints = [clue for clue in live if clue.role == "real" and abs(clue.step - firm[0].step) <= _NEAR]
+    hints = [clue for clue in live if clue.role in ("real", "timeout") and abs(clue.step - firm[0].step) <= _NEAR]
     return (outlived[-1:] or hints or firm)[0]
 
 

@@ -196,7 +196,9 @@ def _sockets(address: str, ports: list[int]) -> list[dict[str, Any]]:
                 )
     holders = _holders({f"socket:[{each['inode']}]" for each in found}) if found else {}
     for each in found:
-        each["holder"] = holders.get(f"socket:[{each.pop('inode')}]", each["holder"])
+        pid = holders.get(f"socket:[{each.pop('inode')}]")
+        if pid:
+            each.update(pid=int(pid), holder=f"pid {pid} ({_describe(pid)})")
     unlisted = [port for port in ports if port not in seen and _bind_error(address, port) == errno.EADDRINUSE]
     return found + [{"port": port, "address": address, "state": "bound", "holder": ""} for port in unlisted]
 
@@ -205,7 +207,7 @@ def _holders(links: set[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in glob.iglob("/proc/[0-9]*/fd/*"):
         with contextlib.suppress(OSError):
-            link, pid = os.readlink(path), path.split("/")[2]
-            if link in links and link not in found:
-                found[link] = f"pid {pid} ({_describe(pid)})"
+            link = os.readlink(path)
+            if link in links:
+                found.setdefault(link, path.split("/")[2])
     return found

@@ -51,6 +51,7 @@ CASES = [
     ("warning npu-busy", {"npu_smi": npu_smi(used=4000, jobs=[(77, 600)])}, []),
     ("", {"npu_smi": npu_smi(used=4200)}, ["args.gpu-memory-utilization=0.98"]),
     ("", {**BUSY, **OURS, **socket(8100)}, []),
+    ("", {**BUSY, "sockets": [{**socket(8100)["sockets"][0], "pid": 77}], "ours": [{"pids": [77]}]}, []),
     ("", BUSY, ["roles.prefill.devices=4-7"]),
     ("error npu-busy", {"claims": [{**CLAIM, "devices": [3]}]}, []),
     ("error port-busy", {"claims": [{**CLAIM, "ports": [8100]}]}, []),

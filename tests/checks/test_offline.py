@@ -57,6 +57,7 @@ CASES = [
     ("error derived-conflict", ["roles.decode.kv.options.kv_role=kv_producer"]),
     ("", TWO_HOSTS),
     ("warning derived-conflict", [*TWO_HOSTS, "args.data-parallel-address=198.51.100.9"]),
+    ("warning derived-conflict", [*TWO_HOSTS, "engine=sglang", "image=null", "args.base-gpu-id=4"]),
     ("warning key-in-args", ["args.api_key=s3cr3t"]),
     ("error quantization", ["args.quantization=awq"]),
     ("", ["args.quantization=awq", "hardware=cpu", "image=null"]),

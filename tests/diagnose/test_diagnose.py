@@ -49,9 +49,17 @@ def test_finds_each_cause_and_none_in_healthy_logs():
 
 @pytest.mark.parametrize(
     "prefix",
-    ["2026-01-02T03:04:05.123456789Z ", "2026-01-02T03:04:05.1+08:00 stderr F ", "engine-1  | ", "[pod/llm-0/engine] ",
-     "Jan  2 03:04:05 a3-0 start.sh[77]: ", "[a3-0] ", "a3-0: ", "#12 3.456 "],
-)  # fmt: skip
+    [
+        "2026-01-02T03:04:05.123456789Z ",
+        "2026-01-02T03:04:05.1+08:00 stderr F ",
+        "engine-1  | ",
+        "[pod/llm-0/engine] ",
+        "Jan  2 03:04:05 a3-0 start.sh[77]: ",
+        "[a3-0] ",
+        "a3-0: ",
+        "#12 3.456 ",
+    ],
+)
 def test_prefixes_change_nothing(prefix):
     assert wrong(lambda text: "".join(prefix + line for line in text.splitlines(keepends=True))) == {}
 
@@ -96,6 +104,7 @@ def test_plog_explains_an_error_code_but_not_a_clear_exception():
     code = b"RuntimeError: init:a.cpp:1 HCCL function error: hcclCommInit, error code is 19\n"
     assert "device ip is invalid" in diagnose({"engine": [code], "plog": [plog]}).cause.line
     assert diagnose({"plog": [plog], "engine": [log("33")]}).cause.source == "engine"
+    assert diagnose({"plog": [plog], "engine": [log("41")]}).cause is None
 
 
 @pytest.mark.parametrize(
@@ -147,9 +156,15 @@ def test_users_add_signatures_and_harmless_lines():
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("signatures: [{match: '('}]", "not a regular"), ("signatures: [{mach: x}]", "Did you mean 'match'"),
-     ("[", "not valid YAML"), ("- x", "expected a map"), ("harmless: [1]", "needs a regular"), ("format: 2", "format 2")],
-)  # fmt: skip
+    [
+        ("signatures: [{match: '('}]", "not a regular"),
+        ("signatures: [{mach: x}]", "Did you mean 'match'"),
+        ("[", "not valid YAML"),
+        ("- x", "expected a map"),
+        ("harmless: [1]", "needs a regular"),
+        ("format: 2", "format 2"),
+    ],
+)
 def test_a_wrong_signature_file_is_explained(text, said):
     teach(text)
     with pytest.raises(BadInput, match=said):
@@ -163,11 +178,22 @@ def members(path):
 
 @pytest.mark.parametrize(
     "text",
-    ["export HF_TOKEN=s3cr3t", "vllm serve --api-key s3cr3t --port 1", "{'api_key': ['x', 's3cr3t']}", "api_key='a s3cr3t'",
-     '"--api-key",\n  "s3cr3t"', "api-key: s3cr3t", "git: https://me:s3cr3t@example.org/x", "Authorization: Bearer s3cr3t",
-     "DB_PASSWORD: s3cr3t", "using hf_s3cr3taaaaaaaaaaaaaaaaaaaa", "--api-key \\\n  s3cr3t", '{\\"token\\": \\"s3cr3t\\"}',
-     "-----BEGIN OPENSSH PRIVATE KEY-----\ns3cr3t\n-----END OPENSSH PRIVATE KEY-----"],
-)  # fmt: skip
+    [
+        "export HF_TOKEN=s3cr3t",
+        "vllm serve --api-key s3cr3t --port 1",
+        "{'api_key': ['x', 's3cr3t']}",
+        "api_key='a s3cr3t'",
+        '"--api-key",\n  "s3cr3t"',
+        "api-key: s3cr3t",
+        "git: https://me:s3cr3t@example.org/x",
+        "Authorization: Bearer s3cr3t",
+        "DB_PASSWORD: s3cr3t",
+        "using hf_s3cr3taaaaaaaaaaaaaaaaaaaa",
+        "--api-key \\\n  s3cr3t",
+        '{\\"token\\": \\"s3cr3t\\"}',
+        "-----BEGIN OPENSSH PRIVATE KEY-----\ns3cr3t\n-----END OPENSSH PRIVATE KEY-----",
+    ],
+)
 def test_a_bundle_masks_what_looks_secret(tmp_path, text):
     write_bundle(tmp_path / "b.tgz", {"a": text, "wide": text.encode("utf-16")})
     assert all("s3cr3t" not in content and "****" in content for content in members(tmp_path / "b.tgz").values())
