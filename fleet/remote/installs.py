@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
 from typing import Any
@@ -41,6 +40,10 @@ def note_images(name: str, images: list[str]) -> None:
 def settle(name: str, pins: dict[str, str], current: list[str], docker: list[str]) -> None:
     """Record what worked, and remove our old images. Docker itself keeps any that a container uses."""
     record = _record(name)
+    if record["images"]:
+        listed = shell.run([*docker, "images", "--format", "{{.Repository}}:{{.Tag}}"], timeout=120)
+        # Builds that failed must not push good ones out.
+        record["images"] = [image for image in record["images"] if listed.rc or image in listed.stdout.split()]
     compiled = [image for image in record["images"] if ":compiled-" in image]
     ready = [image for image in record["images"] if image not in compiled]
     others = [store.read_record(path) for path in glob.glob(_path("*")) if path != _path(name)]
@@ -49,6 +52,5 @@ def settle(name: str, pins: dict[str, str], current: list[str], docker: list[str
         if image in current or image in record["current"]:
             continue
         if image in wanted_by_others or "conflict" not in shell.run([*docker, "rmi", image], timeout=300).stderr:
-            with contextlib.suppress(ValueError):
-                record["images"].remove(image)
+            record["images"].remove(image)
     store.write_record(_path(name, create=True), {**record, "pins": pins, "current": current})

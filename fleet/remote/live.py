@@ -29,8 +29,9 @@ PLAIN_PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(\[[^\]]*\])?\s*([<>=!~;].*)?$")
 
 
 def _home(*parts: str) -> str:
-    writable = os.access(sysconfig.get_path("purelib"), os.W_OK) or sys.prefix != sys.base_prefix
-    top = sysconfig.get_path("data") if writable else site.getuserbase()
+    top = sysconfig.get_path("data")
+    if sys.prefix == sys.base_prefix and not os.access(top if os.path.isdir(top) else sys.prefix, os.W_OK):
+        top = site.getuserbase()  # where pip installs, too
     return os.path.join(top, "share", "fleet", "python{}.{}".format(*sys.version_info), *parts)
 
 
@@ -65,7 +66,7 @@ def install(deployment: str) -> None:
 
 def _holds(name: str, wanted: str) -> bool:
     """Whether we installed this, and nobody has installed over it since."""
-    record = store.read_record(_home(f"{name}.json")) or {}
+    record = store.read_record(_home(f"installed-{name}.json")) or {}
     return record.get("id") == wanted and record["stamp"] == _stamp(record["package"])
 
 
@@ -185,7 +186,7 @@ def _install(steps: list[dict[str, Any]], packages: dict[str, str]) -> None:
         if _holds(name, step["id"]):
             continue
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(_home(f"{name}.json"))
+            os.unlink(_home(f"installed-{name}.json"))
         if os.path.isabs(package):
             build.pip(f"installing {name}", "install", "--force-reinstall", "--no-deps", package)
         build.pip(f"installing {name}", "install", package)
@@ -195,7 +196,7 @@ def _install(steps: list[dict[str, Any]], packages: dict[str, str]) -> None:
         pin = PLAIN_PIN.match(package)
         project = pin.group(1) if pin else os.path.basename(package).split("-")[0]
         record = {"id": step["id"], "package": project, "stamp": _stamp(project)}
-        store.write_record(_home(f"{name}.json"), record, mode=0o644)
+        store.write_record(_home(f"installed-{name}.json"), record, mode=0o644)
     build.keep_triton(triton)
     shutil.rmtree(_home("needed"), ignore_errors=True)
     for step in steps:

@@ -7,6 +7,7 @@ only when root wrote them. So root never writes a value that it read from anothe
 from __future__ import annotations
 
 import contextlib
+import copy
 import fcntl
 import glob
 import json
@@ -32,7 +33,7 @@ def claim(name: str, wishes: dict[str, str], check: bool = False) -> dict[str, A
     with contextlib.nullcontext() if check else _locked():
         before = _load(path, owners=(os.getuid(),))
         # A dropped knob stays, without a value, until it is put back: a killed controller then loses nothing.
-        mine = {knob: {"value": None, "since": 0} for knob in before}
+        mine: dict[str, Any] = {knob: {"value": None, "since": 0} for knob in before}
         for knob, value in wishes.items():
             since = before.get(knob, {}).get("since") or time.time()
             mine[knob] = {"value": " ".join(value.split()), "since": since}
@@ -60,14 +61,26 @@ def settle(uid: int, name: str, wishes: dict[str, str]) -> dict[str, Any]:
                         _write(file, held["was"])
                 del originals[knob]
             else:
-                held = originals.setdefault(knob, {"files": {}})["files"]
-                for file in step["files"]:
-                    held.setdefault(file, {"was": _read(file)})["ours"] = value
-                _save(_ledger(ORIGINALS), originals)
-                for file in step["files"]:
-                    _write(file, value)
+                _set(originals, knob, step["files"], value)
             _save(_ledger(ORIGINALS), originals)
     return {"steps": steps, "warnings": warnings}
+
+
+def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> None:
+    """Originals are on disk before anything is written. A value that does not take leaves all as it was."""
+    record, before = copy.deepcopy(originals), {file: _read(file) for file in files}
+    for file in files:
+        originals.setdefault(knob, {"files": {}})["files"].setdefault(file, {"was": before[file]})["ours"] = value
+    _save(_ledger(ORIGINALS), originals)
+    try:
+        for file in files:
+            _write(file, value)
+    except ValueError:
+        for file, held in before.items():
+            if held is not None and _read(file) != held:
+                _write(file, held)
+        _save(_ledger(ORIGINALS), record)
+        raise
 
 
 def _steps(path: str, mine: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:

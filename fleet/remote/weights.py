@@ -48,8 +48,15 @@ def begin(path: str, source: str, run: str, host: str) -> str:
     mark = store.read_record(os.path.join(path, BEGUN)) or {}
     if mark.get("run") == run:
         return str(mark["host"])
-    store.write_record(os.path.join(path, BEGUN), {"source": source, "run": run, "host": host}, mode=0o644)
+    mark = {"source": source, "run": run, "host": host, "found": mark.get("found", len(_sizes(path)))}
+    store.write_record(os.path.join(path, BEGUN), mark, mode=0o644)
     return host
+
+
+def give_up(path: str) -> None:
+    """A download that brought nothing leaves no mark, so that the folder can still be filled by hand."""
+    if (store.read_record(os.path.join(path, BEGUN)) or {}).get("found") == len(_sizes(path)):
+        os.unlink(os.path.join(path, BEGUN))
 
 
 def download(path: str, source: str) -> bool:

@@ -55,7 +55,7 @@ NEEDS = {
     "ascend-a3": _ASCEND,
     "ascend-310p": _ASCEND,
     "ascend-a5": Needs(_ASCEND.chips, _CONTROLS, (*_A5_MOUNTS, *_MOUNTS), exclusive=True),
-    "vastai-va16": Needs("/dev/vacc[0-9]*", ("/dev/vastai*", "/dev/vatools")),
+    "vastai-va16": Needs("/dev/vacc[0-9]*"),
 }
 
 
@@ -111,7 +111,7 @@ def options_for(process: Process, found: Mapping[str, Any]) -> tuple[list[str], 
             binds.update(found["models"].get(path, {}))
     taken = list(mount_table(container))
     for inside, outside in sorted(binds.items()):
-        if not any(_within(inside, other) for other in taken):
+        if not any(within(inside, other) for other in taken):
             options.append(
                 bind(outside, inside, read_only=not (inside in _WRITTEN or outside in found["caches"].values()))
             )
@@ -121,7 +121,7 @@ def options_for(process: Process, found: Mapping[str, Any]) -> tuple[list[str], 
 
 def _devices(process: Process, needs: Needs, present: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     container = _settings(process)
-    controls = [path for path in present if any(fnmatchcase(path, pattern) for pattern in needs.controls)]
+    controls = [path for path in present if path in needs.controls]
     chips = sorted((path for path in present if fnmatchcase(path, needs.chips)), key=lambda path: (len(path), path))
     if not needs.exclusive or container.privileged or "--privileged" in container.args:
         return [*chips, *controls], {}
@@ -142,7 +142,7 @@ def _models(process: Process) -> list[str]:
     return [posixpath.normpath(path) for path in paths if path]
 
 
-def _within(path: str, folder: str) -> bool:
+def within(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder.rstrip("/") + "/")
 
 
@@ -160,7 +160,7 @@ def user_mounts(process: Process) -> list[str]:
 def outside_path(process: Process, path: str) -> str:
     """Where the host keeps what the engine sees at this path."""
     table = mount_table(_settings(process))
-    inside = max((folder for folder in table if _within(path, folder)), key=len, default=None)
+    inside = max((folder for folder in table if within(path, folder)), key=len, default=None)
     return path if inside is None else posixpath.normpath(f"{table[inside]}/{path[len(inside) :]}")
 
 

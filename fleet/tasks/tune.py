@@ -15,26 +15,37 @@ def run(call: Call) -> Result:
     rollout, state = rollout_of(call), call.args.get("state", "applied")
     if state not in ("applied", "restored"):
         raise BadInput(f"tune: there is no state '{state}'", fix="Use applied or restored.")
-    name, link = rollout.plan.name, rollout.pool.link(call.host)
     wishes: dict[str, str] = {}
     if state == "applied" and rollout.plan.on(call.host):
         tuning = rollout.plan.inventory.tuning
         wishes = {**({GOVERNOR: tuning.governor} if tuning.governor else {}), **tuning.sysctl}
+    changes = _tune(call, call.host, wishes)
+    if state == "applied" and rollout.known_sites and [call.host] == rollout.plan.hosts[:1]:
+        # No later `down` will visit the hosts that have left the inventory.
+        surveys = rollout.known_sites.surveys
+        kept = {surveys[host]["site"] for host in rollout.plan.hosts if host in surveys}
+        for host in (host for host, survey in surveys.items() if survey["site"] not in kept):
+            changes += [f"{change} on {host}" for change in _tune(call, host, {})]
+    return outcome(call, changes)
+
+
+def _tune(call: Call, host: str, wishes: dict[str, str]) -> list[str]:
+    rollout = rollout_of(call)
+    name, link = rollout.plan.name, rollout.pool.link(host)
     found = link.call("tuning.claim", name=name, wishes=wishes, check=call.check)
     if found["steps"] and not call.check:
         try:
-            privileged = rollout.pool.link(call.host, become=found["needs_root"])
+            privileged = rollout.pool.link(host, become=found["needs_root"])
             found = privileged.call("tuning.settle", uid=found["uid"], name=name, wishes=wishes)
         except Failed as error:
             # A wish that was not granted must not stand in the way of a colleague's.
             ungranted = {step["knob"] for step in link.call("tuning.claim", name=name, wishes=wishes)["steps"]}
             link.call("tuning.claim", name=name, wishes={k: v for k, v in wishes.items() if k not in ungranted})
-            raise _explained(call.host, sorted(ungranted), error) from None
+            raise _explained(host, sorted(ungranted), error) from None
         link.call("tuning.claim", name=name, wishes=wishes)
     for warning in found["warnings"]:
-        call.emit(Event("warning", "tuning", f"{call.host}: {warning}", call.host))
-    changes = [f"set {s['knob']} to {s['value']}" if s["value"] else f"restore {s['knob']}" for s in found["steps"]]
-    return {**outcome(call, changes), "warnings": found["warnings"]}
+        call.emit(Event("warning", "tuning", f"{host}: {warning}", host))
+    return [f"set {s['knob']} to {s['value']}" if s["value"] else f"restore {s['knob']}" for s in found["steps"]]
 
 
 def _explained(host: str, knobs: list[str], error: Failed) -> Failed:

@@ -40,8 +40,13 @@ def run(call: Call) -> Result:
         token = secrets.token_hex(8)
         # In turn, so that a host sees the mark of an earlier one that shares its storage.
         lacking = [folder for folder in lacking if folder.begin(token)]
-        hosts = list(dict.fromkeys(folder.host for folder in lacking))
-        rollout.pool.all(hosts, lambda host: [folder.download() for folder in lacking if folder.host == host])
+
+        def download(host: str) -> None:
+            for folder in lacking:
+                if folder.host == host:
+                    folder.download()
+
+        rollout.pool.all(list(folders), download)
     return outcome(call, (f"download {folder.source} to {folder.path} on {folder.host}" for folder in lacking))
 
 
@@ -76,6 +81,13 @@ class _Folder:
         return bool(self._call("begin", source=self.source, run=token, host=self.host) == self.host)
 
     def download(self) -> None:
+        try:
+            self._download()
+        except Failed:
+            self._call("give_up")
+            raise
+
+    def _download(self) -> None:
         hub = self.source.partition(":")[0]
         inside = None
         if image := self.rollout.runtime(self.process).image:

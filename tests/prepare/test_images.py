@@ -96,6 +96,20 @@ def test_layers_that_the_target_has_never_leave_the_host_that_has_the_image(modu
     assert layers(a, name) == layers(b, name)
 
 
+def test_an_engine_that_refuses_a_partial_archive_gets_a_whole_one(module_lab, hosts, name, tmp_path):
+    a, base = hosts[0], os.urandom(500_000)
+    load(a, small_archive(tmp_path / "old.tar", "soon/gone:1", [base]))
+    archive = small_archive(tmp_path / "new.tar", name, [base, b"top"])
+
+    def remove_the_base(event):
+        if event.text.startswith("reading it"):
+            a.docker("rmi", "soon/gone:1", check=False)
+
+    path = serving(module_lab, "whole", [a], image={"name": name, "archive": str(archive)})
+    assert prepare(path, "image", on_event=remove_the_base).results["image"]["sent"]["a"] > 500_000
+    assert len(layers(a, name).split()) == 2
+
+
 def test_an_image_for_another_cpu_is_refused(module_lab, hosts, name, tmp_path):
     archive = small_archive(tmp_path / "image.tar", name, [b"x"], arch="s390x")
     with pytest.raises(Refused, match="is built for s390x, and a is"):

@@ -45,7 +45,8 @@ def test_a_derived_image_compiles_only_when_it_must_and_survives_a_failure(modul
     assert "fleet-build" not in host.docker("images")
     first = prepare(path, "image", "install")
     word, stamp = in_image(host, first)
-    others = "import needed, mine, theirs, os; print([int(m.VERSION) for m in (needed, mine, theirs)] + [int(os.environ['FROM_ENTRYPOINT'])])"
+    others = "import needed, mine, theirs, os; print([int(m.VERSION) for m in (needed, mine, theirs)] + [%s])"
+    others %= "int(os.environ['FROM_ENTRYPOINT'])"
     assert (word, in_image(host, first, others)) == ("one", [1, 3, 4, 1])
     assert not prepare(path, "image", "install").changed
 
@@ -147,3 +148,28 @@ def test_a_folder_that_is_no_project_is_bad_input(module_lab, host, tmp_path):
     install = {"fork": {"path": str(write(tmp_path / "notes", {"a.txt": ""}))}}
     with pytest.raises(BadInput, match=r"no pyproject\.toml or setup\.py"):
         prepare(serving(module_lab, "notes", [host], image=BASE_IMAGE, install=install), "image", "install")
+
+
+def test_a_mount_that_would_hide_the_fork_is_bad_input(module_lab, host, tmp_path):
+    keys = {"image": BASE_IMAGE, "install": {"fork": {"path": str(write(tmp_path / "fork", project("fork")))}}}
+    with pytest.raises(BadInput, match=r"would hide install\.fork"):
+        prepare(
+            serving(module_lab, "m", [host], container={"mounts": ["/srv:/vllm-workspace"]}, **keys), "image", "install"
+        )
+
+
+def test_missing_build_tools_are_fetched_in_isolation_and_triton_is_kept_off_npus(module_lab, host, tmp_path):
+    requires = "[build-system]\nrequires = ['tool']\nbuild-backend = 'tool'\n"
+    tree = write(tmp_path / "fork", {**project("fork", ["triton"]), "pyproject.toml": requires})
+    built = wheel(host.path("/srv"), "fork", "1", requires="triton")
+    backend = (
+        f"import shutil\ndef build_editable(to, *_, **__): shutil.copy('/srv/{built.name}', to); return '{built.name}'"
+    )
+    wheel(tmp_path / "wheels", "tool", "1", code=backend)
+    wheel(tmp_path / "wheels", "triton", "1")
+    keys = {"install": {"fork": {"path": str(tree)}}, "pip": {"wheels": str(tmp_path / "wheels")}}
+    keys |= {"env": {"PIP_FIND_LINKS": "/srv"}, "container": {"mounts": ["/srv"]}, "hardware": "ascend-a2"}
+    done = prepare(serving(module_lab, "isolated", [host], image=BASE_IMAGE, **keys), "image", "install")
+    found = "import importlib.util as u; print([int(bool(u.find_spec(n))) for n in ('fork', 'tool', 'triton')])"
+    assert in_image(host, done, found) == [1, 0, 0]
+    assert "removing triton" in [event.text for event in done.events]

@@ -27,6 +27,9 @@ def login(tmp_path):
     settings = [f"ListenAddress=127.0.0.1:{port}", f"AuthorizedKeysFile={tmp_path}/key.pub", "StrictModes=no"]
     settings += ["PasswordAuthentication=no", "PidFile=none", f"SetEnv=HOME={tmp_path} FLEET_ROOT={tmp_path}"]
     argv = ["/usr/sbin/sshd", "-D", "-f/dev/null", f"-h{tmp_path}/host_key", *(f"-o{each}" for each in settings)]
+    if os.geteuid() == 0 and not os.path.isdir("/run/sshd"):
+        private_run = 'mount -t tmpfs run /run && mkdir -m 755 /run/sshd && exec "$@"'
+        argv = ["unshare", "--mount", "--propagation=private", "sh", "-c", private_run, "sh", *argv]
 
     def listening():
         with socket.socket() as client:

@@ -64,6 +64,15 @@ def test_a_value_that_someone_else_has_set_since_is_left(root):
     assert read(root, SWAPPINESS) == "33"
 
 
+def test_a_value_that_does_not_take_leaves_all_as_it_was(root):
+    tune("one", {"vm.swappiness": "0"})
+    with pytest.raises(ValueError, match="refused"):
+        tuning._set(tuning._originals(), "vm.swappiness", [str(root / SWAPPINESS), str(root / "proc")], "7")
+    assert read(root, SWAPPINESS) == "0"
+    tune("one", {})
+    assert read(root, SWAPPINESS) == "60"
+
+
 def test_claims_and_originals_of_another_boot_are_forgotten(root):
     tune("one", {"vm.swappiness": "0"})
     write(root, {BOOT: "second", SWAPPINESS: "30"})
@@ -120,3 +129,12 @@ def test_users_share_a_knob_and_sudo_is_used_only_to_change_it(lab, monkeypatch)
         assert host.tuning()["vm/swappiness"] == "0"
     assert prepare(of("carol"), "restore").changed
     assert host.tuning() == before
+
+
+@pytest.mark.slow
+def test_a_host_that_leaves_the_inventory_gets_its_settings_back(lab):
+    a, b = lab.add_all(["a", "b"])
+    for host in (a, b):
+        roles = {"web": {"hosts": [host.name], "command": ["sleep", "600"]}}
+        lab.fleet("up", lab.inventory(hosts={host.name: {}}, roles=roles, tuning={"sysctl": {"vm.swappiness": 1}}))
+    assert [host.tuning()["vm/swappiness"] for host in (a, b)] == ["60", "1"]

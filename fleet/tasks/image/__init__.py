@@ -86,7 +86,7 @@ class _Supply:
     def provide(self) -> None:
         before = dict(self.copies)
         if self.image.archive:
-            source: Source | None = from_archive(Path(self.image.archive), self.name)
+            source: Source | None = from_archive(Path(self.image.archive))
         else:
             copy = self._built(Path(self.image.build)) if self.image.build else self._pulled()
             source = from_engine(copy) if copy else None
@@ -111,7 +111,9 @@ class _Supply:
     def _newest(self) -> Copy | None:
         """Where one name stands for several images, the newest wins."""
         usable = [copy for copy in self.copies.values() if copy.arch == self.arch]
-        return max(usable, key=lambda copy: (copy.facts["Created"].rstrip("Z"), not copy.engine.link), default=None)
+        return max(
+            usable, key=lambda copy: (copy.facts.get("Created", "").rstrip("Z"), not copy.engine.link), default=None
+        )
 
     def _built(self, path: Path) -> Copy | None:
         context = dockerfile.context_of(path)

@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 
-from fleet.errors import Failed, FleetError, Refused, Unreachable
+from fleet.errors import Failed, Refused, Unreachable
 from fleet.events import Listener
 from fleet.remote import layers
 from fleet.tasks.image.engine import FREE_SOME_SPACE, Engine
@@ -73,7 +73,7 @@ class _Target:
         self.engine, self.source, self.name = engine, source, name
         self.progress = Progress(emit, name, engine.host)
         self.chunks: queue.Queue[bytes | bool] = queue.Queue(QUEUED_CHUNKS)  # a bool ends it: was that all?
-        self.error: FleetError | None = None
+        self.error: Exception | None = None
         self.sent = 0
         self._whole: bool | None = None
         room = engine.call("room", docker=engine.docker, wanted=source.layers)
@@ -98,7 +98,7 @@ class _Target:
                 evidence=str(error),
                 fix="Run it again when the host is back. Hosts that have the image are skipped.",
             )
-        except FleetError as error:
+        except Exception as error:  # raised again in the caller's thread
             self.error = error
         finally:
             for _ in self._queued():

@@ -51,33 +51,27 @@ def from_engine(copy: Copy) -> Source:
     return Source(engine.host, tag, copy.digest, copy.arch, copy.layers, sizes, read)
 
 
-def from_archive(path: Path, name: str) -> Source:
-    images = _contents(path)
-    named = [image for image in images if with_tag(name) in image["tags"]]
-    if not named and len(images) != 1:
-        tags = ", ".join(tag for image in images for tag in image["tags"])
-        raise BadInput(f"{path}: none of its {len(images)} images is {name}", fix=f"Set image.name to one of: {tags}.")
-    image = (named or images)[0]
-    tag = with_tag(name) if named else next(iter(image["tags"]), None)
+def from_archive(path: Path) -> Source:
+    image = _described(path)
 
     def read(drop: set[str]) -> Iterator[tuple[str, bytes]]:
         try:
             with path.open("rb") as file:
-                # The archive's other images may need any layer.
-                known = dict(zip(image["members"], image["layers"], strict=True)) if len(images) == 1 else {}
-                yield from layers.pieces(file, image["layers"] if known else [], drop, known)
+                yield from layers.pieces(file, image["layers"], drop, image["members"])
         except _DAMAGE as error:
             raise _not_an_archive(path, error) from None
 
-    return Source(str(path), tag, image["digest"], image["arch"], image["layers"], lambda: image["sizes"][::-1], read)
+    return Source(
+        str(path), image["tag"], image["digest"], image["arch"], image["layers"], lambda: image["sizes"], read
+    )
 
 
 def with_tag(name: str) -> str:
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
-def _contents(path: Path) -> list[dict[str, Any]]:
-    """The images in an archive. A compressed one has to be read to its end for that, so the answer is kept."""
+def _described(path: Path) -> dict[str, Any]:
+    """The image in an archive. A compressed one has to be read to its end for that, so the answer is kept."""
     try:
         found = path.stat()
     except OSError as error:
@@ -86,14 +80,14 @@ def _contents(path: Path) -> list[dict[str, Any]]:
     record = store.read_record(cache) or {}
     if record.get("stamp") != stamp:
         try:
-            record = {"stamp": stamp, "images": _scan(path)}
+            record = {"stamp": stamp, **_scan(path)}
         except (*_DAMAGE, KeyError, ValueError, TypeError, AttributeError) as error:
             raise _not_an_archive(path, error) from None
         store.write_record(cache, record)
-    return list(record["images"])
+    return record
 
 
-def _scan(path: Path) -> list[dict[str, Any]]:
+def _scan(path: Path) -> dict[str, Any]:
     documents, sizes = {}, {}
     with tarfile.open(path) as archive:
         for member in archive:
@@ -103,21 +97,19 @@ def _scan(path: Path) -> list[dict[str, Any]]:
                 content = archive.extractfile(member)
                 if content and (text := content.read()).lstrip()[:1] in (b"{", b"["):
                     documents[name] = text
-    images = []
-    for entry in json.loads(documents["manifest.json"]):
-        config = json.loads(documents[posixpath.normpath(entry["Config"])])
-        stack, members = config["rootfs"]["diff_ids"], [posixpath.normpath(name) for name in entry["Layers"]]
-        images.append(
-            {
-                "tags": entry.get("RepoTags") or [],
-                "digest": layers.digest(stack, config.get("config") or {}),
-                "arch": config["architecture"],
-                "layers": stack,
-                "members": members,
-                "sizes": [sizes[member] for member, _ in zip(members, stack, strict=True)],
-            }
-        )
-    return images
+    entry, *others = json.loads(documents["manifest.json"])
+    if others:  # loading it would move their names on the hosts too
+        raise BadInput(f"{path}: holds {len(others) + 1} images", fix="Save only the one that you want.")
+    config = json.loads(documents[posixpath.normpath(entry["Config"])])
+    stack, members = config["rootfs"]["diff_ids"], [posixpath.normpath(name) for name in entry["Layers"]]
+    return {
+        "tag": (entry.get("RepoTags") or [None])[0],
+        "digest": layers.digest(stack, config.get("config") or {}),
+        "arch": config["architecture"],
+        "layers": stack,
+        "members": dict(zip(members, stack, strict=True)),
+        "sizes": [sizes[member] for member in reversed(members)],
+    }
 
 
 def _not_an_archive(path: Path, error: Exception) -> BadInput:

@@ -10,7 +10,7 @@ from fleet.events import Event
 from fleet.plan.model import Process
 from fleet.playbook.task import Call, Result, Task
 from fleet.remote.build import WORKSPACE
-from fleet.tasks.container import require_existing
+from fleet.tasks.container import mount_table, require_existing, within
 from fleet.tasks.image import runs_in_image
 from fleet.tasks.image.engine import look
 from fleet.tasks.install import git, packages
@@ -97,6 +97,7 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str], check:
     for process, engine in targets:
         if "image" not in rollout.runtime(process).identity:
             raise BadInput("install needs the base image", fix="Run the `image` task before it.")
+        _refuse_hidden(recipe, process)
         name = names[process.id] = derived_name(recipe, rollout.runtime(process).identity["image"], engine)
         images.setdefault(name, Derived(recipe, name, engine)).processes.setdefault(process.host, process)
     hosts = list(dict.fromkeys(process.host for process, _ in targets))
@@ -123,6 +124,16 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str], check:
             rollout.runtime(process).image = names[process.id]
         rollout.runtime(process).env["FLEET_SOURCES"] = WORKSPACE
     return changes
+
+
+def _refuse_hidden(recipe: Recipe, process: Process) -> None:
+    for inside in mount_table(process.container) if process.container else ():
+        for package in recipe.packages:
+            if package.kind == "tree" and within(f"{WORKSPACE}/{package.name}", inside):
+                raise BadInput(
+                    f"container.mounts covers {inside}, which would hide install.{package.name} from {process.role}",
+                    fix="Leave one of the two out.",
+                )
 
 
 def _environments(targets: Receivers) -> dict[str, Receivers]:

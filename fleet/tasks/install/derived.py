@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.plan.model import Process
-from fleet.tasks.container import bind, user_mounts
+from fleet.tasks.container import bind, mount_table
 from fleet.tasks.image.engine import Copy, Engine, look
 from fleet.tasks.image.push import push
 from fleet.tasks.image.sources import from_engine
-from fleet.tasks.install.recipe import Recipe, settings_of
+from fleet.tasks.install.recipe import Recipe, build_variables, settings_of
 from fleet.tasks.trees import key_of
 
 REPOSITORY = "fleet-build"
@@ -64,12 +64,18 @@ class Derived:
         self._commit(host, compiled, self.name, "build.refresh_image", steps=steps)
         self.copies[host] = look(host, link, [self.name])[1][self.name]
 
+    def _mounts(self, process: Process) -> list[str]:
+        """Only those of the user's mounts that the build's settings point into, and it cannot write to them."""
+        named = " ".join([process.python, *(process.source or ()), *build_variables(self.engine).values()])
+        table = mount_table(process.container) if process.container else {}
+        return [f"--volume={outside}:{inside}:ro" for inside, outside in table.items() if inside in named]
+
     def _commit(self, host: str, image: str, name: str, function: str, **arguments: Any) -> None:
         """Only a job that succeeds gives an image, and its container removes itself whatever happens."""
         engine, process = self.engines[host], self.processes[host]
         container = f"{REPOSITORY}-{secrets.token_hex(6)}"
         config = look(host, engine.link, [image])[1][image].config
-        options = [f"--name={container}", *user_mounts(process)]
+        options = [f"--name={container}", *self._mounts(process)]
         options += [bind(path, read_only=True) for path in self.recipe.host_paths]
         changes = [f"{key.upper()} {json.dumps(config.get(key) or [])}" for key in ("Entrypoint", "Cmd")]
         if config.get("User"):

@@ -58,7 +58,7 @@ def resolve(name: str, url: str, ref: str) -> str:
     """The commit that a branch, tag, pull request or abbreviation stands for now."""
     if re.fullmatch(r"[0-9a-f]{40}", ref):
         return ref
-    full = re.sub(r"^(?:refs/)?(?:pull/|#)(\d+)$", r"pull/\1/head", ref)
+    full = re.sub(r"^(?:refs/)?pull/(\d+)$", r"pull/\1/head", ref)
     wanted = [full, f"refs/{full}", f"refs/tags/{full}", f"refs/heads/{full}"]
     listing = _must(f"read {url}", "ls-remote", "--", url, *wanted, *(f"{each}^{{}}" for each in wanted))
     commits = {line.split()[1]: line.split()[0] for line in listing.splitlines()}
