@@ -21,7 +21,7 @@ from . import job, store
 WORKSPACE = "/vllm-workspace"
 # Vendors' images hold these as editable installs, which pip would otherwise leave in the way.
 REPLACED = ("vllm", "vllm-ascend")
-LACKS_BUILD_TOOLS = re.compile(r"ModuleNotFoundError|BackendUnavailable|invalid command|missing the 'build_editable'")
+LACKS_BUILD_TOOLS = re.compile(r"ModuleNotFoundError|BackendUnavailable|invalid (command|pyproject)|'build_editable'")
 
 
 def compile_image(steps: list[dict[str, Any]], wheels: dict[str, Any]) -> None:
