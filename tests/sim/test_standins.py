@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,8 +44,6 @@ def core_of(server):
 
 
 def test_standins_are_python_37_and_import_only_the_standard_library():
-    import sys
-
     for path in Path(standins.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 7))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []

@@ -11,12 +11,12 @@ import socket
 import sys
 import time
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from . import READY, host
 
+SHARDS = 10
 _children: list[int] = []
 
 
@@ -63,15 +63,15 @@ def fail(line: str) -> NoReturn:
     leave(1)
 
 
-def load(seconds: float = 0, progress: Callable[[int, int], None] = lambda done, shards: None) -> None:
+def load(seconds: float = 0, shows_bar: bool = False) -> None:
     """Take the time that loading takes, and fail half-way if asked to."""
-    shards = 10
-    for done in range(shards):
-        progress(done, shards)
-        time.sleep(float(knob("LOAD_SECONDS", str(seconds))) / shards)
-        if done == shards // 2 and _must_fail():
+    for done in range(SHARDS + 1):
+        if done:
+            time.sleep(float(knob("LOAD_SECONDS", str(seconds))) / SHARDS)
+        if shows_bar:
+            say(f"Loading safetensors checkpoint shards: {100 * done // SHARDS:3}% Completed | {done}/{SHARDS}")
+        if done == SHARDS // 2 and _must_fail():
             fail(knob("FAIL_LINE", "RuntimeError: simulated failure"))
-    progress(shards, shards)
 
 
 def _must_fail() -> bool:

@@ -44,7 +44,7 @@ def serve(flags: Flags) -> None:
     meeting = host.split(flags.text("dist-init-addr", default="127.0.0.1:0"))
     peers = ranks.meet(*meeting, range(node * count, (node + 1) * count), world, {"tp": tp, "dp": dp, "pp": pp})
     _log("Load weight begin.")
-    life.load(1, lambda done, shards: life.say(_bar(done, shards)))
+    life.load(1, shows_bar=True)
     for line in ("Load weight end.", "Memory pool end.", "Capture npu graph begin.", "Capture npu graph end."):
         _log(line)
     _join_stores(flags, node)
@@ -61,10 +61,6 @@ def serve(flags: Flags) -> None:
 
 def _log(text: str) -> None:
     life.say(f"[{time.strftime('%Y-%m-%d %H:%M:%S')}] {text}")
-
-
-def _bar(done: int, shards: int) -> str:
-    return f"Loading safetensors checkpoint shards: {100 * done // shards:3}% Completed | {done}/{shards}"
 
 
 def _join_stores(flags: Flags, node: int) -> None:

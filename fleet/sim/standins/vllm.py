@@ -87,13 +87,9 @@ def _log(text: str, core: int = 0, level: str = "INFO") -> None:
 
 
 def _load(flags: Flags, model: str, core: int, shows_bar: bool) -> None:
-    def bar(done: int, shards: int) -> None:
-        if shows_bar:
-            life.say(f"Loading safetensors checkpoint shards: {100 * done // shards:3}% Completed | {done}/{shards}")
-
     began = time.monotonic()
     _log(f"Starting to load model {model}...", core)
-    life.load(1, bar)
+    life.load(1, shows_bar)
     _log(f"Loading weights took {time.monotonic() - began:.2f} seconds", core)
     _log("GPU KV cache size: 131,072 tokens", core)
     if not flags.has("enforce-eager"):
