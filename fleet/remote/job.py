@@ -47,7 +47,7 @@ def main(function: Callable[..., Any], arguments: dict[str, Any], env: dict[str,
     except Problem as problem:
         tell(error=str(problem), fix=problem.fix, refused=problem.refused)
     except Exception as error:
-        tell(error=f"{type(error).__name__}: {error}", fix="", refused=False)
+        tell(crash=f"{type(error).__name__}: {error}")
     # The controller may still commit this container, and hangs up when it has.
     while True:
         _chunks.get()

@@ -161,7 +161,7 @@ def _read(path: str) -> bytes:
 
 def _rehearse(packages: list[str]) -> None:
     """Fetch and build what the packages need, so that it is not found missing with the service stopped."""
-    if os.path.exists(os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")):
+    if sys.prefix == sys.base_prefix and os.path.exists(sysconfig.get_path("stdlib") + "/EXTERNALLY-MANAGED"):
         build.pip("checking that pip may change this environment", "install", "--no-index", "--no-deps", "pip")
     if int(build.versions("pip").get("pip", "0").split(".")[0]) < 23:
         return  # it has no dry run with a stable report

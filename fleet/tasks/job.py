@@ -57,8 +57,8 @@ def beside(rollout: Rollout, process: Process, inside: tuple[str, list[str]] | N
         return [*runtime.docker, "exec", "--interactive", process.container.existing, "bash", "-c", script]
     if inside is None:
         return ["bash", "-c", script]
-    options = ["--rm", "--interactive", "--pull=never", "--network=host", "--log-driver=none", "--entrypoint=bash"]
-    return [*runtime.docker, "run", *options, *inside[1], inside[0], "-c", script]
+    options = ["--rm", "--interactive", "--pull=never", "--network=host", "--log-driver=none", "--entrypoint="]
+    return [*runtime.docker, "run", *options, *inside[1], inside[0], "bash", "-c", script]
 
 
 def without_passwords(text: str) -> str:
@@ -93,7 +93,8 @@ class Job:
         if "result" in last:
             return last["result"]
         evidence = _excerpt([*self.progress.lines, *done.stderr.splitlines()])
-        message = last.get("error") or f"{self.progress.stage or 'a job'} ended early, with status {done.rc}"
+        cause = last.get("crash") or f"it ended with status {done.rc}"
+        message = last.get("error") or f"{self.progress.stage or self.progress.subject} failed: {cause}"
         fix = "Free some disk space, then run it again." if "No space left" in message + evidence else last.get("fix")
         error = Refused if last.get("refused") else Failed
         raise error(without_passwords(f"{self.link.host}: {message}"), evidence=evidence, fix=fix or "")

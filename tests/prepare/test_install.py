@@ -60,7 +60,14 @@ def test_a_derived_image_compiles_only_when_it_must_and_survives_a_failure(modul
     with pytest.raises(Failed, match=r"(?s)a: pip failed while building fork.*kernel\.c:1: error: no such type"):
         prepare(path, "image", "install")
     assert not host.docker("ps", "--all", "--quiet")
-    write(tree, {"csrc/kernel.c": ""})
+    write(tree, {"csrc/kernel.c": "", "fork/large.py": "#" * 20_000_000})
+    host.fill_disk(leave=5_000_000)
+    try:
+        with pytest.raises(Failed, match="Free some disk space"):
+            prepare(path, "image", "install")
+    finally:
+        host.free_disk()
+    write(tree, {"fork/large.py": None})
     assert not prepare(path, "image", "install").changed
 
     for number in range(3):
@@ -169,7 +176,8 @@ def test_missing_build_tools_are_fetched_in_isolation_and_triton_is_kept_off_npu
     wheel(tmp_path / "wheels", "triton", "1")
     keys = {"install": {"fork": {"path": str(tree)}}, "pip": {"wheels": str(tmp_path / "wheels")}}
     keys |= {"env": {"PIP_FIND_LINKS": "/srv"}, "container": {"mounts": ["/srv"]}, "hardware": "ascend-a2"}
-    done = prepare(serving(module_lab, "isolated", [host], image=BASE_IMAGE, **keys), "image", "install")
+    host.load_image("no/entrypoint:1")
+    done = prepare(serving(module_lab, "isolated", [host], image="no/entrypoint:1", **keys), "image", "install")
     found = "import importlib.util as u; print([int(bool(u.find_spec(n))) for n in ('fork', 'tool', 'triton')])"
     assert in_image(host, done, found) == [1, 0, 0]
     assert "removing triton" in [event.text for event in done.events]
