@@ -1,15 +1,21 @@
 """Whole processes, timed in turns so that a noisy minute costs them all alike."""
 
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 FLEET = Path(sys.executable).with_name("fleet")
+# A small process of its own, because a child's peak memory starts at its parent's.
+STOPWATCH = """
+import os, sys, time
+began = time.perf_counter()
+pid = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+_, status, used = os.wait4(pid, 0)
+print(status, time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
+"""
 
 
 class Figures(NamedTuple):
@@ -21,16 +27,14 @@ class Figures(NamedTuple):
 def timed(argv, **options):
     """Runs a command, which must succeed. Returns its figures and its output."""
     with tempfile.TemporaryFile() as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        process.returncode = os.waitstatus_to_exitcode(status)
+        words = [sys.executable, "-S", "-c", STOPWATCH, *argv]
+        report = subprocess.check_output(words, stdin=subprocess.DEVNULL, stderr=output, **options)
         output.seek(0)
         text = output.read().decode(errors="replace")
-    if process.returncode:
-        sys.exit(f"{argv} exited with {process.returncode}:\n{text[-3000:]}")
-    return Figures(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6), text
+    status, *figures = map(float, report.split())
+    if status:
+        sys.exit(f"{argv} failed:\n{text[-3000:]}")
+    return Figures(*figures), text
 
 
 def medians(commands, runs):

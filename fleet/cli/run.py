@@ -80,8 +80,16 @@ def _run(
 
     if which and os.path.exists(which):
         hosts = read_hosts(which, overrides, extra_vars=options["extra_vars"], folders=[playbook.parent])
+        if sim and not hosts.inventory:
+            raise BadInput(f"{which}: --sim needs a fleet inventory, and this is Ansible's", fix="Try --check.")
         if not sim and not (hosts.inventory and hosts.inventory.role_names):
-            plays = load_playbook(playbook, TASKS)
+            try:
+                plays = load_playbook(playbook, TASKS)
+            except BadInput as error:
+                from fleet.tasks.catalog import catalog
+
+                load_playbook(playbook, catalog())  # raises unless the only trouble is one of fleet's own tasks
+                raise BadInput(error.message, fix="fleet's own tasks need a fleet inventory with roles.") from None
             with Pool(hosts.ssh, become_password=password) as pool:
                 return run_plays(plays, hosts, pool, emit=printer, **options)
 

@@ -82,7 +82,7 @@ def expand(pattern: str, where: str) -> list[str]:
     """`n[01:03]`, `n[a:c]` and `n[0:8:2]`, with both ends included."""
     match = re.fullmatch(r"(.*?)\[(\d*|[a-zA-Z]):(\d+|[a-zA-Z])(?::([1-9]\d*))?\](.*)", pattern)
     if not match:
-        if not re.fullmatch(r"[\w.:%@+-]*", pattern):
+        if not re.fullmatch(r"[\w.:%@+-]*", pattern) or pattern.count(":") == 1:
             raise BadInput(f"{where}: '{pattern}' is not a host name or range", fix="Write a range as node[01:16].")
         return [pattern]
     head, first, last, step, tail = match.groups()

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from fleet.errors import BadInput
+from fleet.inventory.document import syntax_error
 
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
@@ -56,25 +57,9 @@ def load_yaml(text: str, name: str) -> Any:
         _check_size(text, name)
         return _Loader(text, name).get_single_data()
     except yaml.MarkedYAMLError as error:
-        number = error.problem_mark.line if error.problem_mark else 0
-        lines = text.split("\n")
-        raise BadInput(
-            f"{name}:{number + 1}: not valid YAML: {error.problem}",
-            evidence=lines[min(number, len(lines) - 1)].strip()[:200],
-            fix=_likely_fix("\n".join(lines[max(number - 1, 0) : number + 1])),
-        ) from None
+        raise syntax_error(error, text, name) from None
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{name}: not valid YAML: {' '.join(str(error).split())}", fix="Correct that value.") from None
-
-
-def _likely_fix(lines: str) -> str:
-    if re.search(r"^ *\t", lines, re.MULTILINE):
-        return "Indent with spaces: YAML does not allow tabs."
-    if "：" in lines:
-        return "Replace the full-width colon '：' with ': '."
-    if re.search(r"[:-]\s+\{\{", lines):
-        return 'Quote a value that starts with a template: "{{ name }}".'
-    return "Check the indentation and quotes here and on the line above."
 
 
 def _check_size(text: str, name: str) -> None:
@@ -82,6 +67,7 @@ def _check_size(text: str, name: str) -> None:
     total = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
+    event: Any
     for event in yaml.parse(text, _Parser):
         if isinstance(event, yaml.AliasEvent):
             inside = any(anchor == event.anchor for anchor, _ in opened)
@@ -94,7 +80,7 @@ def _check_size(text: str, name: str) -> None:
         total += 1
         if total > MAX_VALUES or len(opened) > MAX_DEPTH:
             raise BadInput(
-                f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}: past the limit of {MAX_VALUES} values or {MAX_DEPTH} levels",
+                f"{name}:{event.start_mark.line + 1}: past the limit of {MAX_VALUES} values or {MAX_DEPTH} levels",
                 fix="Nest less, and use fewer aliases of aliases.",
             )
 
@@ -120,7 +106,7 @@ class _Loader(_Parser):  # type: ignore[misc]
         seen = set()
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise BadInput(f"{self.where(key)}: a key must be plain text", fix=_likely_fix(": {{"))
+                raise BadInput(f"{self.where(key)}: a key must be plain text", fix="Quote a value that starts with {{.")
             if key.value in seen:
                 raise BadInput(f"{self.where(key)}: '{key.value}' is repeated", fix="Keep one, or add a missing '- '.")
             seen.add(key.value)

@@ -46,7 +46,7 @@ def parse(text: str, name: str, repeats: bool = False) -> tuple[Any, Places]:
     try:
         root = _Reader(yaml.parse(text, _LOADER), name, repeats).document()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, name) from None
+        raise syntax_error(error, text, name) from None
     except (yaml.YAMLError, UnicodeError):
         found = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
@@ -55,7 +55,7 @@ def parse(text: str, name: str, repeats: bool = False) -> tuple[Any, Places]:
     return _data(root, (), name, places), places
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> BadInput:
+def syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> BadInput:
     lines = text.split("\n")
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark] or [0]
     if "nesting depth" in str(error.problem):  # the scanner reads ahead, and meets its own limit first

@@ -10,6 +10,7 @@ from typing import Any
 from fleet.errors import BadInput, FleetError, suggest
 from fleet.inventory.ansible import SSH_VARIABLES, checked
 from fleet.inventory.ansible_yaml import Map, Source, load_yaml, typed
+from fleet.inventory.document import lookalike
 from fleet.playbook import templating
 from fleet.playbook.model import Block, Play, Settings, Step, Steps, walk
 from fleet.playbook.options import as_list, batch_sizes, boolean, key_values, parse_options, refuse_unknown
@@ -180,8 +181,7 @@ def _key(data: Map, name: str) -> str | None:
 
 def _entries(data: Any, where: str, what: str) -> list[Map]:
     if data is not None and not (isinstance(data, list) and all(isinstance(entry, Map) for entry in data)):
-        colon = "：" in str(data)
-        fix = "Replace the full-width colon '：' with ': '." if colon else "Start each with '- ', then 'key: value'."
+        fix = lookalike(str(data)) or "Start each with '- ', then 'key: value'."
         raise BadInput(f"{where}: expected a list of {what}", fix=fix)
     return data or []
 

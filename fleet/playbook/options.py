@@ -8,6 +8,7 @@ from typing import Any
 
 from fleet.errors import BadInput, suggest
 from fleet.inventory.ansible_yaml import Map, Source, typed
+from fleet.inventory.document import lookalike
 from fleet.playbook.filters import FALSE_WORDS, TRUE_WORDS
 from fleet.playbook.task import Task
 from fleet.playbook.templating import expression
@@ -41,7 +42,7 @@ def batch_sizes(serial: Any, hosts: int, where: str) -> list[int]:
 def refuse_unknown(data: Map, known: Collection[str], what: str) -> None:
     for key in data:
         if key not in known:
-            fix = "Replace the full-width colon '：' with ': '." if "：" in str(key) else suggest(str(key), known)
+            fix = lookalike(str(key)) or suggest(str(key), known)
             raise BadInput(f"{data.at(key)}: '{key}' is not a supported {what}", fix=fix)
 
 

@@ -41,7 +41,7 @@ HEAD = "- hosts: all\n  tasks:\n  - debug:\n"
         ("  - shell: {{ a }}", 4, "Quote a value"),
         ("  - shell: !vault x", 4, "!vault"),
         ("  - shell：ls", 2, "full-width colon"),
-        ("\t- shell: ls", 4, "tabs"),
+        ("\t- shell: ls", 4, "a tab"),
         ("  - meta: end_play", 4, "end_play"),
         ("  - import_tasks: nothing.yaml", 4, "there is no file"),
         ("  - import_tasks: play.yaml", 4, "imports itself"),

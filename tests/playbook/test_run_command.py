@@ -38,6 +38,13 @@ def test_a_sample_address_is_refused_before_any_host_is_touched(lab, tmp_path):
     assert "sample address" in done.stderr and not lab.hosts["h1"].path("/ran").exists()
 
 
+def test_fleets_own_tasks_need_roles(lab, tmp_path):
+    path = play(tmp_path, "{check: {stage: hosts}, run_once: true}")
+    assert "inventory with roles" in lab.fleet("run", path, "-i", lab.inventory(), expect=2).stderr
+    inventory = lab.inventory(roles={"job": {"hosts": ["h1"], "command": ["sleep", "9"]}})
+    assert "ok: [h1]" in lab.fleet("run", path, "-i", inventory).stdout
+
+
 def test_output_is_shown_as_text(lab, tmp_path):
     path = play(tmp_path, r"shell: printf '[bold]你好[/x] \033[2J\173\173 1 }}'; exit 3")
     done = lab.fleet("run", path, "-i", lab.inventory(), "-l", "h1", expect=1)
