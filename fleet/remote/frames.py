@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 PING_SECONDS = 5
 SILENCE_SECONDS = 25
+PATIENCE_SECONDS = 20  # the controller gives up sooner, so that it has reported a dead link within 30 s
 CREDIT_BYTES = 2 * 1024 * 1024  # how far a stream may run ahead of its reader
 
 PING, SOURCES, CALL, STREAM, CREDIT, CANCEL, ITEM, RESULT, ERROR = range(9)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fleet.assets import remote_source
 from fleet.errors import Failed, Unreachable
 from fleet.remote.boot import STARTED
-from fleet.remote.frames import SILENCE_SECONDS
+from fleet.remote.frames import PATIENCE_SECONDS
 from fleet.ssh.errors import lost
 from fleet.text import plain
 
@@ -150,11 +150,11 @@ class Bootstrap:
 
     def _expect(self, marker: re.Pattern[bytes], nudge: bool = False) -> re.Match[bytes] | None:
         """Skip to the end of a marker. None means that the program ended first."""
-        deadline = time.monotonic() + SILENCE_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while not (found := marker.search(self.unread)):
             if time.monotonic() > deadline:
                 raise Unreachable(
-                    f"{self.host}: logged in, but nothing started within {SILENCE_SECONDS} s",
+                    f"{self.host}: logged in, but nothing started within {PATIENCE_SECONDS} s",
                     evidence=self._last_words(),
                     fix="See what holds up `ssh HOST true`: often a login script or a home folder on NFS.",
                 )

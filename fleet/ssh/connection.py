@@ -23,7 +23,7 @@ from paramiko.ssh_exception import IncompatiblePeer
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_random_exponential
 
 from fleet.errors import FleetError, Unreachable
-from fleet.remote.frames import SILENCE_SECONDS
+from fleet.remote.frames import PATIENCE_SECONDS
 from fleet.ssh.errors import lost
 from fleet.ssh.hostkeys import KnownHosts
 from fleet.ssh.login import Keyring, Login
@@ -86,7 +86,7 @@ class Connection:
         )
         try:
             with contextlib.ExitStack() as undo:
-                yield undo.enter_context(full(self.transport.open_session, timeout=SILENCE_SECONDS))
+                yield undo.enter_context(full(self.transport.open_session, timeout=PATIENCE_SECONDS))
                 undo.pop_all()
         except ChannelException:
             raise Unreachable(f"{host}: sshd opens no more sessions", fix="Raise its MaxSessions.") from None
@@ -101,7 +101,7 @@ class Connection:
 
     def give_up_if_unused(self) -> None:
         """For a connection with no helper yet, hence no heartbeat: paramiko waits for ever on some replies."""
-        if time.monotonic() - self.opened_at > SILENCE_SECONDS + 3 and self.transport.is_active():
+        if time.monotonic() - self.opened_at > PATIENCE_SECONDS + 3 and self.transport.is_active():
             self.abandon()
 
     def close_if_silent(self) -> None:
@@ -186,7 +186,7 @@ class Dialer:
             connection.resources.callback(sock.close)
             patience = max(route.timeout, BANNER_SECONDS)
             options: dict[str, Any] = {"sock": sock, "transport_factory": make_transport, "auth_strategy": login}
-            options |= {"timeout": patience + BANNER_SECONDS, "banner_timeout": patience, "auth_timeout": patience}
+            options |= {"timeout": patience + 3, "banner_timeout": patience, "auth_timeout": patience}
             # The route is resolved, so fabric reads no file. It writes to its config, so threads cannot share one.
             config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
             client = fabric.Connection("host", route.user, route.port, config, connect_kwargs=options)
@@ -232,7 +232,7 @@ def _tcp(route: Route) -> socket.socket:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Nagle adds 40 ms to every request
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENCE_SECONDS * 1000)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, PATIENCE_SECONDS * 1000)
     return sock
 
 

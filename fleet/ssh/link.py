@@ -101,8 +101,8 @@ class Link:
 
     def check_pulse(self) -> None:
         """Give up on a silent host. Never blocks, so one thread can do this for every link."""
-        if self.alive and time.monotonic() - self._last_heard > frames.SILENCE_SECONDS:
-            self._lose(lost(self.host, f"no answer for {frames.SILENCE_SECONDS} s"))
+        if self.alive and time.monotonic() - self._last_heard > frames.PATIENCE_SECONDS:
+            self._lose(lost(self.host, f"no answer for {frames.PATIENCE_SECONDS} s"))
 
     def hang_up(self, in_background: Callable[[Callable[[], None]], None]) -> threading.Event:
         """Tell the helper to exit. The event is set once it has, and its locks are free."""
