@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -47,6 +49,8 @@ def build(verbs: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # start-up makes many objects and little garbage
+    atexit.register(gc.freeze)  # or exit walks them all again
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a log may hold what the terminal's encoding cannot

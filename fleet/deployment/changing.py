@@ -105,19 +105,19 @@ def down(session: Session, emit: Listener, take_over: bool, forget: bool) -> Dow
         record = sites.record
         inventory = inventory_for_down(sites, None if record is None or record["down"] else record, emit)
         rollout = _rollout(session, _no_processes(inventory), sites, emit, take_over=take_over)
-        errors = []
+        errors = {}
         for play in plays_of("down", inventory) if sites.surveys else ():
             try:
                 perform([play], rollout, list(sites.surveys))
             except FleetError as error:  # a hook that fails does not keep the servers running
-                errors.append(error)
+                errors[play.name] = error
         if sites.errors and not forget:
             raise _unknown(sites)
-        if not any(seen.alive for seen in sites.sightings):
+        if forget or "down" not in errors:  # or it stays up, for the next `down` to finish
             if record:
                 sites.store({**record, "down": True}, sites.surveys)
             session.mark_down(sites)
-        raise_worst(errors)
+        raise_worst(list(errors.values()))
     return Down(len(rollout.touched))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import fleet
 from tests.deployment.servers import document, inventory, pids, server, states, wait_until_idle
-from tests.lab import wait_for
+from tests.lab import PASSWORD, wait_for
 
 
 def test_plan_names_the_flag_and_up_restarts_only_what_it_touches(lab):
@@ -207,3 +207,13 @@ def test_the_users_template_and_its_variables_are_part_of_the_fingerprint(lab, t
         assert [line.text for line in first.logs()] == ["one", "serving"]
         assert first.plan() == []
         assert second.plan() == [fleet.Change("a.0", "restart", ("the template changed",))]
+
+
+def test_a_down_that_could_not_restore_the_kernel_is_finished_by_the_next(lab):
+    host = lab.add("h1")
+    ssh, before = {**lab.ssh("alice"), "password_env": "SUDO_WORD"}, host.tuning()
+    path = inventory(lab, {"a": server(8001)}, ssh=ssh, tuning={"sysctl": {"vm.swappiness": 1}})
+    lab.fleet("up", path, env={"SUDO_WORD": PASSWORD})
+    assert "needs root" in lab.fleet("down", expect=1, env={"SUDO_WORD": "wrong"}).stderr
+    lab.fleet("down", env={"SUDO_WORD": PASSWORD})
+    assert host.tuning() == before
