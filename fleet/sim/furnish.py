@@ -12,15 +12,14 @@ from pathlib import Path
 
 from fleet.remote.store import write_bytes
 from fleet.sim import standins
+from fleet.sim.standins import npu_smi
 from fleet.sim.standins.host import ADDRESS_FILE, ASCEND, HARDWARE_FILE
 
 CHECKOUT = "vllm-workspace/vllm-ascend"
-DRIVER_VERSION = "25.2.0"
-CANN_VERSION = "8.5.0"
 VASTAI_CHIPS = 32
 
 # They state no versions: the checks would hold a made-up one against the user's inventory.
-PACKAGES = ("vllm", "sglang", "sglang_router", "vllm_router", "torch", "torch_npu", "mooncake", "memfabric_hybrid")
+PACKAGES = ("vllm", "sglang", "sglang_router", "torch", "torch_npu", "mooncake", "memfabric_hybrid")
 LIBRARIES = {
     "vllm_ascend.pth": f"../../../../../{CHECKOUT}\n",
     "mooncake/engine.py": "",
@@ -53,9 +52,7 @@ case "$3,$ip" in
   -link,*) echo "link status: UP" ;;
   -tls,*) echo "dev_id:$2, tls switch[0](0:disable, 1:enable), tls alarm time threshold[60]days" ;;
   *,) echo "Get ipconf failed, because no ip was preset there!"; exit 1 ;;
-  -ip,*) printf 'ipaddr:%s\\nnetmask:255.255.0.0\\n' "$ip" ;;
   -net_health,*) echo "net health status: Success" ;;
-  -gateway,*) echo "default gateway:198.18.0.1, Iface:eth$2" ;;
   -ping,*) echo "3 packets transmitted, 3 received, 0.00% packet loss" ;;
   *) echo "This simulated hccn_tool does not know $3." >&2; exit 1 ;;
 esac
@@ -161,10 +158,9 @@ def _ascend(hardware: str, number: int) -> dict[str, str]:
     links = (f"address_{n}=198.18.{number}.{n + 1}\nnetmask_{n}=255.255.0.0\n" for n in range(cards * per_card))
     files = {
         HARDWARE_FILE: hardware,
-        "usr/local/Ascend/driver/version.info": f"Version={DRIVER_VERSION}\n",
+        "usr/local/Ascend/driver/version.info": f"Version={npu_smi.VERSION}\n",
         "usr/local/Ascend/driver/tools/hccn_tool": HCCN_TOOL,
         "usr/local/Ascend/ascend-toolkit/set_env.sh": TOOLKIT_ENV,
-        "usr/local/Ascend/ascend-toolkit/latest/compiler/version.info": f"Version={CANN_VERSION}\n",
         "usr/local/Ascend/nnal/atb/set_env.sh": ATB_ENV,
         "usr/local/dcmi/dcmi_interface_api.h": "",
         "etc/ascend_install.info": "Driver_Install_Path_Param=/usr/local/Ascend\n",

@@ -81,7 +81,8 @@ def test_a_terminal_has_a_size_and_takes_ctrl_c():
     with client_of(simulated()) as client:
         channel = client.get_transport().open_session()
         channel.get_pty("xterm", 100, 30)
-        channel.exec_command("stty size; exec sleep 300")
+        # One process prints and then waits: a shell that is reaping a child would forgive the Ctrl-C.
+        channel.exec_command("exec cat <(stty size </dev/tty) -")
         assert channel.makefile().readline() == "30 100\r\n"
         channel.send(b"\x03")
         assert channel.recv_exit_status() == 128 + signal.SIGINT

@@ -16,7 +16,6 @@ PROGRAMS = {
 MODULES = {
     "vllm.entrypoints.cli.main": "vllm.main",
     "vllm.entrypoints.openai.api_server": "vllm.serve",
-    "vllm_router.launch_router": "routers.vllm_router",
     "sglang.launch_server": "sglang.serve",
     "sglang_router.launch_router": "routers.sglang_router",
     "sglang.srt.mem_cache.storage.npu_memcache.start_meta_service": "services.meta_service",

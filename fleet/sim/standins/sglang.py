@@ -106,7 +106,7 @@ class _Api:
             return web.Reply()
         if self.key and request.authorization != f"Bearer {self.key}":
             return web.UNAUTHORIZED
-        if request.path in ("/v1/models", "/get_model_info", "/get_server_info"):
+        if request.path == "/v1/models":
             return answers.models([self.name])
         if self.mode != "null" and request.method == "POST":
             if "bootstrap_room" not in request.body:

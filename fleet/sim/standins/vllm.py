@@ -9,17 +9,12 @@ import time
 from . import answers, host, kv, life, ranks, web
 from .flags import Flags, refuse
 
-VERSION = "0.14.1"
-
 
 def main(flags: Flags) -> None:
-    if flags.has("version", "v"):
-        print(VERSION)
-    elif flags.words[:1] == ["serve"] and len(flags.words) <= 2:
-        del flags.words[0]
-        serve(flags)
-    else:
+    if flags.words[:1] != ["serve"] or len(flags.words) > 2:
         refuse(f"unrecognized arguments: {' '.join(flags.words)}")
+    del flags.words[0]
+    serve(flags)
 
 
 def serve(flags: Flags) -> None:
@@ -35,7 +30,7 @@ def serve(flags: Flags) -> None:
     headless = flags.has("headless")
     if host.HARDWARE in host.ASCEND:
         _log("Platform plugin ascend is activated")
-    _log(f"vLLM API server version {VERSION}")
+    _log("vLLM API server version simulated")
     _log(f"non-default args: {dict(flags.given, **{'api-key': ['***']} if flags.has('api-key') else {})}")
     if headless and flags.number("api-server-count", default=0) > 1:
         life.fail("ValueError: api_server_count can't be set in headless mode")
@@ -48,7 +43,7 @@ def serve(flags: Flags) -> None:
     listener = None if headless else host.bind(address, port, shared=True)
     if headless:
         _log(f"Launching {len(workers) // sizes['tp_size'] or 1} data parallel engine(s) in headless mode")
-    _log(f"Initializing a V1 LLM engine (v{VERSION}) with config: model={model!r}", core)
+    _log(f"Initializing a V1 LLM engine with config: model={model!r}", core)
     peers = ranks.meet(*meeting, workers, world, sizes)
     connector = kv.Connector(flags.document("kv-transfer-config"), sizes, workers)
     _load(flags, model, core, shows_bar=workers.start == 0)
@@ -110,8 +105,6 @@ class _Api:
             return web.error(503, "EngineDeadError: a rank of this instance is gone")
         if request.path in ("/health", "/ping"):
             return web.Reply()
-        if request.path == "/version":
-            return web.document({"version": VERSION})
         if request.path == "/v1/models":
             return answers.models(self.names)
         if request.path == "/metrics":
