@@ -56,7 +56,7 @@ OPAQUE = re.compile(
 
 # Said by programs that then stop.
 FATAL = _any(
-    r"^(?:[^\s:]+ ?){1,4}: (?:fatal )?(?:error|错误|致命错误)[:：]",  # argparse, compilers, linkers
+    r"^[^\s:]+(?: [^\s:]+){0,3}: (?:fatal )?(?:error|错误|致命错误)[:：]",  # argparse, compilers, linkers
     r":\d+(?::\d+)?: (?:fatal )?(?:error|错误|致命错误)[:：]|undefined reference to|ld: cannot find|^CMake Error",
     r"^(?:fatal|error|Error|panic|E|FATAL|错误)[:：] ?\S|Error response from daemon|OCI runtime \w+ failed",
     r"^(?:docker|podman|fleet): \S|Cannot connect to the Docker daemon|exec format error|^curl: \(\d+\)",
@@ -76,12 +76,14 @@ CANN_CODE = re.compile(r"(?:^|\()E[A-Z0-9]\d{4}(?:\)?:|\[PID)")
 CANN_DETAIL = _any(r"\[FUNC:\w*", r"^[A-Z]+\(\d+,[^)]*\):\d{4}-")
 TROUBLE = re.compile(
     r"(?i)\b(?:failed|failure|cannot|can't|could not|couldn't|unable to|not found|no such|denied|refused|invalid"
-    r"|error|not supported|does not exist|timed out|timeout(?= [(a-z]))\b|错误|失败|无法|异常|不存在|不足|不支持|超时|拒绝|未找到"
+    r"|error|not supported|does not exist|timed out|timeout(?= [(a-z]))\b"
+    r"|错误|失败|无法|异常|不存在|不足|不支持|超时|拒绝|未找到"
 )
 CARRIES_ON = re.compile(
     r"(?i)^note: |\.\.\. error$"
-    r"|\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying|will retry|continuing|optional"
-    r"|will (?:not )?be (?:disabled|used|available)|non-fatal)\b|\w*Warning: |\bwarning: |^\++ |:  +0$|忽略|跳过"
+    r"|\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying"
+    r"|will retry|continuing|optional|will (?:not )?be (?:disabled|used|available)|non-fatal)\b"
+    r"|Warning: |\bwarning: |^\++ |:  +0$|忽略|跳过"
 )
 
 # Says only that something else failed.
@@ -103,7 +105,8 @@ WRAPPER = _any(
 )
 # Carries a code or a summary, and the details usually follow.
 VAGUE = _any(
-    r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed|call \w+ failed(?!, detail:E\w[0-8])|Worker failed with error",
+    r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed",
+    r"call \w+ failed(?!, detail:E\w[0-8])|Worker failed with error",
     r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
     r"^\[Error\]:|The Inner error is reported as above|raised in its creation task",
     r"failed to be inspected|BackendCompilerFailed|InductorError|CompilationError|NCCL error in",

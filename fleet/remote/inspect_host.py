@@ -28,10 +28,12 @@ def look(address: str, vendor: str, ports: list[int], peers: list[list[Any]], li
     """The fields of facts.HostFacts. `linked` are the chips that talk to other hosts."""
     with ThreadPoolExecutor(24) as pool:
         smi = pool.submit(npu_smi) if vendor == "ascend" else None
-        dials = {peer: pool.submit(_dial, peer, port) for peer, port in peers}
+        has_address = _has_address(address)
+        # An inventory that has this host wrong is no guide to whom it should dial.
+        dials = {peer: pool.submit(_dial, peer, port) for peer, port in peers if has_address}
         tool = _program("hccn_tool")
         hccn = {str(chip): pool.submit(_hccn, tool, chip) for chip in linked if tool}
-        facts = {**_system(vendor), "nics": _nics(), "has_address": _has_address(address)}
+        facts = {**_system(vendor), "nics": _nics(), "has_address": has_address}
         facts["sockets"] = _sockets(address, ports)
         facts["hccn"] = {chip: job.result() for chip, job in hccn.items()} if tool else None
         facts["unreached"] = {peer: job.result() for peer, job in dials.items() if job.result()}

@@ -140,6 +140,11 @@ def test_a_cause_after_a_flood_is_found_in_flat_memory():
     assert peak < 12_000_000
 
 
+@pytest.mark.parametrize("unit", ["a", "a.", "Aa", "a ", "(a ", "[", "1:", "ERROR ", "a/", " "])
+def test_long_odd_lines_do_not_hang_the_patterns(unit):
+    assert cause_of(f"{unit * 900} error {unit * 900}\n{log('13').decode()}").kind == "hbm-oom"
+
+
 def teach(text):
     home = Path(os.environ["FLEET_HOME"])
     home.mkdir(parents=True, exist_ok=True)
