@@ -43,6 +43,8 @@ def pin(plan: Plan, placement: Placement) -> None:
             implied = server.size("dp") if flag not in _PORTS else None
             if whole(want.get(flag)) and want[flag] != got.get(flag, implied):
                 slot.args[flag] = want[flag]
+        if server.program.family == "sglang" and want.get("nnodes") == 1 and "nnodes" not in got:
+            slot.args |= {flag: want[flag] for flag in ("nnodes", "node-rank") if isinstance(want.get(flag), int)}
         port = str(want.get("dist-init-addr")).rpartition(":")[2]
         if whole(port) and not str(got.get("dist-init-addr")).endswith(f":{port}"):
             head = next(instance[0] for instance in role.instances if slot in instance)
@@ -140,7 +142,7 @@ def gaps(placement: Placement, data: dict[str, Any]) -> Iterator[Note]:
         values = [(f"--{flag}", as_text(value), launch.place) for flag, value in server.flags.items()]
         values += [("the model", as_argument(word), launch.place) for word in server.line.positional[:1]]
         for docker in launch.setup.dockers:
-            if docker.image in written:
+            if as_json(docker.image) in written or not docker.image:
                 values.append(("the image", docker.image, docker.place))
             else:
                 yield Note(docker.place, "left", docker.image, "another of the source's containers fits better")

@@ -15,7 +15,7 @@ from fleet.importers.scripts import Reader, nothing_launched
 from fleet.importers.tables import Table, read_json, read_yaml
 from fleet.text import plain, read_text
 
-_MENTIONED = re.compile(r"^[ \t]*(?:source|\.|bash|sh)[ \t]+(?:\./|\S*\$.*/)?([\w.-]+\.(?:sh|env))\b", re.M)
+_MENTIONED = re.compile(r"^[ \t]*(?:source|\.|bash|sh)[ \t]+(?:\./|.?\$.{1,80}/)?([\w.-]+\.(?:sh|env))\b", re.M)
 
 
 def read_files(paths: Sequence[Path]) -> list[Source]:

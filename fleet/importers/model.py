@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 _UNKNOWN = re.compile(r"⟦([^⟦⟧]*)⟧")
 _PLACEHOLDER = re.compile(
-    r"⟦|<[^<>\"]+>|\{\{.*\}\}|^\{\w+\}|\b([PD]|[A-Z]+_)?IP_?\d*\b"
+    r"⟦|<[^<>\"]+>|\{\{ ?\w+ ?\}\}|^\{\w+\}|\b([PD]|[A-Z]+_)?IP_?\d*\b"
     r"|(?i:(?<![a-z0-9])(x{3,}|x+[.,]x+|your)(?![a-z0-9])|path[/_-]to[/_-])"
 )
 

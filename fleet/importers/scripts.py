@@ -18,6 +18,7 @@ from fleet.importers.shell.flow import LAUNCHES, follow
 from fleet.importers.shell.state import Budget, Run
 from fleet.importers.shell.syntax import Script, parse
 
+MAX_BLOCKS = 1000
 _SETS_UP = re.compile(
     r"^[ \t]*((export|unset|source|alias) |\w+(=|\(\))|(sudo )?(docker (run|pull)|sysctl)|git clone|.*governor)", re.M
 )
@@ -37,7 +38,10 @@ class Piece:
 
 class Reader:
     def __init__(self, scripts: list[Block], blocks: list[Block]) -> None:
-        pieces = [Piece(block, parse(block.text, block.place), block in blocks) for block in [*scripts, *blocks]]
+        if len(blocks) > MAX_BLOCKS:
+            raise BadInput(f"{blocks[0].place.file}: more than {MAX_BLOCKS} blocks of shell", fix="Import a part.")
+        pieces = [Piece(block, parse(block.text, block.place), False) for block in scripts]
+        pieces += [Piece(block, parse(block.text, block.place), True) for block in blocks]
         self.files = {posixpath.normpath(p.block.place.file): p.script for p in pieces if not p.tutorial}
         self.budget = Budget()
         self.origin: dict[Launch, Piece] = {}

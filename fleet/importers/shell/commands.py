@@ -67,7 +67,7 @@ def _launch(command: Command) -> None:
     launch = Launch(command.argv, state.environment(), place, copy.deepcopy(state.setup), state.host)
     launch.places = dict(state.exported)
     launch.broken = place if command.node.broken else None
-    state.run.budget.spend(place, 20 + len(command.argv) // 10)
+    state.run.budget.spend(place, 100 + len(command.argv) // 10)
     state.run.launches.append(launch)
     if any(output not in ("/dev/null", "1", "2") for output in command.outputs):
         state.run.left(replace(command.node, text=f"> {command.outputs[0]}"), "fleet keeps the log: see `fleet logs`")
@@ -188,7 +188,7 @@ def _docker(command: Command) -> None:
 
 
 def _sysctl(command: Command) -> None:
-    settings = re.findall(r"([\w./-]+) ?= ?([^=⟦]+?)(?= [\w./-]+ ?=|$)", " ".join(command.argv[1:]))
+    settings = re.findall(r"([\w./-]+) ?= ?([^=⟦]+?)(?= [\w./-]+ ?=|$)", " ".join(command.argv[1:])[:2000])
     for name, value in settings:
         command.state.setup.tuning.setdefault("sysctl", {})[name] = Bare(value)
     if not settings:
