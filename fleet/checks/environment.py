@@ -10,7 +10,6 @@ from fleet.checks.finding import Finding, found
 from fleet.checks.kv import check_connectors
 from fleet.checks.launch import Launch
 from fleet.checks.versions import check_matrix, version
-from fleet.diagnose.signatures import load_knowledge
 from fleet.plan.model import Process
 
 _ENGINE_MODULES = ("vllm.entrypoints.openai.api_server", "vllm.entrypoints.cli.main", "sglang.launch_server")
@@ -70,6 +69,8 @@ def check_environment(processes: list[Process], report: Mapping[str, Any]) -> It
         fix = "Check `image`, `install`, `source` and `python`."
         yield found("import", f"{name} is not in the launch environment", f"that of {roles}", fix, certain=True)
     for name, problem in report.get("imports", {}).items():
+        from fleet.diagnose.signatures import load_knowledge  # slow to import, and only a failure needs it
+
         known = load_knowledge().match(problem)
         fix = known.advice if known else "Try it by hand in `fleet shell`."
         certain = name not in ("torchvision", "memfabric_hybrid")  # not every release needs those

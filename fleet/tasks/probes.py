@@ -16,7 +16,6 @@ from fleet.checks.hosts import is_native
 from fleet.checks.launch import Launch
 from fleet.checks.model import check_model
 from fleet.checks.versions import planned, version
-from fleet.diagnose import diagnose
 from fleet.events import Event
 from fleet.plan.model import Process
 from fleet.tasks.container import outside_path
@@ -103,6 +102,8 @@ def _run(rollout: Rollout, process: Process, module: str, arguments: list[str]) 
             "Correct that, on the host or in the inventory.",
             certain=True,
         )
+    from fleet.diagnose import diagnose  # slow to import, and only a failure needs it
+
     cause = diagnose({"probe": [done.stderr.encode()]}).cause
     return not_probed(what, cause.line if cause else last or f"the probe exited with {done.rc} and no report")
 
