@@ -23,12 +23,12 @@ def make_image(desk, name, megabytes, layers):
     return int(desk.docker("image", "inspect", "--format={{.Size}}", name))
 
 
-def fleet_run(lab, hosts, tasks, *flags, **keys):
+def fleet_run(lab, hosts, tasks, **keys):
     roles = {"web": {"command": ["sleep", "600"], "instances": len(hosts)}}
     inventory = lab.inventory(hosts={host.name: {"roles": ["web"]} for host in hosts}, roles=roles, **keys)
     playbook = lab.folder / "prepare.yaml"
     playbook.write_text(PLAYBOOK % ", ".join(f"{task}: {{}}" for task in tasks))
-    return timed([FLEET, "run", playbook, "-i", inventory, *flags])[0]
+    return timed([FLEET, "run", playbook, "-i", inventory])[0]
 
 
 def empty(hosts):
@@ -75,6 +75,12 @@ def new_commit(lab, hosts, name, folder):
             yield what, traffic(*hosts) - before
 
 
+def memory(lab, desk, host):
+    size = make_image(desk, "bench/large:1", 2000, layers=2)
+    peak = fleet_run(lab, [host], ["image"], image="bench/large:1").megabytes
+    verdict(peak < 200, f"pushing {size / MB:.0f} MB: the controller peaks at {peak:.0f} MB (target: under 200)")
+
+
 def main(runs):
     with Lab() as lab, tempfile.TemporaryDirectory() as scratch:
         desk, *hosts = lab.add_all(5, docker=True)
@@ -89,9 +95,7 @@ def main(runs):
             text = f"a commit that {what}, in a 10 MB tree on two hosts: {moved / MB:.1f} MB in all"
             verdict(moved < size / 20, f"{text}, {moved / size:.1%} of the image (target: under 5%)")
         empty(hosts)
-        size = make_image(desk, "bench/large:1", 2000, layers=2)
-        peak = fleet_run(lab, hosts[:1], ["image"], image="bench/large:1").megabytes
-        verdict(peak < 200, f"pushing {size / MB:.0f} MB: the controller peaks at {peak:.0f} MB (target: under 200)")
+        memory(lab, desk, hosts[0])
 
 
 if __name__ == "__main__":
