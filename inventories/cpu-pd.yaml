@@ -13,6 +13,7 @@ env:
   VLLM_CPU_KVCACHE_SPACE: 1  # GiB; the default is half of the memory
   VLLM_CPU_OMP_THREADS_BIND: nobind
   OMP_NUM_THREADS: 1
+  TORCHDYNAMO_DISABLE: 1  # or the first sampled token waits for a C++ compiler
   UCX_TLS: tcp
   UCX_NET_DEVICES: $FLEET_NIC
   VLLM_NO_USAGE_STATS: 1

@@ -7,9 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import fleet
+from fleet.errors import Refused
 from tests.chaos.world import NAME
 from tests.lab import wait_for
 
+RECORDS = (".json", ".tuning", ".originals", ".copy", ".claim")
 DAMAGE = {
     "emptied": lambda data: b"",
     "cut short": lambda data: data[: len(data) // 2],
@@ -108,13 +111,14 @@ def recycle_pid(turn):
 def corrupt_state(turn):
     def files():
         on_controller = [path for path in sorted(Path(os.environ["FLEET_HOME"]).rglob("*")) if path.is_file()]
-        return on_controller + turn.world.state_files(turn.host)
+        found = on_controller + turn.world.state_files(turn.host)
+        return [path for path in found if path.suffix in RECORDS or path.name in ("lock", "launch.sh", "procs.py")]
 
     if not _choose(turn, files):
         return
     # By name first, so that the many files of old attempts do not crowd out the rest.
     found = files()
-    name = turn.random.choice(sorted({path.name for path in found if path.suffix != ".py" or path.stem == "procs"}))
+    name = turn.random.choice(sorted({path.name for path in found}))
     how = turn.random.choice(sorted(DAMAGE))
     turn.note(f"{name} {how}")
     for path in found:
@@ -127,7 +131,14 @@ def corrupt_state(turn):
 
 
 def second_up(turn):
-    turn.rival = turn.world.lab.start_fleet("up", turn.inventory)
+    """Through the API: a second command would still be importing when the first had finished."""
+    try:
+        with fleet.load(turn.inventory) as deployment:
+            deployment.up()
+    except Refused as refusal:
+        assert "locked" in refusal.message, refusal
+        turn.rival_refused = True
+    turn.note("the second was refused" if turn.rival_refused else "the second went through")
 
 
 FAULTS = {

@@ -53,8 +53,8 @@ class Turn:
         self.user = self.random.choice(["root", "root", "carol"])
         self.stubborn = self.random.random() < 0.15
         self.inventory = world.inventory(self.user, 0, self.stubborn)
-        self.command = self.rival = None
-        self.missed = self.rebooted = False
+        self.command = None
+        self.missed = self.rebooted = self.rival_refused = False
         self.strangers = []
         self.note(f"{self.host.name} as {self.user}" + ", ignoring TERM" * self.stubborn)
 
@@ -115,14 +115,11 @@ def play(world, result):
     heal = fault.strike(turn)
     result.landed = running and not turn.missed
 
-    result.exit = finish(command, fault.exits)
+    output = "".join(command.communicate(timeout=180))
+    result.exit = command.returncode
     if fault.silences and result.exit == 4:
         result.noticed = time.monotonic() - struck
-    if result.phase == "down" and result.exit == 0 and not turn.rival:
-        left = [process for host in world.hosts for process in world.servers(host)]
-        assert not left, f"down said that it was done, and left {left}"
-    if turn.rival:
-        assert 0 in (result.exit, finish(turn.rival, fault.exits)), "each of two commands was refused for the other"
+    check_exit(turn, fault, output)
     if fault.silences and result.phase != "up" and turn.random.random() < 0.5:
         result.unknown = time_to_unknown(turn)
     if heal:
@@ -137,11 +134,15 @@ def play(world, result):
     assert slowest <= NOTICE_SECONDS, f"a silent host went unreported for {slowest:.1f} s"
 
 
-def finish(command, exits):
-    output = "".join(command.communicate(timeout=180))
-    assert "Traceback" not in output and command.returncode in (0, *exits), f"exit {command.returncode}:\n{output}"
-    assert command.returncode != 4 or "unknown" in output, f"exit 4 without the word unknown:\n{output}"
-    return command.returncode
+def check_exit(turn, fault, output):
+    result = turn.result
+    assert "Traceback" not in output and result.exit in (0, *fault.exits), f"exit {result.exit}:\n{output}"
+    assert result.exit != 4 or turn.host.name in output.partition("✗")[2], f"exit 4 names no host:\n{output}"
+    assert result.exit != 3 or not turn.rival_refused, "each of two commands was refused for the other"
+    if result.phase == "down" and result.exit in (0, 4) and result.fault != "second-up":
+        answering = [host for host in turn.world.hosts if result.exit == 0 or host is not turn.host]
+        left = [process for host in answering for process in turn.world.servers(host)]
+        assert not left, f"down exited with {result.exit} and left {left}:\n{output}"
 
 
 def time_to_unknown(turn):

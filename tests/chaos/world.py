@@ -1,5 +1,6 @@
 """The deployment that is put through faults, the bystanders around it, and what must hold of both."""
 
+import contextlib
 import fcntl
 import os
 import urllib.request
@@ -125,7 +126,7 @@ class World:
                 raise AssertionError(f"left on {host.name}: {self._strays(host)}") from None
             assert not (held := self._locks(host)), f"still locked on {host.name}: {held}"
             ledger = host.path("/var/tmp/fleet-ledger")
-            claims = [path.name for path in ledger.glob("*.claim") if f'"{NAME}"'.encode() in path.read_bytes()]
+            claims = [path.name for path in ledger.glob("*.claim") if b'"colleague"' not in path.read_bytes()]
             assert not [*claims, *ledger.glob(f"*-{NAME}.tuning")], f"the ledger of {host.name} still names us"
         self.check_bystanders()
 
@@ -138,6 +139,8 @@ class World:
         """What fleet stores of this deployment, logs aside."""
         top = host.path("/var/tmp")
         found = [*top.glob(f"fleet-[0-9]*/{NAME}/**/*"), *top.glob("fleet-ledger/*tuning*")]
+        with contextlib.suppress(FileNotFoundError):  # claims come and go
+            found += [path for path in top.glob("fleet-ledger/*.claim") if b'"colleague"' not in path.read_bytes()]
         return sorted(path for path in found if path.is_file() and not path.name.startswith("log."))
 
     def _locks(self, host):
