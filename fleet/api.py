@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet import records
 from fleet.deployment.commands import Venue, in_deployment, on_hosts
@@ -17,6 +18,9 @@ from fleet.inventory import Inventory, inventory_from_data, load_inventory
 from fleet.inventory.schema import KINDS
 from fleet.ssh import Pool
 from fleet.tasks.processes.sites import Sites
+
+if TYPE_CHECKING:
+    from fleet.playbook.hosts import Hosts
 
 _SIM = "@sim"  # ends the controller's name for a simulated deployment, so that it never meets the real one
 
@@ -36,10 +40,24 @@ def find(which: str | Path | None = None, *, name: str | None = None) -> Deploym
     return Deployment(find_session(None if which is None else str(which), name))
 
 
+def nothing_is_up(name: str | None) -> bool:
+    """By this controller's records. One that is damaged, or a name that is mistyped, is never taken for nothing."""
+    marks = records.bookmarks()
+    up = [key for key, record in marks.items() if not record["down"]]
+    named = [key for key, record in marks.items() if name in (None, key, record["name"])]
+    if up and not named:
+        raise BadInput(f"no deployment of yours is named '{name}'", fix=suggest(str(name), up))
+    if set(up) & set(named):
+        return False
+    for path in records.damaged_bookmarks():
+        raise Failed(f"{path} is damaged", fix="Name the inventory with -i: the hosts have their own records.")
+    return True
+
+
 def find_session(which: str | None, name: str | None = None) -> Session:
     marks = {key: record for key, record in records.bookmarks().items() if name in (None, key, record["name"])}
     if which is None:
-        if not marks:
+        if nothing_is_up(name) and not marks:
             raise NothingUp(f"{name or 'nothing'} is {'not ' * bool(name)}up", fix="Start with `fleet up INVENTORY`.")
         return _one_of(marks)
     if which in marks and not marks[which]["down"]:
@@ -48,7 +66,11 @@ def find_session(which: str | None, name: str | None = None) -> Session:
     found = {key: record for key, record in marks.items() if which in (key, record["name"]) or path == record["path"]}
     ended = all(record["down"] and not key.endswith(_SIM) for key, record in found.items())
     if found and not (ended and Path(which).is_file()):  # once ours has ended, the file's hosts may run a colleague's
-        return _one_of(found)
+        session = _one_of(found)
+        if Path(which).is_file() and not isinstance(session, _Simulated):
+            with suppress(BadInput):  # it may have been edited into anything since
+                return hosts_session(which, session.name)
+        return session
     if not Path(which).exists() and "," not in which and not which.endswith((".yaml", ".yml")):
         known = suggest(which, marks)
         raise BadInput(
@@ -129,14 +151,20 @@ def venues_of(
     hosts = read_hosts(which) if which and Path(which).is_file() and not _is_simulated(which) else None
     if which and "," in which and not hosts:
         hosts = hosts_of(hosts_session(which).inventory(ignore))
-    roles = [*hosts.inventory.roles, *KINDS] if hosts and hosts.inventory else []
-    if hosts and not (target.split(".")[0] in roles and target.split(".")[0] in hosts.groups):
+    if hosts and not _names_a_role(target, hosts):
         with Pool(hosts.ssh) as pool:
             yield pool, on_hosts(pool, hosts.match(target, strict=True), become), lambda: list(pool.secrets)
         return
     with closing(find_session(which, name)) as session:
         sites, record = session.look()
         yield sites.pool, in_deployment(sites, record, target, become), lambda: secrets_of(sites, record)
+
+
+def _names_a_role(target: str, hosts: Hosts) -> bool:
+    role, inventory = target.split(".")[0], hosts.inventory
+    if inventory and not inventory.role_names:  # hosts alone: it may be a role of what runs there
+        return not hosts.match(target)
+    return inventory is not None and role in hosts.groups and role in (*inventory.roles, *KINDS)
 
 
 class _Simulated(Session):

@@ -104,6 +104,15 @@ def bookmarks() -> dict[str, Record]:
     return dict(sorted(((key, record) for key, record in found.items() if record), key=lambda pair: pair[1]["time"]))
 
 
+def damaged_bookmarks() -> list[Path]:
+    return [path for path in _bookmark_path("").parent.glob("*.json") if not read_bookmark(path.stem)]
+
+
+def drop_if_damaged(key: str) -> None:
+    if not read_bookmark(key):
+        _bookmark_path(key).unlink(missing_ok=True)
+
+
 def write_bookmark(key: str, record: Record) -> None:
     path = _bookmark_path(key)
     try:

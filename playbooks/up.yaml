@@ -57,6 +57,10 @@
       stop: {which: outdated}
     - name: Install the forks where there is no image
       install: {stage: live}
+      register: installed
+    - name: Check what was installed
+      check: {stage: environment}
+      when: installed.changed and not ansible_check_mode
     - name: Launch
       launch:
 

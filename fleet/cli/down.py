@@ -18,13 +18,12 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Stop everything in reverse order, and restore the kernel settings. Logs stay."""
-    from fleet.api import find_session
+    from fleet.api import find_session, nothing_is_up
     from fleet.cli.view import View, interruptible
     from fleet.deployment.handle import Deployment
-    from fleet.records import bookmarks
 
     which = which or target
-    if not which and all(record["down"] for key, record in bookmarks().items() if name in (None, key, record["name"])):
+    if not which and nothing_is_up(name):
         return print_json({"stopped": 0}) if as_json else console().print("Nothing is up.")
     session = find_session(which, name)
     left = "Some of it may still be running: `fleet down` goes on from here."

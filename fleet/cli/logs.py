@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
+import select
 import sys
+import threading
 from contextlib import closing
 from typing import Annotated
 
@@ -35,6 +38,8 @@ def command(
     from fleet.deployment.logs import Query, Reader
 
     lines = _BEFORE_FOLLOWING if follow and lines is None else lines
+    if follow:
+        threading.Thread(target=_exit_when_unread, daemon=True).start()
     with closing(find_session(which, name)) as session:
         reader = Reader(session, Query(target, rank, follow, lines, grep, attempt or -previous), warn)
         width = max(len(slot["label"]) for slot in reader.slots)
@@ -55,3 +60,11 @@ def command(
                 prefix = prefixes[slot["id"]]
                 sys.stdout.write(prefix + f"\n{prefix}".join(texts) + "\n")
             sys.stdout.flush()
+
+
+def _exit_when_unread() -> None:
+    """As `tail -f` does, so that `| grep -m1` ends although the log has gone quiet."""
+    poller = select.poll()
+    poller.register(sys.stdout, select.POLLERR)
+    if poller.poll()[0][1] & select.POLLERR:
+        os._exit(0)

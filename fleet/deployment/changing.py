@@ -56,7 +56,8 @@ def up(session: Session, emit: Listener, down_on_failure: bool, **options: Any) 
             _down_after_failure(session, emit)
         raise
     steps = sum(step != "launch" for step, _ in changed)
-    return Up(rollout.plan.endpoint, steps + len(rollout.touched), rollout.plan.model_name)
+    record = None if rollout.partial else rollout.sites.record
+    return Up(record["endpoint"] if record else None, steps + len(rollout.touched), rollout.plan.model_name)
 
 
 def _down_after_failure(session: Session, emit: Listener) -> None:

@@ -10,7 +10,7 @@ State = Literal["starting", "ready", "failed", "stopped", "unknown"]
 
 @dataclass(frozen=True)
 class Up:
-    endpoint: str | None  # None where no role takes requests
+    endpoint: str | None  # None where no role takes requests, or `only` left some down
     changed: int  # processes started or stopped, and other steps that changed something
     model: str | None = None
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from fleet import records
-from fleet.errors import BadInput, Failed, Refused
+from fleet.errors import BadInput, Failed, FleetError, Refused
 from fleet.events import Listener
 from fleet.inventory import Inventory, Ssh
 from fleet.records import HostEntry, Record
@@ -72,12 +72,16 @@ class Session:
             ]
             entries = entries_of(inventory, with_roles or inventory.hosts)
         bookmark = self._own_bookmark(entries)
-        if bookmark:  # the inventory may hold a newer way to log in
-            recorded = bookmark["hosts"].items()
-            entries = {host: next((e for e in entries.values() if same_machine(e, old)), old) for host, old in recorded}
-        if not entries:
+        if not (bookmark or entries):
             raise NothingUp(f"{self.name} is not up")
-        return self.sites(entries, bookmark)
+        sites = self.sites(dict(bookmark["hosts"]) if bookmark else entries, bookmark)
+        # Where the recorded way to log in no longer works, the inventory may hold a newer one.
+        newer = {h: e for h, old in sites.hosts.items() for e in entries.values() if same_machine(e, old) and e != old}
+        for host, result in sites.pool.each(newer, sites.pool.link).items():
+            if isinstance(result, FleetError):
+                sites.hosts[host] = newer[host]
+                sites.pool.add(host, Ssh(**newer[host]["ssh"]))
+        return sites
 
     def all_sites(self) -> Sites:
         """Every host of the inventory, with a role or without."""
@@ -106,6 +110,7 @@ class Session:
     def mark_down(self, sites: Sites) -> None:
         if sites.bookmark and not sites.bookmark["down"]:
             records.write_bookmark(self.bookmark, {**sites.bookmark, "down": True})
+        records.drop_if_damaged(self.bookmark)
 
     @contextmanager
     def changing(self, sites: Sites) -> Iterator[None]:

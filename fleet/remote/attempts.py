@@ -23,8 +23,9 @@ SURVEY_PROBE_SECONDS = 1
 
 def survey(name: str) -> dict[str, Any]:
     """What this host knows of a deployment, and what others hold. It changes no process."""
-    attempts = [latest(name, process) for process in processes_of(name)]
     table = procs.Table()
+    _restore_deleted(name, table)
+    attempts = [latest(name, process) for process in processes_of(name)]
     described: dict[str, dict[str, Any]] = {}
     threads = [threading.Thread(target=lambda a=a: described.update({a.id: _describe(a, table)})) for a in attempts]
     for thread in threads:
@@ -39,6 +40,17 @@ def survey(name: str) -> dict[str, Any]:
         "processes": [described[attempt.id] for attempt in attempts],
         "claims": claims.of_others(name),
     }
+
+
+def _restore_deleted(name: str, table: procs.Table) -> None:
+    """Someone may have cleared out /var/tmp under a running process. Its supervisor still names its folder."""
+    top = store.user_dir(name, create=False)
+    for pid in (pid for mark, pids in table.marked.items() if mark.startswith(procs.KEEPER.encode()) for pid in pids):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            folder = os.fsdecode(file.read().split(b"\0")[-2])
+            beside_us = os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
+            if beside_us and os.path.dirname(os.path.dirname(folder)) == top and not os.path.isdir(folder):
+                store.user_dir(name, *folder.split("/")[-2:])
 
 
 def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
@@ -71,7 +83,11 @@ def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
 
 
 def _health(attempt: Attempt) -> tuple[str, str]:
-    verdict, why = readiness.probe(attempt, SURVEY_PROBE_SECONDS)
+    for pause in (0, 1, 2):  # `up` restarts what has failed, so one bad answer is not enough
+        time.sleep(pause)
+        verdict, why = readiness.probe(attempt, SURVEY_PROBE_SECONDS)
+        if verdict not in ("closed", "unhealthy") or not attempt.marked("ready") or not attempt.running:
+            break
     if verdict == "ready":
         attempt.mark("ready")
         return "ready", ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 import threading
@@ -120,6 +121,8 @@ def watch(name: str, process: str, revise: dict[str, Any]) -> Iterator[dict[str,
     """Yield each change of a process until it ends. `revise` holds what may change without a restart."""
     attempt = latest(name, process)
     if any(attempt.spec.get(key) != value for key, value in revise.items()):
+        if attempt.marked("ready") and {**attempt.spec["gate"], "timeout": 0} != {**revise["gate"], "timeout": 0}:
+            os.unlink(attempt.path("ready"))  # a new gate has to be passed before failing it can mean anything
         attempt.spec.update(revise)
         store.write_record(attempt.path("attempt.json"), attempt.record)
     progress, last, over = _Progress(attempt), None, threading.Event()

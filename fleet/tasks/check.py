@@ -35,8 +35,9 @@ def run(call: Call) -> Result:
     said.update((finding.code, finding.message) for finding in found)
     if errors := [finding for finding in found if finding.level == "error"]:
         flags = " ".join(f"--skip-check {code}" for code in dict.fromkeys(error.code for error in errors))
+        untouched = "" if rollout.touched else "; nothing was stopped or started"
         raise Refused(
-            f"the launch would fail, for {len(errors)} reason{'s' * (len(errors) > 1)}; nothing was stopped or started",
+            f"the launch would fail, for {len(errors)} reason{'s' * (len(errors) > 1)}{untouched}",
             evidence="\n".join(map(str, errors)),
             fix=f"If a check is wrong, override it: {flags}",
         )

@@ -45,6 +45,7 @@ class Rollout:
     path: str | None = None  # of the inventory
     bookmark: str = ""  # the name of the controller's record
     recorded: bool = False
+    partial: bool = False  # --only left a part of the service down
     inspected: dict[str, Any] = field(default_factory=dict)  # what one stage of `check` keeps for the next
     known_sites: Sites | None = None
 

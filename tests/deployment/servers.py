@@ -8,7 +8,10 @@ SERVER = """
 import http.server, os, sys
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send_response(503 if os.path.exists("/tmp/sick") else 200)
+        sick = os.path.exists("/tmp/sick")
+        if sick and open("/tmp/sick").read() == "once":
+            os.unlink("/tmp/sick")
+        self.send_response(503 if sick else 200)
         self.end_headers()
     def log_message(self, *_): pass
 class Server(http.server.HTTPServer):

@@ -1,11 +1,13 @@
 """Changes, crashes and colleagues, over real sshd."""
 
 import json
+import shutil
 import tarfile
 
 import pytest
 
 import fleet
+from fleet import assets
 from tests.deployment.servers import document, inventory, pids, server, states, wait_until_idle
 from tests.lab import PASSWORD, wait_for
 
@@ -104,6 +106,7 @@ def test_a_colleague_reads_everything_and_changes_nothing_without_take_over(lab,
 
     assert essentials(document(lab, "status", "-i", hosts, **theirs)) == essentials(document(lab, "status"))
     assert lab.fleet("logs", "b", "-i", hosts, **theirs).stdout == "b | serving\n"
+    assert lab.fleet("exec", "b", "-i", hosts, "--once", "--", "hostname", **theirs).stdout == "h2\n"
     (held,) = document(lab, "ls", "-i", hosts, **theirs)["holdings"]
     assert (held["deployment"], held["owner"], held["ports"]) == ("demo", "first", [8001])
     for verb in (["up", path], ["down", "-i", hosts], ["restart", "a", "-i", path]):
@@ -217,3 +220,39 @@ def test_a_down_that_could_not_restore_the_kernel_is_finished_by_the_next(lab):
     assert "needs root" in lab.fleet("down", expect=1, env={"SUDO_WORD": "wrong"}).stderr
     lab.fleet("down", env={"SUDO_WORD": PASSWORD})
     assert host.tuning() == before
+
+
+def test_one_bad_answer_or_an_edited_gate_restarts_nothing(lab):
+    host = lab.add("h1")
+    path = inventory(lab, {"a": server(8001)})
+    with (
+        fleet.load(path) as deployment,
+        fleet.load(path, set=["roles.a.ready.http=null", "roles.a.ready.tcp=9"]) as typo,
+    ):
+        deployment.up()
+        host.write("/tmp/sick", "once")
+        assert deployment.up().changed == 0 and not host.path("/tmp/sick").exists()
+        with pytest.raises(fleet.Failed, match="not ready"):
+            typo.up(timeout=0.3)
+        assert deployment.up().changed == 0
+
+
+def test_down_finds_a_process_whose_records_were_deleted(lab, tmp_path):
+    host = lab.add("h1")
+    path = inventory(lab, {"a": server(8001)})
+    lab.fleet("up", path)
+    assert "Did you mean 'demo'" in lab.fleet("down", "--name", "dmeo", expect=2).stderr
+    host.run("rm -rf /var/tmp/fleet-*")
+    (assets.home() / "deployments/demo.json").write_text("")
+    assert "demo.json is damaged" in lab.fleet("down", expect=1).stderr
+    assert document(lab, "down", "-i", path)["stopped"] == 1
+    wait_until_idle(host)
+    lab.fleet("down")
+
+
+def test_the_inventory_can_give_a_new_way_to_log_in(lab, tmp_path):
+    lab.add("h1")
+    key = shutil.copy(lab.key, tmp_path / "old-key")
+    lab.fleet("up", inventory(lab, {"a": server(8001)}, ssh={**lab.ssh(), "key": str(key)}))
+    key.unlink()
+    assert document(lab, "down", "-i", inventory(lab, {"a": server(8001)}))["stopped"] == 1

@@ -152,3 +152,12 @@ def test_following_logs_goes_on_after_a_lost_connection_and_into_the_next_attemp
         other.restart("a")
         assert [next(lines), next(lines)] == ["[fleet: attempt 2]", "1"]
         assert texts(other, previous=True, lines=2, grep="^2") == ["28", "29"]
+
+
+def test_following_into_a_pipe_ends_with_its_reader(lab):
+    lab.add("h1")
+    lab.fleet("up", inventory(lab, {"a": server(8001)}))
+    follower = lab.start_fleet("logs", "-f")
+    assert follower.stdout.readline() == "a | serving\n"
+    follower.stdout.close()
+    assert follower.wait() == 0

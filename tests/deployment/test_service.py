@@ -86,3 +86,26 @@ def test_bad_input_is_one_message_and_one_document(words, message):
     assert message in done.stderr and done.stderr.count("✗") == 1
     assert json.loads(done.stdout)["exit_code"] == 2
     assert not (assets.home() / "deployments").exists()
+
+
+def test_the_service_answers_while_another_instance_loads_and_only_stays_truthful():
+    small = [*QUICK, "roles.decode.dp=2"]
+    with (
+        fleet.load(SAMPLE, sim=True, set=small) as one,
+        fleet.load(SAMPLE, sim=True, set=[*small, "roles.decode.instances=2"]) as two,
+        fleet.load(SAMPLE, sim=True, set=[*small, "roles.proxy.port=8009"]) as moved,
+    ):
+        try:
+            assert one.up(only="prefill").endpoint is None
+            one.up()
+            assert moved.up(only="prefill").endpoint.endswith(":8008")
+            events = []
+            assert two.up(on_event=events.append).changed == 2
+            order = [(event.subject, event.state) for event in events if event.kind == "process"]
+            assert ("proxy", "stopping") not in order
+            assert order.index(("decode.1.0", "ready")) < order.index(("proxy", "starting"))
+            with pytest.raises(fleet.Refused, match=r"would go on sending requests to decode\.1"):
+                one.up(only="decode")
+            assert one.up().changed == 2
+        finally:
+            one.down()

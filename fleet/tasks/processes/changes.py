@@ -52,6 +52,17 @@ def _reasons(unit: Unit, found: list[Sighting], ignore: Collection[str]) -> Iter
     yield from (f"{process} no longer belongs on {host}" for (process, host), s in at.items() if s.alive)
 
 
+def can_wait(unit: Unit, units: Sequence[Unit], seen: Sequence[Sighting]) -> bool:
+    """Whether an outdated process can go on serving until what it waits for is ready: a proxy, while weights load."""
+    old = [sighting for sighting in seen if instance_of(sighting.id) == unit.id and sighting.alive]
+    places = [(spec["id"], spec["host"]) for spec in unit.specs]
+    if not unit.after or unit.awaits_install or len(old) != 1 or places != [(old[0].id, old[0].via)]:
+        return False
+    others = [spec for other in units if other is not unit for spec in other.specs if spec["host"] == old[0].via]
+    in_the_way = old[0].devices or any(set(spec["ports"]) & set(old[0].ports) for spec in others)
+    return old[0].state == "ready" and not in_the_way
+
+
 def differences(old: Spec, new: Spec, ignore: Collection[str] = ()) -> Iterator[str]:
     before, after = old["settings"], json.loads(json.dumps(new["settings"]))
     # A setting that the stored attempt does not know came with an upgrade of fleet, which restarts nothing.

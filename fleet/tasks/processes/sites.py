@@ -67,7 +67,7 @@ class Sites:
                 self.pool.add(host, Ssh(**self.hosts[host]["ssh"]))
             if holder:
                 self._keep(self.pool.each(waiting, self.pool.link), required)
-                self._lock([host for host in waiting if host not in self.errors], holder)
+                self._lock([host for host in waiting if host not in self.errors], holder, required)
             waiting = [host for host in waiting if host not in self.errors]
             self.surveys.update(self._keep(self.pool.each(waiting, self._ask), required))
             waiting = self._add_recorded_hosts()
@@ -83,9 +83,14 @@ class Sites:
                 raise self.errors[host]
         return {host: result for host, result in results.items() if host not in self.errors}
 
-    def _lock(self, hosts: list[str], holder: str) -> None:
+    def _lock(self, hosts: list[str], holder: str, required: Iterable[str]) -> None:
         for host in hosts:
-            other = self.pool.link(host).call("claims.lock", name=self.name, holder={"who": holder, "run": self.run})
+            try:
+                link = self.pool.link(host)
+                other = link.call("claims.lock", name=self.name, holder={"who": holder, "run": self.run})
+            except FleetError as error:
+                self._keep({host: error}, required)
+                continue
             if other is not None:
                 who = f"{other['who']} has been changing it for {duration(other['age'])}" if "who" in other else ""
                 raise Refused(

@@ -14,7 +14,7 @@ from fleet.plan import layout, make_plan, wants_free
 from fleet.playbook.task import Call, Result, Task
 from fleet.records import Record, Slot, instance_of, role_of
 from fleet.tasks.check import idle_chips
-from fleet.tasks.processes.changes import Change, compare
+from fleet.tasks.processes.changes import Change, can_wait, compare
 from fleet.tasks.processes.launching import Launch, in_the_way
 from fleet.tasks.processes.service import Service
 from fleet.tasks.processes.sites import Sites
@@ -88,6 +88,12 @@ def changes_of(rollout: Rollout, lock: bool = True) -> tuple[list[Unit], list[Ch
     return units, compare(units, sightings, rollout.only)
 
 
+def _left_out(rollout: Rollout, units: list[Unit]) -> dict[str, Change]:
+    """The changes that --only holds back, by instance."""
+    changes = compare(units, rollout.sites.sightings) if rollout.only else []
+    return {change.subject: change for change in changes if role_of(f"{change.subject}.0") not in rollout.only}
+
+
 def decide(call: Call) -> Result:
     """Find what has to start, and all that would stop it from starting, before anything is stopped."""
     rollout = rollout_of(call)
@@ -99,7 +105,12 @@ def decide(call: Call) -> Result:
             for other in rollout.surveys[spec["host"]]["claims"] if not call.check else ():
                 if refusal := in_the_way(spec, other):
                     raise refusal
-    for left_out in set(compare(units, rollout.sites.sightings)) - set(changes):
+    removed = [change.subject for change in changes if change.action == "remove"]
+    proxies = {unit.id: unit.role for unit in units if unit.specs[0]["kind"] == "proxy"}
+    for left_out in _left_out(rollout, units).values():
+        if removed and left_out.subject in proxies and left_out.action == "restart":
+            proxy = proxies[left_out.subject]
+            raise Refused(f"{proxy} would go on sending requests to {removed[0]}", fix=f"Add --only {proxy}.")
         if any(left_out.subject in unit.after for unit in starting) and left_out.action == "start":
             raise Failed(f"{left_out.subject} must be ready first, and is not running", fix="Leave out --only.")
         rollout.emit(Event("warning", text=f"--only leaves {left_out.subject} as it is: {left_out.reasons[0]}"))
@@ -116,7 +127,12 @@ def record(call: Call) -> Result:
 def write_record(rollout: Rollout) -> None:
     plan, sites = rollout.plan, claimed(rollout)
     previous, verify = sites.record, plan.inventory.verify
-    slots = [spec for unit in units_of(rollout) for spec in unit.specs]
+    units = units_of(rollout)
+    # What --only leaves running as it was stays on record as it was.
+    left_out = _left_out(rollout, units)
+    running = {seen.id: seen.spec for seen in sites.sightings if seen.alive and seen.spec}
+    slots = [running.get(s["id"], s) if unit.id in left_out else s for unit in units for s in unit.specs]
+    old_front = previous if plan.front and plan.front.id in running and instance_of(plan.front.id) in left_out else None
     new = Record(
         name=plan.name,
         owner=rollout.owner,
@@ -129,7 +145,7 @@ def write_record(rollout: Rollout) -> None:
         hosts={h: entry for h, entry in sites.hosts.items() if h in plan.hosts or h in sites.errors or _busy(sites, h)},
         processes=[{key: spec[key] for key in Slot.__annotations__} for spec in slots],  # type: ignore
         front=plan.front.id if plan.front else None,
-        endpoint=plan.endpoint,
+        endpoint=old_front["endpoint"] if old_front else plan.endpoint,
         model=plan.model_name,
         verify=None if verify is False else {"path": verify.path, "body": typed(verify.body), "expect": verify.expect},
         api_key_env=plan.inventory.api_key_env,
@@ -151,7 +167,8 @@ def stop(call: Call) -> Result:
     sites = claimed(rollout, lock=not call.check)
     targets = sites.sightings
     if call.args.get("which", "all") == "outdated":
-        outdated = {change.subject for change in changes_of(rollout)[1]}
+        units, changes = changes_of(rollout)
+        outdated = {change.subject for change in changes} - {u.id for u in units if can_wait(u, units, targets)}
         ours = {process.id for process in rollout.plan.processes}
         targets = [s for s in targets if instance_of(s.id) in outdated or not (s.alive or s.id in ours)]
     alive = [seen.id for seen in targets if seen.alive]
@@ -179,7 +196,7 @@ def launch(call: Call) -> Result:
     if any(change.action != "start" for change in changes):
         stop(dataclasses.replace(call, args={"which": "outdated"}))
     starting = {change.subject for change in changes}
-    left_out = {change.subject for change in compare(units, rollout.sites.sightings)} - starting
+    left_out = _left_out(rollout, units)
     Launch(rollout, [unit for unit in units if unit.id not in left_out], starting).run()
     return {"changed": bool(starting)}
 
@@ -192,7 +209,8 @@ def verify(call: Call) -> Result:
     if rollout.only:
         ready = {seen.id for seen in rollout.sites.survey().sightings if seen.state == "ready"}
         if not ready >= {slot["id"] for slot in stored["processes"]}:
-            return {"changed": False, "skipped": True, "msg": "not every role is up"}
+            rollout.partial = True
+            return {"changed": False, "msg": "left out, as not every role is up"}
     return {"changed": False, "msg": prove(rollout, stored)}
 
 
