@@ -20,7 +20,7 @@ from typing import Any, Iterator
 from . import store
 
 GOVERNOR = "governor"
-ORIGINALS = "tuning.originals"
+ORIGINALS = ("tuning.originals", "tuning.originals.copy")  # twice, as nothing else knows them
 IN_DEBUGFS = {"kernel.sched_migration_cost_ns": "/sys/kernel/debug/sched/migration_cost_ns"}
 LOCK_SECONDS = 30
 
@@ -32,6 +32,8 @@ def claim(name: str, wishes: dict[str, str], check: bool = False) -> dict[str, A
         return {"uid": os.getuid(), "steps": [], "warnings": [], "needs_root": False}
     with contextlib.nullcontext() if check else _locked():
         before = _load(path, owners=(os.getuid(),))
+        if not before and os.path.lexists(path):  # damaged: it may have claimed anything
+            before = {knob: {} for knob in _originals()}
         # A dropped knob stays, without a value, until it is put back: a killed controller then loses nothing.
         mine: dict[str, Any] = {knob: {"value": None, "since": 0} for knob in before}
         for knob, value in wishes.items():
@@ -62,7 +64,7 @@ def settle(uid: int, name: str, wishes: dict[str, str]) -> dict[str, Any]:
                 del originals[knob]
             else:
                 _set(originals, knob, step["files"], value)
-            _save(_ledger(ORIGINALS), originals)
+            _save_originals(originals)
     return {"steps": steps, "warnings": warnings}
 
 
@@ -71,7 +73,7 @@ def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> 
     record, before = copy.deepcopy(originals), {file: _read(file) for file in files}
     for file in files:
         originals.setdefault(knob, {"files": {}})["files"].setdefault(file, {"was": before[file]})["ours"] = value
-    _save(_ledger(ORIGINALS), originals)
+    _save_originals(originals)
     try:
         for file in files:
             _write(file, value)
@@ -79,7 +81,7 @@ def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> 
         for file, held in before.items():
             if held is not None and _read(file) != held:
                 _write(file, held)
-        _save(_ledger(ORIGINALS), record)
+        _save_originals(record)
         raise
 
 
@@ -168,7 +170,12 @@ def _claim_path(uid: int, name: str) -> str:
 
 
 def _originals() -> dict[str, Any]:
-    return _load(_ledger(ORIGINALS), owners=(0, os.geteuid()))
+    return next(filter(None, (_load(_ledger(name), owners=(0, os.geteuid())) for name in ORIGINALS)), {})
+
+
+def _save_originals(knobs: dict[str, Any]) -> None:
+    for name in ORIGINALS:
+        _save(_ledger(name), knobs)
 
 
 def _load(path: str, owners: tuple[int, ...] = ()) -> dict[str, Any]:

@@ -88,6 +88,14 @@ def test_a_controller_killed_between_release_and_restore_loses_nothing(root):
     assert read(root, SWAPPINESS) == "60"
 
 
+@pytest.mark.parametrize("name", [f"{os.getuid()}-one.tuning", *tuning.ORIGINALS])
+def test_one_damaged_file_loses_nothing(root, name):
+    tune("one", {"vm.swappiness": "0"})
+    write(root, {f"var/tmp/fleet-ledger/{name}": bytes(100)})
+    tune("one", {})
+    assert read(root, SWAPPINESS) == "60"
+
+
 def test_a_missing_knob_is_a_warning_unless_debugfs_has_it(root):
     wishes = {"kernel.sched_migration_cost_ns": "50000"}
     assert "has no kernel.sched_migration_cost_ns" in tune("one", wishes)["warnings"][0]
