@@ -12,7 +12,7 @@ from fleet import records
 from fleet.deployment.commands import Venue, in_deployment, on_hosts
 from fleet.deployment.handle import Deployment
 from fleet.deployment.session import NothingUp, Session, secrets_of
-from fleet.errors import BadInput, FleetError, suggest
+from fleet.errors import BadInput, Failed, FleetError, suggest
 from fleet.events import Listener, ignore
 from fleet.inventory import Inventory, inventory_from_data, load_inventory
 from fleet.inventory.schema import KINDS

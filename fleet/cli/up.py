@@ -65,10 +65,8 @@ def command(
             {"name": session.name, "endpoint": done.endpoint, "changed": done.changed, "model": done.model}
         )
     at = f" at {done.endpoint}" if done.endpoint else ""
-    console().print(
-        f"\n{', '.join(only) if only and not at else session.name} is up{at}{' (simulated)' * sim}: {done.changed} changed",
-        style="bold green",
-    )
+    what = ", ".join(only) if only and not at else session.name
+    console().print(f"\n{what} is up{at}{' (simulated)' * sim}: {done.changed} changed", style="bold green")
     if done.endpoint and (record := read_bookmark(session.bookmark)):
         console().print(f"  {curl(record)}")
     return None

@@ -24,9 +24,10 @@ from fleet.records import Spec, instance_of
 from fleet.tasks.catalog import catalog
 from fleet.tasks.check import findings
 from fleet.tasks.processes.changes import Change
-from fleet.tasks.processes.launching import Launch
+from fleet.tasks.processes.chips import held_by_others
+from fleet.tasks.processes.launching import Launch, chips_taken
 from fleet.tasks.processes.sites import Sites
-from fleet.tasks.processes.specs import Unit
+from fleet.tasks.processes.specs import Unit, key_digest
 from fleet.tasks.processes.steps import changes_of, claimed, prove, raise_worst
 from fleet.tasks.processes.stopping import stop_all
 from fleet.tasks.rollout import Rollout
@@ -142,13 +143,30 @@ def restart(session: Session, emit: Listener, role: str, timeout: float | None, 
         units = _as_launched(sites, record, role)
         bare = _no_processes(Inventory(name=sites.name))
         rollout = _rollout(session, bare, sites, emit, timeout=timeout, api_key=api_key(record["api_key_env"]))
+        _require_restartable(rollout, units)
         for unit in units:
             ranks = [seen for seen in sites.sightings if instance_of(seen.id) == unit.id]
+            rollout.touched.update(seen.id for seen in ranks)
             raise_worst(stop_all(sites.pool, sites.name, ranks, emit))
             Launch(rollout, [unit], [unit.id]).run()
         if record["verify"] is not None and record["front"]:
             emit(Event("note", text=f"A real request went through: {prove(rollout, record)}."))
     return Up(record["endpoint"], len(rollout.touched), record["model"])
+
+
+def _require_restartable(rollout: Rollout, units: list[Unit]) -> None:
+    """`restart` runs no checks, so it must not start with another key, or on chips that were taken after a crash."""
+    sites, specs = rollout.sites, [spec for unit in units for spec in unit.specs]
+    if {spec["settings"]["api key"] for spec in specs} - {"", key_digest(rollout.api_key, sites.name)}:
+        raise BadInput("the API key is not the one that it was launched with", fix="`fleet up` changes it everywhere.")
+    rollout.shared_chips = held_by_others(sites, specs)
+    alive = {seen.id for seen in sites.sightings if seen.alive}
+    for unit in units:
+        for spec in unit.specs:
+            if spec["id"] not in alive and (
+                taken := rollout.shared_chips.get(spec["host"], set()) & set(spec["devices"])
+            ):
+                raise chips_taken(unit, spec["host"], taken)
 
 
 def _as_launched(sites: Sites, record: records.Record, role: str) -> list[Unit]:

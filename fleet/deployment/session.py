@@ -13,7 +13,7 @@ from fleet.events import Listener
 from fleet.inventory import Inventory, Ssh
 from fleet.records import HostEntry, Record
 from fleet.ssh import Pool
-from fleet.tasks.processes.sites import Sites, entries_of, same_machine
+from fleet.tasks.processes.sites import Sites, entries_of
 
 
 class NothingUp(Failed):
@@ -76,7 +76,11 @@ class Session:
             raise NothingUp(f"{self.name} is not up")
         sites = self.sites(dict(bookmark["hosts"]) if bookmark else entries, bookmark)
         # Where the recorded way to log in no longer works, the inventory may hold a newer one.
-        newer = {h: e for h, old in sites.hosts.items() for e in entries.values() if same_machine(e, old) and e != old}
+        newer = {
+            host: new
+            for host, old in sites.hosts.items()
+            if (new := entries.get(host, old)) != old and new["address"] == old["address"]
+        }
         for host, result in sites.pool.each(newer, sites.pool.link).items():
             if isinstance(result, FleetError):
                 sites.hosts[host] = newer[host]

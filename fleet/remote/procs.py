@@ -115,7 +115,7 @@ def listening(port: int) -> dict[str, str]:
     return found
 
 
-def listeners(token: str, port: int) -> dict[str, list[str]]:
+def listeners(token: str, port: int) -> dict[str, Any]:
     """The addresses on which this attempt, and anything else, listens on a port."""
     before = listening(port)
     links = set()
@@ -129,7 +129,7 @@ def listeners(token: str, port: int) -> dict[str, list[str]]:
             hidden = True  # one of ours changed user, so any of these sockets may be its own
         except OSError:
             continue
-    found: dict[str, list[str]] = {"ours": [], "others": []}
+    found: dict[str, Any] = {"ours": [], "others": [], "unsure": hidden}
     for inode in before.keys() & listening(port).keys():
         found["ours" if hidden or f"socket:[{inode}]" in links else "others"].append(before[inode])
     return found

@@ -64,7 +64,7 @@ def _listeners(attempt: Attempt, port: int) -> tuple[list[str], list[str]]:
         return [], []
     # Root sees into containers from outside, which is quicker than entering them.
     found = procs.listeners(attempt.token, port)
-    if places.container_of(attempt) and found["others"]:
+    if places.container_of(attempt) and (found["others"] or found["unsure"]):
         found = places.inside(attempt, "listeners", attempt.token, port) or {"ours": on_host, "others": []}
         found["ours"] = found["ours"] and on_host
     return found["ours"], found["others"]

@@ -44,6 +44,7 @@ class Rollout:
     api_key: str = field(default="", repr=False)
     path: str | None = None  # of the inventory
     bookmark: str = ""  # the name of the controller's record
+    shared_chips: dict[str, set[int]] = field(default_factory=dict)  # by host: others were on them before we began
     recorded: bool = False
     partial: bool = False  # --only left a part of the service down
     inspected: dict[str, Any] = field(default_factory=dict)  # what one stage of `check` keeps for the next

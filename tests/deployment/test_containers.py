@@ -54,3 +54,13 @@ def test_cann_logs_outlive_the_container_and_name_the_cause(lab, host):
     role = {"command": ["bash", "-c", PLOG, line], "image": BASE_IMAGE, "retries": 0}
     with fleet.load(inventory(lab, {"a": role})) as deployment, pytest.raises(fleet.Failed, match="EI0006"):
         deployment.up()
+
+
+def test_a_stranger_on_the_port_is_seen_when_docker_needs_sudo(lab, host):
+    host.run("chgrp root /var/run/docker.sock")
+    role = {"command": ["sleep", "999"], "port": 8001, "image": BASE_IMAGE}
+    host.spawn('until [ -n "$(docker ps -q)" ]; do sleep 0.1; done; exec python3 -m http.server 8001')
+    with fleet.load(inventory(lab, {"a": role}, ssh=lab.ssh("carol"))) as deployment:
+        with pytest.raises(fleet.Failed, match="fleet did not start"):
+            deployment.up(skip_checks="port-busy", timeout=60)
+        assert not host.docker("ps", "-aq").strip()

@@ -256,3 +256,21 @@ def test_the_inventory_can_give_a_new_way_to_log_in(lab, tmp_path):
     lab.fleet("up", inventory(lab, {"a": server(8001)}, ssh={**lab.ssh(), "key": str(key)}))
     key.unlink()
     assert document(lab, "down", "-i", inventory(lab, {"a": server(8001)}))["stopped"] == 1
+
+
+def test_only_does_not_start_onto_a_role_that_it_leaves_out(lab):
+    lab.add("h1")
+    lab.fleet("up", inventory(lab, {"a": server(8001), "b": server(8002)}))
+    swapped = inventory(lab, {"a": server(8002), "b": server(8001)})
+    assert "which b.0.0" in lab.fleet("up", swapped, "--only", "a", expect=3).stderr
+    lab.fleet("status")
+
+
+def test_hosts_with_one_address_and_two_logins_are_two_hosts(lab):
+    h1, h2 = lab.add_all(2)
+    hosts = {name: {"address": "127.0.0.1", "ssh": {"host": host.address}} for name, host in lab.hosts.items()}
+    lab.fleet("up", inventory(lab, {"a": server(8001), "b": server(8002, hosts=["h2"])}, hosts=hosts))
+    with fleet.load(inventory(lab, {"a": server(8001)}, hosts={"h1": hosts["h1"]})) as smaller:
+        assert smaller.up().changed == 1
+        assert smaller.down().stopped == 1
+    wait_until_idle(h1, h2)

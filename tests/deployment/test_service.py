@@ -10,6 +10,7 @@ import pytest
 
 import fleet
 from fleet import assets
+from tests.lab import wait_for
 
 SAMPLE = assets.shipped("inventories") / "a3-2node.yaml"
 QUICK = ["env.FLEET_SIM_LOAD_SECONDS=0"]
@@ -109,3 +110,22 @@ def test_the_service_answers_while_another_instance_loads_and_only_stays_truthfu
             assert one.up().changed == 2
         finally:
             one.down()
+
+
+def test_nothing_is_restarted_onto_a_colleagues_job_or_with_another_key(monkeypatch):
+    monkeypatch.setenv("THE_KEY", "first-key")
+    with fleet.load(SAMPLE, sim=True, set=[*QUICK, "api_key_env=THE_KEY"]) as service:
+        try:
+            service.up()
+            os.kill(service.status().processes[1].pid, signal.SIGTERM)
+            wait_for(lambda: service.status().processes[1].detail.endswith("ago"), "decode to end")
+            with open(assets.home() / "sim/kimi-pd/hosts/a3-1/dev/davinci3"):  # what npu-smi shows as a job
+                with pytest.raises(fleet.Refused, match="chips 3 on a3-1 are in use"):
+                    service.restart("decode")
+                assert "(not fleet's)" in cli("ls").stdout
+            assert service.restart("decode").changed == 1
+            monkeypatch.setenv("THE_KEY", "second-key")
+            with pytest.raises(fleet.BadInput, match="not the one"):
+                service.restart("decode")
+        finally:
+            service.down()

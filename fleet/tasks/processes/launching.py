@@ -11,8 +11,7 @@ from typing import Any
 
 from tenacity import (
     Retrying,
-    retry_if_exception,
-    retry_if_result,
+    retry_if_exception_type,
     stop_after_attempt,
     stop_after_delay,
     stop_when_event_set,
@@ -24,8 +23,8 @@ from fleet import assets
 from fleet.errors import Failed, FleetError, Refused
 from fleet.events import Event
 from fleet.records import Spec
-from fleet.tasks.check import idle_chips
 from fleet.tasks.processes.changes import how_it_ended
+from fleet.tasks.processes.chips import busy_chips
 from fleet.tasks.processes.evidence import lines_in, logs_of
 from fleet.tasks.processes.specs import Unit
 from fleet.tasks.processes.watching import Died, watch
@@ -68,7 +67,7 @@ class Launch:
     def _tend(self, unit: Unit, had_its_turn: threading.Event) -> None:
         tries = unit.specs[0]["retries"] + 1
         retrying = Retrying(
-            retry=retry_if_exception(lambda error: isinstance(error, _WorthRetrying)),
+            retry=retry_if_exception_type(_WorthRetrying),
             stop=stop_after_attempt(tries) | stop_when_event_set(self.over),
             wait=wait_exponential(max=30),
             sleep=self._pause,
@@ -88,7 +87,7 @@ class Launch:
         self.over.wait(seconds)
 
     def _try(self, unit: Unit, number: int, tries: int, had_its_turn: threading.Event) -> None:
-        if number > 1:
+        if any(spec["id"] in self.rollout.touched for spec in unit.specs):
             self._wait_for_chips(unit)
         if number > 1 or unit.id in self.starting:
             self._wait_for_needs(unit, had_its_turn)
@@ -116,23 +115,21 @@ class Launch:
             pass
 
     def _wait_for_chips(self, unit: Unit) -> None:
-        """The driver gives memory back some time after its user has died."""
+        """The driver gives memory back some time after its user has died, and a colleague may be quicker than we are."""
 
-        def busy() -> bool:
-            for spec in unit.specs:
-                idle = spec["devices"] and idle_chips(self.rollout.pool.link(spec["host"]), spec["hardware"])
-                if spec["devices"] and idle is not None and not set(spec["devices"]) <= set(idle):
+        def require_free() -> None:
+            for host, chips in busy_chips(self.rollout.pool, unit.specs).items():
+                if taken := {chip.id for chip in chips} - self.rollout.shared_chips.get(host, set()):
                     self._report(unit, "waiting", "waiting for its chips")
-                    return True
-            return False
+                    raise chips_taken(unit, host, taken)
 
         Retrying(
-            retry=retry_if_result(bool),
+            retry=retry_if_exception_type(Refused),
             stop=stop_after_delay(CHIP_WAIT_SECONDS) | stop_when_event_set(self.over),
             wait=wait_fixed(2),
             sleep=self._pause,
-            retry_error_callback=lambda _: None,
-        )(busy)
+            reraise=True,
+        )(require_free)
 
     def _start(self, unit: Unit) -> None:
         specs = {spec["id"]: spec for spec in unit.specs}
@@ -204,6 +201,13 @@ class Launch:
     def _report(self, unit: Unit, state: str, stage: str) -> None:
         for spec in unit.specs:
             self.rollout.emit(Event("process", spec["label"], stage, spec["host"], state))
+
+
+def chips_taken(unit: Unit, host: str, chips: set[int]) -> Refused:
+    return Refused(
+        f"{unit.id} is not started: chips {ranges(sorted(chips))} on {host} are in use",
+        fix="`fleet ls` shows by what. Run `fleet up` once they are free.",
+    )
 
 
 def in_the_way(spec: Spec, claim: dict[str, Any]) -> Refused | None:

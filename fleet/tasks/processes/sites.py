@@ -44,8 +44,10 @@ def entries_of(inventory: Inventory, hosts: Iterable[str]) -> dict[str, HostEntr
     }
 
 
-def same_machine(one: HostEntry, other: HostEntry) -> bool:
-    return one["address"] == other["address"] and one["ssh"].get("user") == other["ssh"].get("user")
+def _same_login(one: HostEntry, other: HostEntry) -> bool:
+    return one["address"] == other["address"] and all(
+        one["ssh"].get(key) == other["ssh"].get(key) for key in ("host", "port", "user")
+    )
 
 
 @dataclass
@@ -143,7 +145,7 @@ class Sites:
         return self._match(host, record["hosts"][host]) if record and host in record["hosts"] else None
 
     def _match(self, host: str, entry: HostEntry) -> str | None:
-        alike = [key for key, ours in self.hosts.items() if same_machine(entry, ours)]
+        alike = [key for key, ours in self.hosts.items() if _same_login(entry, ours)]
         for key, survey in self.surveys.items():
             stored = as_record(survey["deployment"])
             if stored and survey["deployment"].get("here") == host and stored["hosts"].get(host) == entry:

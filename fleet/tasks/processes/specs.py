@@ -41,7 +41,7 @@ def units_of(rollout: Rollout) -> list[Unit]:
     roles = list(counts)
     template = own_template(plan)
     common = {"template": template and _digest(template, plan.name)}
-    key = rollout.api_key and _digest(rollout.api_key, plan.name)
+    key = key_digest(rollout.api_key, plan.name)
 
     def spec(instance: Instance, process: Process) -> Spec:
         runtime = rollout.runtime(process)
@@ -95,6 +95,10 @@ def units_of(rollout: Rollout) -> list[Unit]:
         return Unit(instance.id, specs, scripts, instance.after, pending)
 
     return [unit(instance) for instance in plan.instances]
+
+
+def key_digest(key: str, name: str) -> str:
+    return key and _digest(key, name)
 
 
 def _digest(text: str, salt: str) -> str:

@@ -15,6 +15,7 @@ from fleet.playbook.task import Call, Result, Task
 from fleet.records import Record, Slot, instance_of, role_of
 from fleet.tasks.check import idle_chips
 from fleet.tasks.processes.changes import Change, can_wait, compare
+from fleet.tasks.processes.chips import held_by_others
 from fleet.tasks.processes.launching import Launch, in_the_way
 from fleet.tasks.processes.service import Service
 from fleet.tasks.processes.sites import Sites
@@ -99,12 +100,19 @@ def decide(call: Call) -> Result:
     rollout = rollout_of(call)
     units, changes = changes_of(rollout, lock=not call.check)
     starting = [unit for unit in units if unit.id in {change.subject for change in changes}]
+    specs = [spec for unit in starting for spec in unit.specs]
+    changing = {change.subject for change in changes}
     for unit in starting:
         for spec in unit.specs:
             unit.scripts(spec)
-            for other in rollout.surveys[spec["host"]]["claims"] if not call.check else ():
-                if refusal := in_the_way(spec, other):
-                    raise refusal
+    for spec in specs if not call.check else ():
+        survey = rollout.surveys[spec["host"]]
+        staying = [seen for seen in survey["processes"] if seen["alive"] and instance_of(seen["id"]) not in changing]
+        ours = [{**seen, "name": seen["id"]} for seen in staying if rollout.only]
+        for other in survey["claims"] + ours:
+            if refusal := in_the_way(spec, other):
+                raise refusal
+    rollout.shared_chips = held_by_others(rollout.sites, specs)  # whether to share them is for the checks to judge
     removed = [change.subject for change in changes if change.action == "remove"]
     proxies = {unit.id: unit.role for unit in units if unit.specs[0]["kind"] == "proxy"}
     for left_out in _left_out(rollout, units).values():

@@ -1,0 +1,35 @@
+"""Which chips other jobs are on, so that nothing is started onto them unawares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fleet.facts import Chip, parse_npu_smi
+from fleet.plan.hardware import HARDWARE
+from fleet.records import Spec
+from fleet.ssh import Pool
+from fleet.tasks.processes.sites import Sites
+
+
+def busy_chips(pool: Pool, specs: Iterable[Spec]) -> dict[str, list[Chip]]:
+    """Those of these processes' chips that are in use, by host. Where that cannot be told, none."""
+    wanted: dict[str, set[int]] = {}
+    for spec in specs:
+        if spec["devices"] and HARDWARE[spec["hardware"]].vendor == "ascend":
+            wanted.setdefault(spec["host"], set()).update(spec["devices"])
+
+    def look(host: str) -> list[Chip]:
+        seen = pool.link(host).call("inspect_host.npu_smi")
+        chips = parse_npu_smi(seen["npu_smi"] or "", seen["npu_map"]) or []
+        return [chip for chip in chips if chip.id in wanted[host] and not chip.idle]
+
+    return pool.all(wanted, look)
+
+
+def held_by_others(sites: Sites, specs: Iterable[Spec]) -> dict[str, set[int]]:
+    def foreign(host: str, chip: Chip) -> bool:
+        ours = [seen for seen in sites.surveys[host]["processes"] if seen["alive"] and chip.id in seen["devices"]]
+        return not ours or any(holder.pid not in ours[0]["pids"] for holder in chip.holders)
+
+    busy = busy_chips(sites.pool, specs)
+    return {host: {chip.id for chip in chips if foreign(host, chip)} for host, chips in busy.items()}
