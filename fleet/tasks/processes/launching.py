@@ -115,7 +115,7 @@ class Launch:
             pass
 
     def _wait_for_chips(self, unit: Unit) -> None:
-        """The driver gives memory back some time after its user has died, and a colleague may be quicker than we are."""
+        """The driver gives memory back some time after its user has died, and a colleague may be quicker."""
 
         def require_free() -> None:
             for host, chips in busy_chips(self.rollout.pool, unit.specs).items():
