@@ -1,0 +1,80 @@
+"""The fields of every --json document. A line of documents.txt may be added, and never changed or removed."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fleet import assets
+
+DOCUMENTS = Path(__file__).with_name("documents.txt")
+SAMPLE = str(assets.shipped("inventories") / "a3-2node.yaml")
+NAMED_BY_THE_USER = ("env", "files", "commits", "hosts", "unknown")
+COMMANDS = [
+    ["init"],
+    ["init", "a3-2node"],
+    ["import", "serve.sh", "-o", "imported.yaml"],
+    ["render", SAMPLE],
+    [
+        "check",
+        SAMPLE,
+        "--offline",
+        "--set",
+        "hardware=ascend-a2",
+        "--set",
+        "roles.decode.dp=2",
+        "--set",
+        "roles.prefill.dp=1",
+    ],
+    ["diagnose", "failed.log"],
+    ["plan", SAMPLE, "--sim"],
+    ["up", SAMPLE, "--sim"],
+    ["status", "--probe"],
+    ["logs", "decode", "-n", "1"],
+    ["ask", "hello"],
+    ["show"],
+    ["ls"],
+    ["exec", "decode", "--", "true"],
+    ["run", "play.yaml", "-i", SAMPLE, "--sim"],
+    ["restart", "proxy"],
+    ["down"],
+    ["render", "absent.yaml"],
+]
+FILES = {
+    "serve.sh": "pkill python\nvllm serve /weights/m --tensor-parallel-size 2\n",
+    "failed.log": "OSError: [Errno 98] Address already in use\nRuntimeError: Engine core initialization failed.\n",
+    "play.yaml": "- {hosts: all, gather_facts: false, tasks: [debug: {msg: hello}]}\n",
+}
+
+
+def fields(value, path):
+    if isinstance(value, list):
+        for each in value:
+            yield from fields(each, f"{path}[]")
+    elif isinstance(value, dict) and path.endswith(NAMED_BY_THE_USER):
+        for each in value.values():
+            yield from fields(each, f"{path}.*")
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield f"{path}.{key}"
+            yield from fields(each, f"{path}.{key}")
+
+
+def documented(folder):
+    def run(verb, *words):
+        argv = [sys.executable, "-m", "fleet", verb, "--json", *words]
+        return json.loads(subprocess.run(argv, cwd=folder, stdout=subprocess.PIPE).stdout)
+
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
+    try:
+        return sorted({field for words in COMMANDS for field in fields(run(*words), words[0])})
+    finally:
+        run("down")
+
+
+@pytest.mark.slow
+def test_every_document_has_exactly_the_listed_fields(tmp_path):
+    assert documented(tmp_path) == DOCUMENTS.read_text().splitlines()
