@@ -24,7 +24,7 @@ demo-real: .venv/.runtime  ## real vLLM on the CPU, with real KV transfer
 
 test-real: .venv/.dev system
 	scripts/install-real.sh vllm ray sglang
-	$(BIN)/pytest -q -m real tests/real
+	$(BIN)/pytest -q -m real
 
 chaos: .venv/.dev system  ## 200 rounds of faults
 	$(BIN)/python -m tests.chaos

@@ -10,19 +10,28 @@ import pytest
 
 from fleet.errors import Failed
 from fleet.ssh import Pool
-from tests.lab import PASSWORD, require, wait_for
+from tests.lab import CACHE, PASSWORD, require, wait_for
 from tests.lab.support import unavailable
 from tests.ssh.support import sshd_log, target, whoami
 
 
 def python_prefix(version):
-    """Where this Python is installed: under pyenv, or on PATH as python3.7 and the like."""
+    """Where this Python is installed: under pyenv or on PATH, or else where conda-forge's has been put."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path(pwd.getpwuid(os.getuid()).pw_dir, ".pyenv"))
-    for python in filter(None, [*pyenv.glob(f"versions/{version}.*/bin/python3"), shutil.which(f"python{version}")]):
+    fetched = CACHE / f"python{version}"
+    found = [
+        *pyenv.glob(f"versions/{version}.*/bin/python3"),
+        shutil.which(f"python{version}"),
+        *fetched.glob("bin/python3"),
+    ]
+    for python in filter(None, found):
         done = subprocess.run([python, "-c", "import sys; print(sys.prefix)"], capture_output=True, text=True)
         if done.returncode == 0:
             return done.stdout.strip()
-    return unavailable(f"needs Python {version}, on PATH or under pyenv")
+    if not shutil.which("micromamba"):
+        unavailable(f"needs Python {version}, on PATH or under pyenv, or micromamba to fetch it")
+    subprocess.run(["micromamba", "create", "-qy", "-p", fetched, "-c", "conda-forge", f"python={version}"], check=True)
+    return str(fetched)
 
 
 @pytest.fixture(scope="module")
