@@ -38,6 +38,7 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 _STAMP = re.compile(r"(\d\d)[-/]?(\d\d)[ T_-](\d\d:\d\d:\d\d)")
+_NATIVE = re.compile(r"\.(?:cc?|cpp|cu|h|hpp|ts):\d")
 _BARE_LEVEL = re.compile(rf"\s*{_LEVEL}: ?")
 _LOST_COLOUR = re.compile(r"(?:\^\[|\\x1b|\\033|#033|[␛\ufffd])?\[\d{1,2}(?:;\d{1,3})*m")
 
@@ -48,6 +49,7 @@ class Line(NamedTuple):
     process: str
     level: str  # the first letter of the innermost level, or ""
     stamp: str  # sorts by time
+    native: bool  # logged by C or C++ code
 
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -104,4 +106,5 @@ def parse(text: str) -> Line:
     shown = text if _BARE_LEVEL.fullmatch(text, 0, at) else text[at:]
     if text.endswith("[Error]: ", 0, at):  # torch_npu's gloss on an error code, not a level
         shown = text[at - len("[Error]: ") :]
-    return Line(text[at:], shown.strip(), process, level, "".join(stamp.groups()) if stamp else "")
+    native = bool(_NATIVE.search(text, 0, at))
+    return Line(text[at:], shown.strip(), process, level, "".join(stamp.groups()) if stamp else "", native)

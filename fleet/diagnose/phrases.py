@@ -15,7 +15,7 @@ TRIGGERS = (
     "kill", "fault", "abort", "died", "dump", "denied", "refused", "time", "exceed", "out of", "sig", "exit", "term",
     "already", "undefined", "illegal", "unbound", "panic", "what()", "assert", "free()", "corrupt", "[func:", "unk",
     "dead", "line ", "sh: ", "[pid", ".py:", ".h:", "docker: ", "fleet: ", "curl: ", "libgomp",
-    ".cpp:", "+ ", ".cc:", "interrupt", "错", "失败", "无法", "异常", "不", "没有", "未", "杀", "拒绝", "超时",
+    ".cpp:", "+ ", ".cc:", "***", "interrupt", "错", "失败", "无法", "异常", "不", "没有", "未", "杀", "拒绝", "超时",
 )  # fmt: skip
 
 READY = _any(
@@ -32,7 +32,7 @@ WORKING = _any(
 )
 BEYOND_RECOVERY = _any(r"encountered a fatal error|hit an exception|failed to start|EngineDead|died unexp")
 QUOTING = _any(r"\b(?:prompt|text|content|messages|output)'?(?:=|: )['\"\[]")  # a request may say anything
-REJECTED = _any(r'"(?:POST|GET) [^"]*" 4\d\d')
+REJECTED = _any(r'"POST [^"]*" 4\d\d')
 NEXT_COMMAND = re.compile(r"\++ (?!exit|echo|kill|cleanup|rm )")  # as `set -x` shows it
 STOPPING = _any(r"Shutting down\b|SIGTERM received|[Rr]eceived (?:signal )?(?:SIGTERM|SIGINT|15\b)|^KeyboardInterrupt")
 # Skips the rest of an INFO line's tests, which is most lines.
@@ -53,6 +53,12 @@ OPAQUE = re.compile(
     r"(?:Exception|[\w.]*(?:Runtime|Timeout|Backend)Error|AssertionError)\b"
     r"(?:$|.*(?i:fail|timed? ?out|error|\bret\b|code|unable))"
 )
+BANNER = re.compile(r"[-=*#]{8}")
+CRASH = _any(
+    r"Segmentation fault|Segfault encountered|Bus error|Illegal instruction|Floating point exception|Caught signal \d",
+    r"double free or corruption|(?:free|malloc|realloc)\(\): \w+|corrupted (?:size|double)|stack smashing",
+    r"段错误|总线错误|非法指令",
+)
 
 # Said by programs that then stop.
 FATAL = _any(
@@ -60,11 +66,11 @@ FATAL = _any(
     r":\d+(?::\d+)?: (?:fatal )?(?:error|错误|致命错误)[:：]|undefined reference to|ld: cannot find|^CMake Error",
     r"^(?:fatal|error|Error|panic|E|FATAL|错误)[:：] ?\S|Error response from daemon|OCI runtime \w+ failed",
     r"^(?:docker|podman|fleet): \S|Cannot connect to the Docker daemon|exec format error|^curl: \(\d+\)",
+    r"\*\*\* .*\. +Stop\.$",  # make's own trouble, as against a command's
     r"error while loading shared libraries|symbol lookup error|: No module named [\w.]+$|: can't open file",
-    r"what\(\): |Check failed: |Assertion .* failed|panicked at|Fatal Python error|Segfault encountered",
-    r"Segmentation fault|Bus error|Illegal instruction|Floating point exception|段错误|总线错误|非法指令",
-    r"double free or corruption|(?:free|malloc|realloc)\(\): \w+|corrupted (?:size|double)|stack smashing",
-    r"[Oo]ut of memory: Kill|oom-kill|OOMKilled|Caught signal \d+|^(?:libgomp|OpenBLAS\b.*|LLVM ERROR): ",
+    r"what\(\): |Check failed: |Assertion .* failed|panicked at|Fatal Python error",
+    CRASH.pattern,
+    r"[Oo]ut of memory: Kill|oom-kill|OOMKilled|^(?:libgomp|OpenBLAS\b.*|LLVM ERROR): ",
 )
 # A shell goes on after a command fails, unless it is told not to.
 SHELL = _any(
@@ -73,7 +79,7 @@ SHELL = _any(
 )
 SIGNALLED = _any(r"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE)\b", r"\bSignal: [A-Z]")  # crash handlers log at any level
 CANN_CODE = re.compile(r"(?:^|\()E[A-Z0-9]\d{4}(?:\)?:|\[PID)")
-CANN_DETAIL = _any(r"\[FUNC:\w*", r"^[A-Z]+\(\d+,[^)]*\):\d{4}-")
+NATIVE_DETAIL = _any(r"\[FUNC:\w*", r"^[A-Z]+\(\d+,[^)]*\):\d{4}-", r" NCCL WARN ")
 TROUBLE = re.compile(
     r"(?i)\b(?:failed|failure|cannot|can't|could not|couldn't|unable to|not found|no such|denied|refused|invalid"
     r"|error|not supported|does not exist|timed out|timeout(?= [(a-z]))\b"
@@ -109,7 +115,7 @@ VAGUE = _any(
     r"call \w+ failed(?!, detail:E\w[0-8])|Worker failed with error",
     r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
     r"^\[Error\]:|The Inner error is reported as above|raised in its creation task",
-    r"failed to be inspected|BackendCompilerFailed|InductorError|CompilationError|NCCL error in",
+    r"failed to be inspected|BackendCompilerFailed|InductorError|CompilationError|NCCL error\b",
 )
 DIED = _any(
     r"died unexpectedly|\bKilled(?:$|  | *python| *vllm)|已杀死|Aborted(?: +\(core dumped\)|$)|scheduler is dead",

@@ -123,14 +123,19 @@ class Scan:
                 last.role = "vague"
             process.chained = bool(last and last.role == "lost")
         elif phrases.TRACEBACK.search(text):
-            if last and last.strength != "raised" and last.step == self.step and not last.signature:
+            if (
+                last
+                and last.strength != "raised"
+                and last.step == self.step
+                and not (last.signature or last.line.native)
+            ):
                 last.role = "wrapper"  # the heading that logger.exception puts above a traceback
             process.traceback, process.unfinished = True, None
             process.where, process.indent = (text, indent) if text.startswith("File") else ("", 2)
         elif process.traceback and indent >= max(process.indent, 2) and not phrases.EXCEPTION.match(text):
             if process.where and "\n" not in process.where:
                 process.where += f"\n  {text}"
-            return not (phrases.FATAL.search(text) or phrases.CANN_DETAIL.search(text))
+            return not (phrases.FATAL.search(text) or phrases.NATIVE_DETAIL.search(text))
         else:
             return False
         return True
@@ -190,7 +195,7 @@ class Scan:
             return "raised"
         if (
             (line.level == "E" and not line.message.startswith("    "))
-            or phrases.CANN_DETAIL.search(text)
+            or phrases.NATIVE_DETAIL.search(text)
             or phrases.WRAPPER.search(text)
         ):
             return "logged"
@@ -202,7 +207,7 @@ class Scan:
         same_record = line.level == clue.line.level if line.level else not line.stamp or line.stamp == clue.line.stamp
         if self.step - clue.step > 3 or not same_record or _role(line.shown, None) == "wrapper":
             return False
-        if line.shown.endswith(":"):
+        if line.shown.endswith(":") or phrases.BANNER.search(line.shown):
             return False
         # pydantic puts the field's name on a line of its own, and indents what is wrong with it.
         return line.message.startswith(" ") or "validation error" not in clue.line.message

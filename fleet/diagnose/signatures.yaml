@@ -11,6 +11,7 @@ harmless:
   - 'Unable to register cu\w+ factory|Error retrieving (safetensors|file list)|metrics exporter agent'
   - 'maximum context length is|is longer than the (maximum model|model.s context) length|ClientDisconnect'
   - 'Error in preprocessing prompt inputs|The model `.*` does not exist|^KeyboardInterrupt|DrvMngGetConsoleLogLevel'
+  - '(?i)object_(not_found|already_exists)'
   - '^(-- |checking |Requirement already|Collecting |Downloading |copying |adding |creating )'
 
 signatures:
@@ -121,7 +122,7 @@ signatures:
     transient: false
     advice: The address to listen on is not one of this host's. Check the host's `address`.
   - kind: mooncake-transfer
-    match: 'Connect timeout to: |Transfer slice failed|Mooncake transfer failed|Failed to connect to target'
+    match: 'Connect timeout to: |Transfer slice failed|Process failed for slice|Failed to (send kv chunk|get kvcache)|Mooncake transfer failed|Failed to connect to target'
     advice: KV did not move between the NPUs. Run `fleet check` for links, TLS and card-to-card ping, and read the peer's log.
   - kind: pd-config-mismatch
     match: 'conflicting (tensor|data) parallel size|equal to the decode_tp_size|divisible by Decode TP|decode pp size must be 1|Conflict engine id|only supports PD-mixed mode'

@@ -46,7 +46,7 @@ def diagnose(logs: Mapping[str, Iterable[bytes]]) -> Diagnosis:
     knowledge = load_knowledge()
     scans = {source: Scan(chunks, knowledge) for source, chunks in logs.items()}
     firsts = {source: first for source, scan in scans.items() if (first := _first_cause(scan))}
-    noise = all(phrases.CANN_DETAIL.match(c.line.message) and not c.signature for c in firsts.values())
+    noise = all(phrases.NATIVE_DETAIL.match(c.line.message) and not c.signature for c in firsts.values())
     if not firsts or (noise and any(scan.ready for name, scan in scans.items() if name not in firsts)):
         # plog has errors even where the engine is well.
         return Diagnosis(None)
@@ -83,31 +83,47 @@ def _first_cause(scan: Scan) -> Clue | None:
         return next((clue for clue in own + said if 0 <= ends[0].step - clue.step <= _NEAR), ends[0])
     if own:
         return _sharpened((known or own)[0], live)
+    span = max(firm[-1].step - firm[0].step, _NEAR)  # pip prints a build's output between two summaries
     outlived = [clue for clue in scan.clues if clue.role == "real" and clue.strength == "raised"]
-    hints = [clue for clue in live if clue.role in ("real", "timeout") and abs(clue.step - firm[0].step) <= _NEAR]
+    hints = [c for c in live if c.role in ("real", "timeout") and -_NEAR <= c.step - firm[0].step <= span]
     return (outlived[-1:] or hints or firm)[0]
 
 
 def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
     """The line that says most about the failure that `first` reports."""
     telling = [clue for clue in clues if clue.role in ("real", "timeout") and clue is not first]
-    after = [clue for clue in telling if 0 < clue.step - first.step <= _NEAR and clue.strength != "hint"]
-    after = [c for c in after if c.strength == "raised" or c.signature or phrases.CANN_DETAIL.search(c.line.message)]
-    if first.role == "vague" and after:
-        return after[0]
+    if first.role == "vague" and (detail := next((clue for clue in telling if _details(clue, first)), None)):
+        return detail
     if first.role == "timeout":  # the rank that the others waited for may report later
         for clue in telling:
             elsewhere = clue.line.process != first.line.process
             if elsewhere and clue.signature and (clue.role, clue.strength) == ("real", "raised"):
                 return clue
+    # Native code logs what went wrong and returns a code, which Python then raises.
     text = first.line.message.strip()
     certain = first.signature and first.signature.transient is False
-    if first.role == "vague" or first.strength == "logged" or (phrases.OPAQUE.match(text) and not certain):
-        # Native code logs what went wrong and returns a code, which Python then raises.
-        before = _run_before(first, [clue for clue in telling if clue.strength == "logged" or clue.signature])
-        if before:
-            return before[0]
-    return first
+    before = [clue for clue in telling if clue.strength == "logged" or clue.signature]
+    if phrases.CRASH.search(text):
+        before = [clue for clue in before if clue.line.native]
+    elif first.role == "vague":
+        before = _run_before(first, before) or [c for c in clues if (c.role, c.strength) == ("vague", "logged")]
+    elif first.strength == "logged" and not first.line.level:
+        # Where there are no levels, a complaint in the same breath is as good as an error.
+        same = [c for c in clues if c.stamp and (c.line.process, c.line.stamp) == (first.line.process, first.stamp)]
+        before = sorted(before + [clue for clue in same if clue.role != "wrapper"], key=lambda clue: clue.step)
+    elif first.strength != "logged" and (certain or not phrases.OPAQUE.match(text)):
+        return first
+    return (_run_before(first, before) or [first])[0]
+
+
+def _details(clue: Clue, summary: Clue) -> bool:
+    if not 0 < clue.step - summary.step <= _NEAR or clue.strength == "hint":
+        return False
+    if phrases.NATIVE_DETAIL.search(clue.line.message) or phrases.CANN_CODE.search(clue.line.shown):
+        return True
+    # Whoever waited for the process that failed times out.
+    waited = clue.role == "timeout" and clue.line.process != summary.line.process
+    return not waited and (clue.strength == "raised" or bool(clue.signature))
 
 
 def _run_before(last: Clue, clues: list[Clue]) -> list[Clue]:
@@ -121,7 +137,7 @@ def _run_before(last: Clue, clues: list[Clue]) -> list[Clue]:
 
 def _blame(clue: Clue, scan: Scan) -> int:
     if clue.role == "real" and clue.strength != "raised" and not clue.signature:
-        final = clue.step == scan.step or phrases.CANN_DETAIL.search(clue.line.message)
+        final = clue.step == scan.step or phrases.NATIVE_DETAIL.search(clue.line.message)
         return _BLAME.index("last words" if final and clue.strength == "logged" else "logged")
     return _BLAME.index(clue.role)
 
