@@ -78,7 +78,7 @@ SHELL = _any(
     r"^-?(?:/\S+/)?(?:ba|z|da)?sh: (?!warning)",
 )
 SIGNALLED = _any(r"\*\*\* SIG(?:SEGV|ABRT|BUS|ILL|FPE)\b", r"\bSignal: [A-Z]")  # crash handlers log at any level
-CANN_CODE = re.compile(r"(?:^|\()E[A-Z0-9]\d{4}(?:\)?:|\[PID)")
+CANN_CODE = re.compile(r"(?:^|\(|detail:)E[A-Z0-9]\d{4}(?:\)?:|\[PID)")
 NATIVE_DETAIL = _any(r"\[FUNC:\w*", r"^[A-Z]+\(\d+,[^)]*\):\d{4}-", r" NCCL WARN ")
 TROUBLE = re.compile(
     r"(?i)\b(?:failed|failure|cannot|can't|could not|couldn't|unable to|not found|no such|denied|refused|invalid"
@@ -87,7 +87,7 @@ TROUBLE = re.compile(
 )
 CARRIES_ON = re.compile(
     r"(?i)^note: |\.\.\. error$"
-    r"|\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying"
+    r"|\b(?:ignor(?:e|ed|ing)|skip(?:ped|ping)?|fall(?:s|ing)? ?back|retrying|attempt \d+ failed"
     r"|will retry|continuing|optional|will (?:not )?be (?:disabled|used|available)|non-fatal)\b"
     r"|Warning: |\bwarning: |^\++ |:  +0$|忽略|跳过"
 )
@@ -112,10 +112,11 @@ WRAPPER = _any(
 # Carries a code or a summary, and the details usually follow.
 VAGUE = _any(
     r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed",
-    r"call \w+ failed(?!, detail:E\w[0-8])|Worker failed with error",
+    r"call \w+ failed(?!, detail:.{0,80}\bE\w[0-8]\d{3})|Worker failed with error",
     r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
     r"^\[Error\]:|The Inner error is reported as above|raised in its creation task",
-    r"failed to be inspected|BackendCompilerFailed|InductorError|CompilationError|NCCL error\b",
+    r"failed to be inspected|BackendCompilerFailed|InductorError|Compil\w+Error|NCCL error\b",
+    r"with exception:$|The argument is invalid\.$|Failed to infer device type",
 )
 DIED = _any(
     r"died unexpectedly|\bKilled(?:$|  | *python| *vllm)|已杀死|Aborted(?: +\(core dumped\)|$)|scheduler is dead",

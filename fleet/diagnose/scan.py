@@ -46,6 +46,7 @@ class _Process:
     chained: bool = False  # to the loss of a peer, so the next exception only follows from that
     where: str = ""
     unfinished: Clue | None = None  # its message goes on in the next lines
+    wrapped: bool = False  # the last clue is a sentence that CMake broke into lines
     last: Clue | None = None
 
 
@@ -104,6 +105,12 @@ class Scan:
         if self._follow_traceback(line, process):
             self._attentive = 20
             return
+        if process.wrapped and process.last and line.message.startswith(" ") and self._attentive > 10:
+            said = process.last.line.shown
+            if not said.endswith("."):
+                process.last.line = process.last.line._replace(shown=f"{said} {text}")
+                return
+        process.wrapped = False
         self.step += 1
         if line.level not in ("E", "F") and self._note_life(text):
             self._signs_of_life.add(shape)
@@ -174,6 +181,7 @@ class Scan:
     def _strength(self, line: Line, text: str, process: _Process) -> Strength | None:
         quiet = line.level in ("D", "T", "I", "N", "W")
         if process.unfinished and not quiet and self._finishes(process.unfinished, line):
+            process.wrapped = process.unfinished.line.shown.startswith("CMake")
             process.unfinished.role, process.unfinished = "wrapper", None
             return "raised"
         named = phrases.ANY_CLASS.match(text) or (not quiet and phrases.EXCEPTION_INSIDE.search(text))

@@ -180,11 +180,11 @@ signatures:
     match: 'Timed out waiting for engines?\b'
     advice: Loading took longer than vLLM waits, or a rank never came. Read the other ranks' logs; raise VLLM_ENGINE_READY_TIMEOUT_S.
   - kind: rendezvous-timeout
-    match: 'clients joined|client socket has timed out|Did not receive response from front-end'
+    match: 'clients joined|client socket has timed out|Did not receive response from front-end|Failed to connect to GCS'
     transient: true
     advice: Not every rank arrived. Read the missing ranks' logs, and check that their hosts reach rank 0's address.
   - kind: ray-resources
-    match: 'required \w+ exceeds the total number of available|Cannot provide a placement group'
+    match: 'required \w+ exceeds the total number of available|exceeds available [GN]PUs|Cannot provide a placement group'
     advice: Ray has fewer chips than the engine asks for. Check with `ray status` that every host has joined.
   - kind: too-many-files
     match: 'Too many open files'

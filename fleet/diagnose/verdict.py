@@ -13,6 +13,7 @@ from fleet.diagnose.signatures import load_knowledge
 
 _NEAR = 15  # lines, not counting stack frames
 _FALLOUT_PER_LOG = 5
+_WAITS = ("ray-resources", "rendezvous-timeout")  # these only warn, and then hang
 # Among logs: whoever waited for a peer, or lost one, yields to whoever had trouble of its own.
 _BLAME = ("real", "died", "last words", "vague", "timeout", "lost", "logged", "wrapper")
 
@@ -67,9 +68,9 @@ def _first_cause(scan: Scan) -> Clue | None:
     if any(not clue.passed and clue.role == "real" and clue.strength != "hint" for clue in live):
         live = [clue for clue in live if not clue.passed]
     firm = [clue for clue in live if clue.strength != "hint"]
-    if not firm:  # a complaint counts only as a program's last words
-        last_words = [clue for clue in live if clue.step == scan.step and not clue.line.level]
-        return last_words[0] if last_words else None
+    if not firm:  # a complaint counts only as a program's last words, or as what a start is still waiting for
+        stuck = [c for c in live if not scan.ready and c.signature and c.signature.kind in _WAITS]
+        return next(iter(stuck + [clue for clue in live if clue.step == scan.step and not clue.line.level]), None)
     own = [clue for clue in firm if clue.role in ("real", "vague", "timeout")]
     raised = [clue for clue in own if clue.strength == "raised"]
     ends = [clue for clue in firm if clue.role in ("died", "lost")]
@@ -92,7 +93,7 @@ def _first_cause(scan: Scan) -> Clue | None:
 def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
     """The line that says most about the failure that `first` reports."""
     telling = [clue for clue in clues if clue.role in ("real", "timeout") and clue is not first]
-    if first.role == "vague" and (detail := next((clue for clue in telling if _details(clue, first)), None)):
+    if detail := next((clue for clue in telling if _details(clue, first)), None):
         return detail
     if first.role == "timeout":  # the rank that the others waited for may report later
         for clue in telling:
@@ -117,13 +118,18 @@ def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
 
 
 def _details(clue: Clue, summary: Clue) -> bool:
-    if not 0 < clue.step - summary.step <= _NEAR or clue.strength == "hint":
+    """Whether `clue` spells out what `summary`, above it, gives only as a code."""
+    elsewhere = clue.line.process != summary.line.process
+    # Ranks interleave, so one record's lines can lie far apart.
+    same_record = not elsewhere and clue.line.stamp and clue.line.stamp == summary.line.stamp
+    if clue.step <= summary.step or clue.strength == "hint" or (clue.step - summary.step > _NEAR and not same_record):
         return False
-    if phrases.NATIVE_DETAIL.search(clue.line.message) or phrases.CANN_CODE.search(clue.line.shown):
-        return True
-    # Whoever waited for the process that failed times out.
-    waited = clue.role == "timeout" and clue.line.process != summary.line.process
-    return not waited and (clue.strength == "raised" or bool(clue.signature))
+    coded = bool(phrases.CANN_CODE.search(clue.line.shown) or phrases.NATIVE_DETAIL.search(clue.line.message))
+    if summary.role != "vague":
+        said = summary.signature or phrases.CANN_CODE.search(summary.line.shown)
+        return coded and not (elsewhere or said) and bool(phrases.OPAQUE.match(summary.line.shown))
+    waited = clue.role == "timeout" and elsewhere
+    return coded or (not waited and (clue.strength == "raised" or bool(clue.signature)))
 
 
 def _run_before(last: Clue, clues: list[Clue]) -> list[Clue]:
@@ -136,6 +142,8 @@ def _run_before(last: Clue, clues: list[Clue]) -> list[Clue]:
 
 
 def _blame(clue: Clue, scan: Scan) -> int:
+    if clue.strength == "hint" and clue.signature:
+        return _BLAME.index("timeout")
     if clue.role == "real" and clue.strength != "raised" and not clue.signature:
         final = clue.step == scan.step or phrases.NATIVE_DETAIL.search(clue.line.message)
         return _BLAME.index("last words" if final and clue.strength == "logged" else "logged")
