@@ -220,12 +220,13 @@ class _Batch:
         return failed
 
     def magic(self) -> dict[str, Any]:
+        gone = self.failed | self.run.out | self.run.unreachable
         return {
             "playbook_dir": str(self.play.folder),
             "ansible_play_name": self.play.name,
             "ansible_play_hosts_all": self.matched,
-            "ansible_play_hosts": [name for name in self.play_hosts if name not in self.failed | self.run.out],
-            "ansible_play_batch": [name for name in self.names if name not in self.failed],
+            "ansible_play_hosts": [name for name in self.play_hosts if name not in gone],
+            "ansible_play_batch": [name for name in self.names if name not in gone],
         }
 
     def step(self, step: Step, names: list[str], rescuing: bool) -> set[str]:

@@ -145,6 +145,8 @@ def slow(*values):
         slow("lines", "hosts.ini", "--limit n1"),
         slow("probes", "hosts.ini", "--limit n1"),
         slow("checking", "hosts.ini", "--limit n1 --check --diff"),
+        slow("become", "hosts.ini", "--limit n1 -e ansible_user=carol"),
+        slow("unreachable", "one-dead.ini", ""),
         slow("control", "hosts.ini", ""),
         slow("failures", "hosts.ini", ""),
         slow("fatal", "hosts.ini", "--tags fatal"),
@@ -167,7 +169,7 @@ def test_fleet_does_what_ansible_does(module_lab, hosts, tmp_path, case, invento
     ours, our_values, our_log = observe(with_fleet, module_lab, hosts, folder, words)
 
     print(their_log, our_log, sep="\n")
-    assert theirs["succeeded"] == (case not in ("failures", "fatal")), "the case itself is broken"
+    assert theirs["succeeded"] == (case not in ("failures", "fatal", "unreachable")), "the case itself is broken"
     assert not (found := "\n".join(differences(our_values, their_values, ""))), found
     for part in ours:
         assert ours[part] == theirs[part], part

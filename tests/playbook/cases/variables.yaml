@@ -11,7 +11,6 @@
             r_inventory: "{{ [own | default(0), words | default(0), ports, flag, from_file | default(0), ansible_host] }}"
             r_magic: "{{ [groups, group_names, inventory_hostname_short, ansible_play_hosts, ansible_check_mode] }}"
             r_others: "{{ groups.web | map('extract', hostvars, 'ansible_host') }} {{ hostvars.n1.strong }}"
-            r_indirect: "{{ hostvars.n1.peer }}"
             r_private: "{{ hostvars.n1.played is defined }}"
             r_facts:
               - "{{ [ansible_hostname, ansible_nodename, ansible_fqdn, ansible_architecture, ansible_kernel, ansible_system] }}"

@@ -1,2 +1,1 @@
 from_file: "{{ level }}-file"
-peer: "{{ hostvars.n3.level }}"
