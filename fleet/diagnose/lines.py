@@ -32,13 +32,15 @@ _PREFIX = re.compile(
     | \[?{_SOURCE}(?:\]|\ --|:(?=\ [A-Z]))
     | \[(?:pod/[^\]]+|[\d. ]+)\](?:<std\w+>:)? | \#\d+\ \d+\.\d+                       # kubectl, dmesg, BuildKit
     | [A-Za-z][\w.-]*\ +\|(?=\ |$) | [|>](?=\ )                                        # Compose, exception groups
-    | ^\[[\w.:/-]{{1,40}}\](?=[ []) | ^(?!python)[a-z\d.-]*\d:(?=\ )                 # a host's name
+    | ^\[[\w.:/-]{{1,40}}\](?=[ []|$) | ^(?!python)[a-z\d.-]*\d:(?=\ |$)             # a host's name
+    | ^\[[\w ()]{{1,40}}\](?=\ {_TIME})                                                # a program's
     | ^(?P<other>.{{1,80}}?)(?=\b{_LEVEL}\ \d\d-\d\d\ \d\d:)                            # anything before vLLM's own
     )\ ?""",
     re.VERBOSE,
 )
 _STAMP = re.compile(r"(\d\d)[-/]?(\d\d)[ T_-](\d\d:\d\d:\d\d)")
 _NATIVE = re.compile(r"\.(?:cc?|cpp|cu|h|hpp|ts):\d")
+_JSON_LEVEL = re.compile(r'\{.*?"level(?:name)?": ?"([A-Za-z])')
 _BARE_LEVEL = re.compile(rf"\s*{_LEVEL}: ?")
 _LOST_COLOUR = re.compile(r"(?:\^\[|\\x1b|\\033|#033|[␛\ufffd])?\[\d{1,2}(?:;\d{1,3})*m")
 
@@ -102,6 +104,8 @@ def parse(text: str) -> Line:
         word = found["level"] or found["glog"] or found["letter"] or found["lower"] or found["bracketed"]
         if word:
             level = "I" if word.upper() == "EVENT" else "F" if word[0] in "Cc" else word[0].upper()
+    if found := _JSON_LEVEL.match(text, at):
+        level = found[1].upper()
     stamp = _STAMP.search(text, 0, at + 60)
     shown = text if _BARE_LEVEL.fullmatch(text, 0, at) else text[at:]
     if text.endswith("[Error]: ", 0, at):  # torch_npu's gloss on an error code, not a level

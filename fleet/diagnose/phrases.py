@@ -50,7 +50,7 @@ ANY_CLASS = re.compile(r"(?:(?:[\w<>]+\.)+\w+|[A-Z][a-z]+(?:[A-Z][a-z]*)+)(?:: |
 # Exceptions that code catches in order to raise a better one.
 TERSE = re.compile(r"(?:KeyError|IndexError|StopIteration|AttributeError)\b|[\w.]+:?$")
 OPAQUE = re.compile(
-    r"(?:Exception|[\w.]*(?:Runtime|Timeout|Backend)Error|AssertionError)\b"
+    r"(?:EH9999|Exception|[\w.]*(?:Runtime|Timeout|Backend)Error|AssertionError)\b"
     r"(?:$|.*(?i:fail|timed? ?out|error|\bret\b|code|unable))"
 )
 BANNER = re.compile(r"[-=*#]{8}")
@@ -107,7 +107,7 @@ WRAPPER = _any(
     r"RuntimeError: (?:cancelled|Executor failed|Event loop is closed|Server exited)|^SystemExit|CancelledError",
     r"terminate called|Since the operator is called async|task_distribute.* process disappeared|TBE Subprocess",
     r"main process disappeared|Error executing method|This might cause deadlock|Failed to import .*look up to see",
-    r"Error in inspecting model|raised in subprocess",
+    r"Error in inspecting model|raised in subprocess|build backend returned an error",
 )
 # Carries a code or a summary, and the details usually follow.
 VAGUE = _any(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.diagnose import phrases
-from fleet.diagnose.lines import Line, blocks, decode, parse
+from fleet.diagnose.lines import LONGEST, Line, blocks, decode, parse
 from fleet.diagnose.signatures import Knowledge, Signature
 
 # Ranks repeat one another and servers repeat themselves. Lines that differ only in numbers and ids
@@ -16,6 +16,7 @@ _REPEATS = 64
 _NUMBERS = b"0123456789abcdef"
 _MAX_SHAPES = 200_000
 _MAX_CLUES = 400
+_QUIET = ("D", "T", "I", "N", "W")
 
 # raised: an exception or a last word. logged: at level ERROR. hint: it only sounds bad.
 Strength = Literal["raised", "logged", "hint"]
@@ -105,17 +106,21 @@ class Scan:
         if self._follow_traceback(line, process):
             self._attentive = 20
             return
-        if process.wrapped and process.last and line.message.startswith(" ") and self._attentive > 10:
-            said = process.last.line.shown
-            if not said.endswith("."):
-                process.last.line = process.last.line._replace(shown=f"{said} {text}")
-                return
-        process.wrapped = False
+        if self._rejoin(line, process):
+            return
         self.step += 1
         if line.level not in ("E", "F") and self._note_life(text):
             self._signs_of_life.add(shape)
             return
-        strength = self._strength(line, text, process)
+        strength: Strength | None = "raised"
+        if (head := process.unfinished) and self._finishes(head, line):
+            process.wrapped = head.line.shown.startswith("CMake")
+            if head.role == "real" and not process.wrapped:  # both halves say something
+                line = line._replace(shown=f"{head.line.shown} {line.shown}")
+                process.where = head.where
+            head.role, process.unfinished = "wrapper", None
+        else:
+            strength = self._strength(line, text, process)
         if strength and not self._knowledge.is_harmless(text):
             self._add(line, number, strength, process)
 
@@ -146,6 +151,15 @@ class Scan:
         else:
             return False
         return True
+
+    def _rejoin(self, line: Line, process: _Process) -> bool:
+        """Whether the line is the rest of a sentence that CMake wrapped."""
+        last = process.last
+        if process.wrapped and last and line.message.startswith(" ") and not last.line.shown.endswith("."):
+            last.line = last.line._replace(shown=f"{last.line.shown} {line.shown}"[:LONGEST])
+        else:
+            process.wrapped = False
+        return process.wrapped
 
     def _note_life(self, text: str) -> bool:
         """Whether the line shows the program alive; what that disproves is set aside."""
@@ -179,11 +193,7 @@ class Scan:
         return [] if any(phrases.BEYOND_RECOVERY.search(clue.line.message) for clue in live) else live
 
     def _strength(self, line: Line, text: str, process: _Process) -> Strength | None:
-        quiet = line.level in ("D", "T", "I", "N", "W")
-        if process.unfinished and not quiet and self._finishes(process.unfinished, line):
-            process.wrapped = process.unfinished.line.shown.startswith("CMake")
-            process.unfinished.role, process.unfinished = "wrapper", None
-            return "raised"
+        quiet = line.level in _QUIET
         named = phrases.ANY_CLASS.match(text) or (not quiet and phrases.EXCEPTION_INSIDE.search(text))
         if phrases.EXCEPTION.match(text) or (process.traceback and named):
             ignored, process.ignored, process.traceback = process.ignored, False, False
@@ -215,14 +225,14 @@ class Scan:
         same_record = line.level == clue.line.level if line.level else not line.stamp or line.stamp == clue.line.stamp
         if self.step - clue.step > 3 or not same_record or _role(line.shown, None) == "wrapper":
             return False
-        if line.shown.endswith(":") or phrases.BANNER.search(line.shown):
+        if line.level in _QUIET or line.shown.endswith(":") or phrases.BANNER.search(line.shown):
             return False
         # pydantic puts the field's name on a line of its own, and indents what is wrong with it.
         return line.message.startswith(" ") or "validation error" not in clue.line.message
 
     def _add(self, line: Line, number: int, strength: Strength, process: _Process) -> None:
         text = line.message.strip()
-        signature = self._knowledge.match(text)
+        signature = self._knowledge.match(text) or (self._knowledge.match(line.shown) if line.shown != text else None)
         role = "wrapper" if process.chained and not signature else _role(line.shown, signature)
         process.chained = False
         if self._stopping and not (signature and role == "real"):

@@ -5,7 +5,7 @@ format: 1
 harmless:
   - 'Failed to import (from )?(vllm\._C|Triton kernels|vllm_ascend_C)|Triton not installed'
   - 'Ignore import error|can be ignored|Bind cpus failed|resource_tracker|leaked (semaphore|shared_memory)'
-  - "pip's dependency resolver does not|but you have .* incompatible|Ignored the following (yanked )?versions"
+  - "pip's dependency resolver does not|but you have .* incompatible|Ignored the following (yanked )?versions|KeyError: 'setuptools_scm'"
   - 'hostname of the client socket cannot be retrieved|Found ulimit of|destroy_process_group\(\) was not called'
   - 'from LD_PRELOAD cannot be preloaded|cannot set terminal process group|no job control|setlocale|^sysctl: |scaling_governor'
   - 'Unable to register cu\w+ factory|Error retrieving (safetensors|file list)|metrics exporter agent'

@@ -103,7 +103,7 @@ def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
     # Native code logs what went wrong and returns a code, which Python then raises.
     text = first.line.message.strip()
     certain = first.signature and first.signature.transient is False
-    before = [clue for clue in telling if clue.strength == "logged" or clue.signature]
+    before = [clue for clue in telling if clue.signature or (clue.strength == "logged" and _complains(clue))]
     if phrases.CRASH.search(text):
         before = [clue for clue in before if clue.line.native]
     elif first.role == "vague":
@@ -115,6 +115,12 @@ def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
     elif first.strength != "logged" and (certain or not phrases.OPAQUE.match(text)):
         return first
     return (_run_before(first, before) or [first])[0]
+
+
+def _complains(clue: Clue) -> bool:
+    """False for the dumps of state that engines also log at level ERROR."""
+    text = clue.line.message
+    return clue.line.native or "=" not in text or bool(phrases.TROUBLE.search(text))
 
 
 def _details(clue: Clue, summary: Clue) -> bool:

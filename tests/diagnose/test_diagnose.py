@@ -114,6 +114,11 @@ def test_says_whether_to_retry(name, transient):
     assert cause_of(log(name)).transient is transient
 
 
+def test_a_programs_name_before_the_time_hides_no_level():
+    text = "[Router (Rust)] 2026-01-02 03:04:05 - ERROR - No worker came up\nbye\n"
+    assert cause_of(text).line == "No worker came up"
+
+
 def test_an_unknown_cause_gets_no_advice():
     cause = cause_of("ZeroDivisionError: division by zero")
     assert (cause.kind, cause.advice, cause.transient) == ("unknown", "", None)
