@@ -34,11 +34,6 @@ def load_playbook(path: Path | str, tasks: Mapping[str, Task]) -> list[Play]:
     return _Reader(tasks, Path(path).parent).playbook(Path(path), str(path), Settings())
 
 
-def load_plays(data: Any, where: str, folder: Path, tasks: Mapping[str, Task]) -> list[Play]:
-    """Plays that were written somewhere other than a file of their own."""
-    return _Reader(tasks, folder).plays(typed(data, where), where, Settings())
-
-
 def extra_variables(words: Iterable[str]) -> dict[str, Any]:
     """What `-e` was given: NAME=VALUE words, which stay text, a JSON or YAML map, or @FILE."""
     found: dict[str, Any] = {}

@@ -1,7 +1,6 @@
 """The launch scripts, run by real bash. In place of an engine, a program prints what it was given."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 
 from fleet.errors import BadInput
 from fleet.plan import render_script
+from tests.lab import require
 from tests.plan.build import plan
 
 DUMP = "import json, os, sys; print(json.dumps({'argv': sys.argv, 'env': dict(os.environ), 'cwd': os.getcwd()}))"
@@ -108,9 +108,9 @@ def test_the_script_says_what_is_missing(run, top, message):
     assert message in done.stderr
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a network namespace")
 @pytest.mark.parametrize("has_ip", [True, False])
 def test_the_nic_is_found_even_for_a_second_address(run, tmp_path, has_ip):
+    require()
     if has_ip:
         (tmp_path / "bin/ip").symlink_to(shutil.which("ip"))
         (tmp_path / "bin/python3").unlink()

@@ -7,7 +7,7 @@ import pytest
 
 from fleet.errors import FleetError
 from fleet.playbook.hosts import Hosts
-from fleet.playbook.loader import PLAY_KEYWORDS, TASK_KEYWORDS, load_plays
+from fleet.playbook.loader import PLAY_KEYWORDS, TASK_KEYWORDS, load_playbook
 from fleet.playbook.runner import run_plays
 from fleet.remote import frames
 from fleet.ssh import Pool
@@ -36,9 +36,10 @@ class Wire(Pool):
 
 
 def accepted(folder, play):
-    data = json.loads(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
+    path = folder / "junk.yaml"
+    path.write_text(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
     with contextlib.suppress(FleetError):
-        run_plays(load_plays(data, "junk", folder, TASKS), Hosts({"a": {}}, {"all": ["a"]}, {"a": None}), Wire({}))
+        run_plays(load_playbook(path, TASKS), Hosts({"a": {}}, {"all": ["a"]}, {"a": None}), Wire({}))
         return True
     return False
 

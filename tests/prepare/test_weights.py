@@ -22,7 +22,7 @@ FILES = {
 
 
 def packages_with(client):
-    return str(Path(find_spec(client).origin).parents[1]) if find_spec(client) else pytest.skip(f"needs {client}")
+    return str(Path(find_spec(client).origin).parents[1])
 
 
 @pytest.fixture
