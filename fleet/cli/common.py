@@ -47,8 +47,13 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def to_json(document: Any, indent: int | None = None) -> str:
+    """Escapes what stdout might not carry, so that no locale turns a value into question marks."""
+    return json.dumps(document, indent=indent, ensure_ascii=sys.stdout.encoding != "utf-8", default=str)
+
+
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, ensure_ascii=False, default=str))
+    print(to_json(document, indent=2))
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str | Text]]) -> Table:
@@ -77,7 +82,7 @@ def report(error: FleetError) -> None:
     words = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
     if "--json" in words:
         fields = {"message": error.message, "evidence": error.evidence, "fix": error.fix}
-        print(json.dumps({"error": fields, "exit_code": error.exit_code}, ensure_ascii=False))
+        print(to_json({"error": fields, "exit_code": error.exit_code}))
     headline, _, rest = plain(str(error)).partition("\n")
     console(stderr=True).print(f"✗ {headline}", style="bold red")
     if rest:

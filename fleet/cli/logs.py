@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import sys
@@ -12,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.cli.common import Name, Which, console, warn
+from fleet.cli.common import Name, Which, console, to_json, warn
 
 _COLOURS = (36, 33, 35, 32, 34, 96, 93, 95, 92, 94)
 _BEFORE_FOLLOWING = 100
@@ -55,7 +54,7 @@ def command(
                     "rank": slot["rank"],
                     "host": slot["host"],
                 }
-                sys.stdout.writelines(json.dumps({**source, "text": text}, ensure_ascii=False) + "\n" for text in texts)
+                sys.stdout.writelines(to_json({**source, "text": text}) + "\n" for text in texts)
             elif texts:
                 prefix = prefixes[slot["id"]]
                 sys.stdout.write(prefix + f"\n{prefix}".join(texts) + "\n")

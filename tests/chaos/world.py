@@ -72,9 +72,9 @@ class World:
                 process.pid: process.command for process in host.workload() if not self._transient(process)
             }
 
-    @staticmethod
-    def _transient(process):
-        return not any(mark in process.command for mark in ("theirs", "by-hand", "/colleague/", "987654", "shim"))
+    def _transient(self, process):
+        marks = ("theirs", "by-hand", "/colleague/", "987654", *self.their_containers)
+        return not any(mark in process.command for mark in marks)
 
     def check_bystanders(self):
         for host in self.hosts:
@@ -138,7 +138,9 @@ class World:
     def state_files(self, host):
         """What fleet stores of this deployment, logs aside."""
         top = host.path("/var/tmp")
-        found = [*top.glob(f"fleet-[0-9]*/{NAME}/**/*"), *top.glob("fleet-ledger/*tuning*")]
+        found = list(top.glob("fleet-ledger/*tuning*"))
+        for home in top.glob(f"fleet-[0-9]*/{NAME}"):  # unlike `**`, a walk survives a folder that is pruned meanwhile
+            found += [Path(folder, name) for folder, _, names in os.walk(home) for name in names]
         with contextlib.suppress(FileNotFoundError):  # claims come and go
             found += [path for path in top.glob("fleet-ledger/*.claim") if b'"colleague"' not in path.read_bytes()]
         return sorted(path for path in found if path.is_file() and not path.name.startswith("log."))

@@ -78,3 +78,12 @@ def documented(folder):
 @pytest.mark.slow
 def test_every_document_has_exactly_the_listed_fields(tmp_path):
     assert documented(tmp_path) == DOCUMENTS.read_text().splitlines()
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "gbk", "utf-8"])
+def test_a_document_is_whole_whatever_the_locale(tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    log = tmp_path / "failed.log"
+    log.write_text("ValueError: 模型 🙂\n", encoding="utf-8")
+    done = subprocess.run([sys.executable, "-m", "fleet", "diagnose", log, "--json"], capture_output=True)
+    assert json.loads(done.stdout)["cause"]["line"] == "ValueError: 模型 🙂"
