@@ -43,6 +43,10 @@ def packets_sent():
     return int(line.split(":")[1].split()[9])
 
 
+def is_threaded(pid):
+    return "Threads:\t1\n" not in Path(f"/proc/{pid}/status").read_text()
+
+
 class Turn:
     """What a seed and a number decide, and what the fault may use."""
 
@@ -107,7 +111,8 @@ def play(world, result):
     turn.command = command = world.lab.start_fleet(
         *(["down", "-i", NAME] if result.phase == "down" else ["up", turn.inventory])
     )
-    while packets_sent() < goal and command.poll() is None:
+    # Stray packets of the last command must not time a strike at an interpreter that is still starting.
+    while command.poll() is None and (packets_sent() < goal or not is_threaded(command.pid)):
         time.sleep(0.005)
     time.sleep(pause)
     turn.note(f"{sum(len(world.servers(host)) for host in world.hosts)} of 4 running")
