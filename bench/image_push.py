@@ -33,7 +33,7 @@ def fleet_run(lab, hosts, tasks, **keys):
 
 def empty(hosts):
     for host in hosts:
-        host.run("docker images -q | xargs -r docker rmi --force")
+        host.docker("image", "prune", "--all", "--force")
 
 
 def with_ssh(lab, hosts, name):

@@ -28,17 +28,20 @@ PROGRESS = _any(
     r"API server version|non-default args|server_args=|Successfully (?:installed|built)|Init torch distributed ends",
 )
 WORKING = _any(
-    r'"POST [^"]*" 2\d\d', r"init engine \(.*\) took", r"max_total_num_tokens=|Starting vLLM (?:API )?server"
+    r'"POST [^"]*" 2\d\d',
+    r"init engine \(.*\) took|max_total_num_tokens=|Starting vLLM (?:API )?server(?: \d+)? on",
 )
 BEYOND_RECOVERY = _any(r"encountered a fatal error|hit an exception|failed to start|EngineDead|died unexp")
 QUOTING = _any(r"\b(?:prompt|text|content|messages|output)'?(?:=|: )['\"\[]")  # a request may say anything
 REJECTED = _any(r'"POST [^"]*" 4\d\d')
-NEXT_COMMAND = re.compile(r"\++ (?!exit|echo|kill|cleanup|rm )")  # as `set -x` shows it
+# As `set -x` shows it, or CMake.
+NEXT_COMMAND = re.compile(r"\++ (?!exit|echo|kill|cleanup|rm )|-- (?:The \w+ compiler identification|Configuring done)")
+ORPHANED = re.compile(r"Parent process exited")
 STOPPING = _any(r"Shutting down\b|SIGTERM received|[Rr]eceived (?:signal )?(?:SIGTERM|SIGINT|15\b)|^KeyboardInterrupt")
 # Skips the rest of an INFO line's tests, which is most lines.
 NOTABLE_INFO = (
     "rror", "RROR", "aceback", 'File "', "HTTP/", "tart", "took", "eight", "ache", "hutting", "SIG", "args", "ngine",
-    "version", "finished", "fired", "max_total", " end",
+    "version", "finished", "fired", "max_total", " end", "Parent",
 )  # fmt: skip
 
 TRACEBACK = _any(r"Traceback \(most recent call last\)", r'File ["“][^"”]*["”], line \d+')
@@ -63,11 +66,12 @@ CRASH = _any(
 # Said by programs that then stop.
 FATAL = _any(
     r"^[^\s:]+(?: [^\s:]+){0,3}: (?:fatal )?(?:error|错误|致命错误)[:：]",  # argparse, compilers, linkers
-    r":\d+(?::\d+)?: (?:fatal )?(?:error|错误|致命错误)[:：]|undefined reference to|ld: cannot find|^CMake Error",
+    r":\d+(?::\d+)?\)?: (?:fatal )?(?:error|错误|致命错误)[:：]|undefined reference to|ld: cannot find|^CMake Error",
     r"^(?:fatal|error|Error|panic|E|FATAL|错误)[:：] ?\S|Error response from daemon|OCI runtime \w+ failed",
     r"^(?:docker|podman|fleet): \S|Cannot connect to the Docker daemon|exec format error|^curl: \(\d+\)",
     r"\*\*\* .*\. +Stop\.$",  # make's own trouble, as against a command's
     r"error while loading shared libraries|symbol lookup error|: No module named [\w.]+$|: can't open file",
+    r"^Cannot install .* conflicting dependencies|^Could not find a version that satisfies",
     r"what\(\): |Check failed: |Assertion .* failed|panicked at|Fatal Python error",
     CRASH.pattern,
     r"[Oo]ut of memory: Kill|oom-kill|OOMKilled|^(?:libgomp|OpenBLAS\b.*|LLVM ERROR): ",
@@ -116,7 +120,7 @@ VAGUE = _any(
     r"Failed to execute (?:operator|tiling)|validation errors? for|setup failed!|^Exception: Capture .* failed",
     r"^\[Error\]:|The Inner error is reported as above|raised in its creation task",
     r"failed to be inspected|BackendCompilerFailed|InductorError|Compil\w+Error|NCCL error\b",
-    r"with exception:$|The argument is invalid\.$|Failed to infer device type",
+    r"with exception:$|The argument is invalid\.$|Failed to infer device type|Failed to run \w+ pipeline",
 )
 DIED = _any(
     r"died unexpectedly|\bKilled(?:$|  | *python| *vllm)|已杀死|Aborted(?: +\(core dumped\)|$)|scheduler is dead",

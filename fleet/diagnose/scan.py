@@ -58,6 +58,7 @@ class Scan:
         self.ready = False
         self._knowledge = knowledge
         self._stopping = False
+        self._orphaned = False  # the workers' parent went first, so their deaths explain nothing
         self._stamp = ""
         self._attentive = 0  # lines still to read in full after one that mattered
         self._processes: dict[str, _Process] = {}
@@ -167,7 +168,7 @@ class Scan:
             self.clues.clear()
             self._processes.clear()
             self._shapes.clear()
-            self.ready, self._stopping = True, False
+            self.ready, self._stopping, self._orphaned = True, False, False
         elif phrases.REJECTED.search(text):
             self.clues = [c for c in self.clues if c.signature or c.role != "real" or c.step < self.step - 4]
         elif phrases.WORKING.search(text):
@@ -182,6 +183,8 @@ class Scan:
         elif phrases.NEXT_COMMAND.match(text):
             for clue in self.clues:
                 clue.passed |= not (clue.where or clue.signature)
+        elif phrases.ORPHANED.search(text):
+            self._orphaned = True
         elif phrases.STOPPING.search(text):
             self._stopping = self.ready and all(clue.survived or clue.strength == "hint" for clue in self.clues)
         else:
@@ -234,6 +237,8 @@ class Scan:
         text = line.message.strip()
         signature = self._knowledge.match(text) or (self._knowledge.match(line.shown) if line.shown != text else None)
         role = "wrapper" if process.chained and not signature else _role(line.shown, signature)
+        if self._orphaned and "died unexpectedly" in text:
+            role = "wrapper"
         process.chained = False
         if self._stopping and not (signature and role == "real"):
             return

@@ -184,8 +184,11 @@ signatures:
     transient: true
     advice: Not every rank arrived. Read the missing ranks' logs, and check that their hosts reach rank 0's address.
   - kind: ray-resources
-    match: 'required \w+ exceeds the total number of available|exceeds available [GN]PUs|Cannot provide a placement group'
+    match: 'required \w+ exceeds the total number of available|exceeds available [GN]PUs|Cannot provide a placement group|No available node types'
     advice: Ray has fewer chips than the engine asks for. Check with `ray status` that every host has joined.
+  - kind: pip-resolution
+    match: '^Cannot install .* conflicting dependencies|^Could not find a version that satisfies'
+    advice: pip found no versions that fit. Check the pins, and that the index has them for this Python and architecture.
   - kind: too-many-files
     match: 'Too many open files'
     transient: false
