@@ -15,7 +15,7 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any
+from typing import Any, Iterator
 
 TOKEN = "FLEET_TOKEN"
 KEEPER = "FLEET_KEEPER"  # marks a supervisor, which has to outlive what it looks after
@@ -103,16 +103,39 @@ def stop(token: str, grace: float) -> list[int]:
 
 def listening(port: int) -> dict[str, str]:
     """The address of every socket that listens on a port, by inode."""
-    found = {}
+    try:
+        sockets = list(_listeners_by_netlink())
+    except OSError:  # a kernel without tcp_diag, or a sandbox
+        sockets = list(_listeners_by_proc())
+    found = {inode: ipaddress.ip_address(packed) for inode, packed, number in sockets if number == port}
+    return {inode: str(getattr(address, "ipv4_mapped", None) or address) for inode, address in found.items()}
+
+
+def _listeners_by_netlink() -> Iterator[tuple[str, bytes, int]]:
+    """As `ss` asks, see sock_diag(7). /proc/net/tcp walks every connection's bucket, which is slow on a large host."""
+    import socket
+
+    diag, by_family, dump_request, listen = 4, 20, 0x301, 1 << 10
+    for family, size in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, diag) as kernel:
+            kernel.send(struct.pack("=IHH8xBBxxI48x", 72, by_family, dump_request, family, socket.IPPROTO_TCP, listen))
+            data = kernel.recv(65536)
+            while struct.unpack_from("=H", data, 4)[0] == by_family:
+                length, port, address, inode = struct.unpack_from("=I16x2s2x16s44xI", data)
+                yield str(inode), address[:size], int.from_bytes(port, "big")
+                data = data[length:] or kernel.recv(65536)
+            if any(data[16:20]):  # the last message holds an error number
+                raise OSError("sock_diag failed")
+
+
+def _listeners_by_proc() -> Iterator[tuple[str, bytes, int]]:
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(OSError), open(table) as file:
             for fields in map(str.split, file):
-                if fields[3] == "0A" and fields[1].endswith(f":{port:04X}"):
-                    words = fields[1][:-5]
+                if fields[3] == "0A":
+                    words, _, port = fields[1].partition(":")
                     packed = b"".join(struct.pack("=I", int(words[i : i + 8], 16)) for i in range(0, len(words), 8))
-                    address = ipaddress.ip_address(packed)
-                    found[fields[9]] = str(getattr(address, "ipv4_mapped", None) or address)
-    return found
+                    yield fields[9], packed, int(port, 16)
 
 
 def listeners(token: str, port: int) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def watch(name: str, process: str, revise: dict[str, Any]) -> Iterator[dict[str,
             os.unlink(attempt.path("ready"))  # a new gate has to be passed before failing it can mean anything
         attempt.spec.update(revise)
         store.write_record(attempt.path("attempt.json"), attempt.record)
-    progress, last, over = _Progress(attempt), None, threading.Event()
+    progress, last, over, began = _Progress(attempt), None, threading.Event(), time.monotonic()
     verdict = ["ready" if attempt.marked("ready") else "closed", ""]
 
     def keep_probing() -> None:
@@ -145,7 +145,8 @@ def watch(name: str, process: str, revise: dict[str, Any]) -> Iterator[dict[str,
                 attempt.mark("ready")
             yield now if now != last else None
             last = now
-            time.sleep(POLL)
+            # Short at first: the helper's exit waits for this loop, and most watches end at once.
+            time.sleep(min(POLL, 0.002 + (time.monotonic() - began) / 10))
         yield {"ending": attempt.ending()}
     finally:
         over.set()

@@ -52,7 +52,8 @@ def watch(rollout: Rollout, unit: Unit, deadline: float | None) -> Generator[boo
             threading.Thread(target=_forward, args=(rank, stream, reports), daemon=True).start()
         while True:
             try:
-                _absorb(*reports.get(timeout=0.02 if all(r.passed for r in ranks.values()) else 0.1))
+                # Short at first, so that an `up` with nothing to start does not wait here.
+                _absorb(*reports.get(timeout=min(0.002 + (time.monotonic() - began) / 10, 0.05)))
             except queue.Empty:
                 pass
             else:
