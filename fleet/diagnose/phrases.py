@@ -51,10 +51,10 @@ EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:\(\w+\))?(
 EXCEPTION_INSIDE = re.compile(r"(?<![\w.])(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?:\([^)]*\))?: \S")
 ANY_CLASS = re.compile(r"(?:(?:[\w<>]+\.)+\w+|[A-Z][a-z]+(?:[A-Z][a-z]*)+)(?:: |$)")
 # Exceptions that code catches in order to raise a better one.
-TERSE = re.compile(r"(?:KeyError|IndexError|StopIteration|AttributeError)\b|[\w.]+:?$")
+TERSE = re.compile(r"(?:KeyError|IndexError|StopIteration|AttributeError|[\w.]*HTTPError)\b|[\w.]+:?$")
 OPAQUE = re.compile(
     r"(?:EH9999|Exception|[\w.]*(?:Runtime|Timeout|Backend)Error|AssertionError)\b"
-    r"(?:$|.*(?i:fail|timed? ?out|error|\bret\b|code|unable))"
+    r"(?:$|.*(?i:fail|timed? ?out|error|\bret\b|code|unable|returned))"
 )
 BANNER = re.compile(r"[-=*#]{8}")
 CRASH = _any(
@@ -132,4 +132,5 @@ LOST = _any(
     r"Connection (?:closed|reset) by (?:remote )?peer|Broken ?[Pp]ipe|^EOFError|ConnectionResetError",
     r"(?:recv|send)(?:Value|Bytes) failed|Failed to recv, got 0 bytes|remote process exited|Socket closed",
     r"TCPStore server has shut down|Connection refused|All connection attempts failed|Context was terminated",
+    r"^curl: \(7\)",
 )
