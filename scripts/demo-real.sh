@@ -20,7 +20,9 @@ finish() {
 trap finish EXIT
 
 show() {
-    printf '\n$ %s\n' "$*"
+    printf '\n$'
+    for word; do [[ $word == *' '* ]] && printf ' "%s"' "$word" || printf ' %s' "$word"; done
+    echo
     "$@"
 }
 
