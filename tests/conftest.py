@@ -1,10 +1,14 @@
 """Keeps every test away from the user's own files, and offers the lab."""
 
 import os
+import signal
 
 import pytest
 
 from tests.lab import Lab, require
+
+# A run in a shell's background ignores SIGINT, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _isolate(patch, home):
