@@ -81,6 +81,14 @@ def launch(attempt: Attempt, name: str, script: str, has_secret: bool) -> Launch
     return Launch(run, {}, [save, _docker(attempt, "rm", "--force", "--volumes", container)])
 
 
+def container_runs(attempt: Attempt) -> bool:
+    ask = _docker(attempt, "container", "inspect", "--format={{.State.Running}}", str(container_of(attempt)))
+    try:
+        return _run(ask).stdout.strip() == "true"
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
 def _files(attempt: Attempt) -> str:
     return os.path.realpath(attempt.path("files"))
 

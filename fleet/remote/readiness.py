@@ -24,7 +24,7 @@ def probe(attempt: Attempt, timeout: float) -> tuple[str, str]:
     """`ready`, `closed`, `slow`, `unhealthy` or `foreign`, with the reason."""
     gate = attempt.spec["gate"]
     if gate["kind"] == "alive":
-        return ("ready" if time.time() - attempt.record["time"] >= SETTLE_SECONDS else "closed"), ""
+        return ("ready" if attempt.marked("ready") or _has_settled(attempt) else "closed"), ""
     if gate["kind"] == "log":
         return ("ready" if attempt.marked("ready") or _Progress(attempt).advance().gate_seen else "closed"), ""
     port, address = gate["port"], attempt.spec["address"]
@@ -41,6 +41,15 @@ def probe(attempt: Attempt, timeout: float) -> tuple[str, str]:
     # A server that asks for its key is up.
     healthy = reply["status"] < 400 or reply["status"] == 401
     return ("ready", "") if healthy else ("unhealthy", f"{gate['target']} answers {reply['status']}")
+
+
+def _has_settled(attempt: Attempt) -> bool:
+    if not places.container_of(attempt):
+        return bool(time.time() - attempt.record["time"] >= SETTLE_SECONDS)
+    if not places.container_runs(attempt):  # a busy Docker takes seconds to start it, and those do not count
+        return False
+    time.sleep(SETTLE_SECONDS)
+    return places.container_runs(attempt) and attempt.running
 
 
 def request(name: str, process: str, **details: Any) -> Iterator[dict[str, Any]]:

@@ -64,3 +64,12 @@ def test_a_stranger_on_the_port_is_seen_when_docker_needs_sudo(lab, host):
         with pytest.raises(fleet.Failed, match="fleet did not start"):
             deployment.up(skip_checks="port-busy", timeout=60)
         assert not host.docker("ps", "-aq").strip()
+
+
+def test_a_container_that_is_slow_to_start_is_not_ready_before_it_has(lab, host):
+    slow = '#!/bin/sh\n[ "$1" = run ] && sleep 3\nexec /usr/bin/docker "$@"\n'
+    host.write("/usr/local/bin/docker", slow)
+    host.run("chmod +x /usr/local/bin/docker")
+    role = {"command": ["false"], "image": BASE_IMAGE, "retries": 0}
+    with fleet.load(inventory(lab, {"a": role})) as deployment, pytest.raises(fleet.Failed, match="status 1"):
+        deployment.up()

@@ -68,7 +68,7 @@ def test_two_bare_hosts_come_up_with_the_forks_and_go_back_as_they_were(lab, tmp
         return json.loads(lab.fleet("exec", role, "--once", "--", "python3", "-c", READ_BACK).stdout)
 
     def images():
-        return [host.docker("images", "--all", "--quiet") for host in hosts]
+        return [sorted(host.docker("images", "--all", "--quiet").split()) for host in hosts]
 
     assert up()
     assert "simulated" in lab.fleet("ask", "你好").stdout
