@@ -34,7 +34,7 @@ def check_hosts(plan: Plan, facts: Mapping[str, HostFacts]) -> Iterator[Finding]
 
 
 def is_native(process: Process) -> bool:
-    return not process.image and not (process.container and process.container.existing)
+    return not process.image and not process.existing_container
 
 
 def _room(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:

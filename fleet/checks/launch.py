@@ -7,16 +7,12 @@ import re
 from functools import cached_property
 from typing import Any
 
+from fleet.inventory.schema import SAME_AS
 from fleet.plan.model import Plan, Process
 
 _ALIASES = {
-    "tp": "tensor-parallel-size",
-    "tp-size": "tensor-parallel-size",
-    "dp": "data-parallel-size",
-    "dp-size": "data-parallel-size",
+    **{flag: flags[0] for flags in SAME_AS.values() for flag in flags[1:]},
     "dpl": "data-parallel-size-local",
-    "pp": "pipeline-parallel-size",
-    "pp-size": "pipeline-parallel-size",
     "q": "quantization",
     "context-length": "max-model-len",
     "mem-fraction-static": "gpu-memory-utilization",

@@ -10,9 +10,8 @@ from fleet.checks.finding import Finding, found, spans
 from fleet.checks.launch import Launch, number
 from fleet.checks.npus import claim_in_the_way
 from fleet.facts import HostFacts, hccn_value, npu_addresses
+from fleet.plan.engines.base import WILDCARDS
 from fleet.plan.model import Plan, Process
-
-_WILDCARDS = ("0.0.0.0", "::")
 
 
 def linked_chips(plan: Plan) -> dict[str, list[int]]:
@@ -72,11 +71,11 @@ def check_ports(processes: list[Process], facts: HostFacts) -> Iterator[Finding]
                 wanted -= shared
                 yield claim_in_the_way("port-busy", f"port {spans(shared)}", claim["name"], claim["owner"])
         listening = {each["port"] for each in facts.sockets if each["state"] == "listening"}
-        everywhere = Launch(process).flags.get("host") in _WILDCARDS
+        everywhere = Launch(process).flags.get("host") in WILDCARDS
         taken: dict[tuple[str, bool], list[int]] = {}
         for each in facts.sockets:
             if each["port"] in wanted and not (each["state"] == "connected" and each["port"] in listening):
-                clash = each["address"] in (*_WILDCARDS, process.address) or (
+                clash = each["address"] in (*WILDCARDS, process.address) or (
                     everywhere and each["port"] == process.port
                 )
                 holder = each["holder"] or "a process that the kernel does not name, such as a server still loading"

@@ -19,16 +19,14 @@ def command(
 ) -> None:
     """Stop everything in reverse order, and restore the kernel settings. Logs stay."""
     from fleet.api import find_session, nothing_is_up
-    from fleet.cli.view import View, interruptible
-    from fleet.deployment.handle import Deployment
+    from fleet.cli.view import watched
 
     which = which or target
     if not which and nothing_is_up(name):
         return print_json({"stopped": 0}) if as_json else console().print("Nothing is up.")
     session = find_session(which, name)
     left = "Some of it may still be running: `fleet down` goes on from here."
-    with interruptible(left), Deployment(session) as deployment, View(stderr=as_json) as view:
-        session.pause = view.paused
+    with watched(session, as_json, left) as (deployment, view):
         done = deployment.down(take_over=take_over, forget=forget, on_event=view)
     if as_json:
         return print_json({"name": session.name, "stopped": done.stopped})

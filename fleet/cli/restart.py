@@ -19,13 +19,11 @@ def command(
 ) -> None:
     """Restart a role an instance at a time, with the settings as launched."""
     from fleet.api import find_session
-    from fleet.cli.view import View, interruptible
-    from fleet.deployment.handle import Deployment
+    from fleet.cli.view import watched
 
     session = find_session(which, name)
     left = "What was launched keeps running: `fleet up` starts whatever is missing."
-    with interruptible(left), Deployment(session) as deployment, View(stderr=as_json) as view:
-        session.pause = view.paused
+    with watched(session, as_json, left) as (deployment, view):
         done = deployment.restart(role, timeout=timeout, take_over=take_over, on_event=view)
     if as_json:
         print_json({"name": session.name, "endpoint": done.endpoint, "changed": done.changed})

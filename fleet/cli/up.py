@@ -43,14 +43,12 @@ def command(
 ) -> None:
     """Check, prepare, launch in order, and prove it with a real request."""
     from fleet.api import load_session
-    from fleet.cli.view import View, interruptible
-    from fleet.deployment.handle import Deployment
+    from fleet.cli.view import watched
     from fleet.records import read_bookmark
 
     session = load_session(inventory, overrides or [], name, sim)
     left = "What was launched keeps running: `fleet up` goes on from here, and `fleet down` stops it."
-    with interruptible(left), Deployment(session) as deployment, View(stderr=as_json) as view:
-        session.pause = view.paused
+    with watched(session, as_json, left) as (deployment, view):
         done = deployment.up(
             only=only or (),
             update=update,

@@ -16,6 +16,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.common import console
+from fleet.deployment.handle import Deployment
+from fleet.deployment.session import Session
 from fleet.errors import FleetError
 from fleet.events import Event
 from fleet.text import plain
@@ -140,10 +142,12 @@ class View:
 
 
 @contextmanager
-def interruptible(afterwards: str) -> Iterator[None]:
-    """Ctrl-C says what it leaves behind."""
+def watched(session: Session, as_json: bool, afterwards: str) -> Iterator[tuple[Deployment, View]]:
+    """A deployment and the view to draw it in, which steps aside for prompts. Ctrl-C says what it leaves behind."""
     try:
-        yield
+        with Deployment(session) as deployment, View(stderr=as_json) as view:
+            session.pause = view.paused
+            yield deployment, view
     except KeyboardInterrupt:
         raise Interrupted("Interrupted", fix=afterwards) from None
 

@@ -43,7 +43,7 @@ def in_deployment(sites: Sites, record: Record, target: str, become: bool) -> di
             s["role"]: [o["host"] for o in record["processes"] if o["role"] == s["role"]] for s in record["processes"]
         }
         hosts = Hosts({host: {} for host in record["hosts"]}, {**roles, "all": list(record["hosts"])}, {})
-        return on_hosts(sites.pool, [sites.via(host) or host for host in hosts.match(target, strict=True)], become)
+        return on_hosts(sites.pool, [sites.reach(host) for host in hosts.match(target, strict=True)], become)
     if become:
         raise BadInput("--become is for hosts, and a role runs as it was launched", fix="Name the hosts instead.")
     venues: dict[str, Venue] = {}
@@ -60,7 +60,7 @@ def _on_host(pool: Pool, host: str, become: bool) -> Venue:
 
 
 def _in_role(sites: Sites, record: Record, slot: Slot, key: str) -> Venue:
-    host = sites.via(slot["host"]) or slot["host"]
+    host = sites.reach(slot["host"])
     where = {"name": sites.name, "process": slot["id"]}
     env = {"FLEET_ENDPOINT": record["endpoint"] or "", "FLEET_MODEL": record["model"] or ""}
 

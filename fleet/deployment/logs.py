@@ -72,7 +72,7 @@ class Reader:
         return self._follow() if self.query.follow else self._dump()
 
     def _via(self, slot: Slot) -> str:
-        return self.sites.via(slot["host"]) or slot["host"]
+        return self.sites.reach(slot["host"])
 
     def _locate(self, slot: Slot) -> dict[str, Any]:
         query = self.query

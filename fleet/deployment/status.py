@@ -26,7 +26,7 @@ def status_of(sites: Sites, record: Record) -> Status:
 def _process(sites: Sites, record: Record, slot: Slot, seen: Sighting | None) -> ProcessStatus:
     actual = seen.spec if seen and seen.alive and seen.spec else slot
     place = (slot["role"], slot["instance"], slot["rank"], slot["host"], actual["port"], actual["devices"])
-    if error := sites.errors.get(sites.via(slot["host"]) or slot["host"]):
+    if error := sites.errors.get(sites.reach(slot["host"])):
         return ProcessStatus(*place, "unknown", detail=error.message)
     if seen is None:
         return ProcessStatus(*place, "stopped", detail="not started")

@@ -88,12 +88,12 @@ def differences(plan: Plan, placement: Placement) -> set[Note]:
     for role, slot, server, process in _pairs(plan, placement):
         if slot.assumed or process.engine == "command":
             continue
-        launch = server.launch
-        found = [(f"--{flag}", launch.place, reason) for flag, reason in _flag_changes(server, process, placement)]
+        launch, got = server.launch, _flags(process, server)
+        found = [(f"--{flag}", launch.place, reason) for flag, reason in _flag_changes(server, got, placement)]
         found += [
             (name, launch.places.get(name, launch.place), why) for name, why in _env_changes(launch, process, placement)
         ]
-        if added := [f"--{flag}" for flag in _flags(process, server) if flag not in server.flags and flag != "model"]:
+        if added := [f"--{flag}" for flag in got if flag not in server.flags and flag != "model"]:
             found.append((role.name, launch.place, f"fleet adds {' '.join(added)}"))
         program = recognise(list(map(str, process.argv)))
         if server.kind == "proxy" and program and program.name != server.program.name:
@@ -108,8 +108,7 @@ def differences(plan: Plan, placement: Placement) -> set[Note]:
     return notes
 
 
-def _flag_changes(server: Server, process: Process, placement: Placement) -> Iterator[tuple[str, str]]:
-    got = _flags(process, server)
+def _flag_changes(server: Server, got: dict[str, Any], placement: Placement) -> Iterator[tuple[str, str]]:
     for flag, value in server.flags.items():
         implied = {**_DEFAULTS, "data-parallel-size-local": server.size("dp"), "model": server.model}.get(flag)
         want, have = placement.readdressed(as_text(value)), got.get(flag, implied)

@@ -8,6 +8,7 @@ from typing import Any
 
 from fleet.importers.model import Launch, as_argument, is_address, whole
 from fleet.importers.programs import CommandLine, Program, command_line, recognise
+from fleet.plan.engines.base import WILDCARDS
 
 ENGINES = ("vllm", "sglang")
 SIZE_FLAGS = {
@@ -92,7 +93,7 @@ class Server:
         """The best that the source says of where it runs: an address, or else a placeholder."""
         said = [self.launch.host, *(self.launch.env.get(name) for name in OWN_ADDRESS), self.flags.get("host")]
         said.append(None if self.share[0] else self.head)
-        labels = [as_argument(str(label)) for label in said if label and label not in ("0.0.0.0", "::")]
+        labels = [as_argument(str(label)) for label in said if label and label not in WILDCARDS]
         return next(filter(is_address, labels), labels[0] if labels else None)
 
     @property

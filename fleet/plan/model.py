@@ -93,6 +93,11 @@ class Process:
     sizes: Sizes = Sizes()  # of its instance
     key_file: str | None = None  # a file under $FLEET_FILES that gets the API key, for an engine with no such variable
 
+    @property
+    def existing_container(self) -> str | None:
+        """The user's own container, if it runs in one."""
+        return self.container.existing if self.container else None
+
 
 @dataclass(frozen=True)
 class Instance:

@@ -61,7 +61,8 @@ class Ports:
             port += 1
         if any(port + offset > 65535 for _, offset in spots):
             raise unit.role.error(f"{_described(unit, wish, port)} passes 65535", "Start at a lower port.")
-        self._owners.update({(host, port + offset): _described(unit, wish, port) for host, offset in spots})
+        owner = _described(unit, wish, port)
+        self._owners.update({(host, port + offset): owner for host, offset in spots})
         for rank, offsets in wish.binds.items():
             self._first[unit.id, rank, wish.use] = port
             self._bound.setdefault((unit.id, rank), {}).update({port + offset: wish.use for offset in offsets})

@@ -23,6 +23,7 @@ from fleet.text import read_text
 if TYPE_CHECKING:
     from jinja2 import Environment
 
+SCRIPT_REFUSED = 78  # the launch script's own exit status for something that is missing
 TEMPLATE = "launch.sh.j2"
 _DOLLAR = re.compile(r"\$(?:\$|([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})")
 

@@ -143,11 +143,8 @@ class Helper:
 
 
 def _described(error: BaseException) -> dict[str, Any]:
-    import traceback
-
     return {
         "type": type(error).__name__,
         "reason": str(error),
         "errno": error.errno if isinstance(error, OSError) else None,
-        "trace": traceback.format_exc(),
     }

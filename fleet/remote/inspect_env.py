@@ -38,7 +38,8 @@ def probe(request: dict[str, Any], scripts: list[str]) -> dict[str, Any]:
         imports["torchvision"] = _attempt(_import, "torchvision")
     imports.update({os.path.basename(name): _attempt(_import_for, name) for name in scripts if name not in absent})
     report["imports"] = {name: problem for name, problem in imports.items() if problem}
-    report["versions"] = {name: _version(name) for name in PACKAGES if _version(name)}
+    versions = {name: _version(name) for name in PACKAGES}
+    report["versions"] = {name: version for name, version in versions.items() if version}
     if "vllm_ascend" in sys.modules:
         with contextlib.suppress(Exception):
             report["built_for"] = importlib.import_module("vllm_ascend._build_info").__device_type__

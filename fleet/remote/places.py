@@ -58,6 +58,10 @@ def _cann_logs_inside(attempt: Attempt) -> str:
     return f"{_scratch_inside(attempt)}/cann"
 
 
+def _copy_cann_logs(attempt: Attempt) -> list[str]:
+    return _docker(attempt, "cp", f"{container_of(attempt)}:{_cann_logs_inside(attempt)}/.", attempt.path("cann"))
+
+
 def launch(attempt: Attempt, name: str, script: str, has_secret: bool) -> Launch:
     place, container = place_of(attempt), container_of(attempt)
     # CANN's logs go to a folder of this attempt's, as colleagues who share the account write to the default one.
@@ -69,7 +73,7 @@ def launch(attempt: Attempt, name: str, script: str, has_secret: bool) -> Launch
     env = {DEPLOYMENT: name, CANN_LOGS: _cann_logs_inside(attempt), FILES: f"{_scratch_inside(attempt)}/files"}
     env[procs.TOKEN if place.get("image") else procs.KEEPER] = attempt.token
     options = ["--interactive", *(f"--env={key}={value}" for key, value in env.items())]
-    save = _docker(attempt, "cp", f"{container}:{_cann_logs_inside(attempt)}/.", attempt.path("cann"))
+    save = _copy_cann_logs(attempt)
     if not place.get("image"):
         keep = _procs_command(attempt, "keep", attempt.token, GRACE, script)
         remove = _docker(attempt, "exec", container, "rm", "-rf", _scratch_inside(attempt))
@@ -98,9 +102,8 @@ def remove_files(attempt: Attempt) -> None:
 
 
 def save_cann_logs(attempt: Attempt) -> None:
-    container = container_of(attempt)
-    if container and attempt.running:
-        _run(_docker(attempt, "cp", f"{container}:{_cann_logs_inside(attempt)}/.", attempt.path("cann")))
+    if container_of(attempt) and attempt.running:
+        _run(_copy_cann_logs(attempt))
 
 
 def enter(attempt: Attempt, script: str, env: dict[str, str], terminal: bool) -> list[str]:

@@ -16,12 +16,11 @@ class HostKeyRefused(Refused):
 class RemoteError(Failed):
     """A function raised an exception on the host."""
 
-    def __init__(self, host: str, type: str, reason: str, errno: int | None = None, trace: str = "") -> None:
+    def __init__(self, host: str, type: str, reason: str, errno: int | None = None) -> None:
         super().__init__(f"{host}: {reason}" if errno else f"{host}: {type}: {reason}")
         self.type = type
         self.reason = reason
         self.errno = errno
-        self.trace = trace
 
 
 def lost(host: str, reason: str) -> Unreachable:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from fleet.checks import Finding, check_offline, merged
 from fleet.checks.hosts import check_hosts
 from fleet.checks.network import hccl_ports, linked_chips, peers_of, ping_pairs
 from fleet.errors import BadInput, Refused, suggest
 from fleet.events import Event
-from fleet.facts import HostFacts, free_chips
+from fleet.facts import HostFacts
 from fleet.plan.hardware import HARDWARE
 from fleet.playbook.task import Call, Result, Task
 from fleet.tasks import probes
 from fleet.tasks.rollout import Rollout, rollout_of
-
-if TYPE_CHECKING:
-    from fleet.ssh import Link
 
 STAGES = ("hosts", "environment")
 
@@ -54,14 +50,6 @@ def findings(rollout: Rollout, stages: Sequence[str] = STAGES, prepared: bool = 
         found += probes.environments(rollout)
     found += probes.models(rollout, inside="environment" in stages, prepared=prepared)
     return merged(found, rollout.skip_checks)
-
-
-def idle_chips(link: Link, hardware: str) -> list[int] | None:
-    """The logical ids of a host's idle chips; None where that cannot be told."""
-    if HARDWARE[hardware].vendor != "ascend":
-        return None
-    seen = link.call("inspect_host.npu_smi")
-    return free_chips(seen["npu_smi"] or "", seen["npu_map"])
 
 
 def _hosts(rollout: Rollout) -> Iterator[Finding]:

@@ -174,7 +174,7 @@ def bind(outside: str, inside: str | None = None, read_only: bool = False) -> st
 
 def require_existing(rollout: Rollout) -> bool:
     """See that the users' own containers run, once a rollout. False if there are none."""
-    wanted = [(p, p.container.existing) for p in rollout.plan.processes if p.container and p.container.existing]
+    wanted = [(p, p.existing_container) for p in rollout.plan.processes if p.existing_container]
     unseen = [(process, name) for process, name in wanted if "image" not in rollout.runtime(process).identity]
 
     def inspect(host: str) -> None:

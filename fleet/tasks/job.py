@@ -53,8 +53,8 @@ def beside(rollout: Rollout, process: Process, inside: tuple[str, list[str]] | N
     bare = replace(process, env=env, workdir=None, files={}, key_file=None)
     script = render_script(rollout.plan, bare, [process.python, "-c", _BOOT])
     runtime = rollout.runtime(process)
-    if process.container and process.container.existing:
-        return [*runtime.docker, "exec", "--interactive", process.container.existing, "bash", "-c", script]
+    if process.existing_container:
+        return [*runtime.docker, "exec", "--interactive", process.existing_container, "bash", "-c", script]
     if inside is None:
         return ["bash", "-c", script]
     options = ["--rm", "--interactive", "--pull=never", "--network=host", "--log-driver=none", "--entrypoint="]

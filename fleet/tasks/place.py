@@ -13,8 +13,8 @@ def command_in(rollout: Rollout, process: Process, argv: Sequence[str]) -> list[
     """The host command that runs `argv` in a process's exact launch environment."""
     runtime = rollout.runtime(process)
     script = render_script(rollout.plan, rollout.as_prepared(process), argv)
-    if process.container and process.container.existing:
-        return [*runtime.docker, "exec", process.container.existing, "bash", "-c", script]
+    if process.existing_container:
+        return [*runtime.docker, "exec", process.existing_container, "bash", "-c", script]
     if runtime.image:
         # The running service may hold the published ports.
         options = [word for word in runtime.options if not word.startswith("--publish=")]

@@ -18,12 +18,12 @@ from fleet.checks.model import check_model
 from fleet.checks.versions import planned, version
 from fleet.events import Event
 from fleet.plan.model import Process
+from fleet.plan.script import SCRIPT_REFUSED
 from fleet.tasks.container import outside_path
 from fleet.tasks.place import command_in
 from fleet.tasks.rollout import Rollout
 
 PROBE_SECONDS = 300  # a first import of vLLM from a network disk takes minutes
-SCRIPT_REFUSED = 78  # the launch script's own exit code
 _MARK = "\nFLEET-PROBE "
 _LOADER = ("LD_", "PYTHON", "PATH", "VLLM_PLUGINS", "VLLM_VERSION", "FLEET_PROXY_DIR")
 
@@ -127,7 +127,7 @@ def models(rollout: Rollout, inside: bool, prepared: bool) -> list[Finding]:
 def _folder(rollout: Rollout, process: Process, path: str, inside: bool) -> dict[str, Any] | None:
     """The folder's description; {} where it is absent, and None where that is not known yet."""
     folder = None
-    if not (process.container and process.container.existing):
+    if not process.existing_container:
         outside = path if is_native(process) else outside_path(process, path)
         if outside.startswith("/"):  # or else it is in a named volume
             folder = rollout.pool.link(process.host).call("inspect_model.folder", path=outside)

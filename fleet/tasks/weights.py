@@ -108,7 +108,7 @@ class _Folder:
                     "on the controller. The next run resumes."
                 )
                 raise
-            if self._in_existing:
+            if self.process.existing_container:
                 break
         raise Failed(
             f"{self.host}: {CLIENTS[hub]} is needed to download {self.source}, and is not installed",
@@ -120,15 +120,11 @@ class _Folder:
         env = {name: value for name, value in self.process.env.items() if value and "$" not in value}
         return {**token, **{name: env[name] for name in env if _FOR_CLIENTS.fullmatch(name)}, **_OFFLINE}
 
-    @property
-    def _in_existing(self) -> bool:
-        return bool(self.process.container and self.process.container.existing)
-
     def _job(self, argv: list[str]) -> Job:
         return Job(self.rollout.pool.link(self.host), argv, Progress(self.rollout.emit, "weights", self.host))
 
     def _call(self, function: str, **arguments: Any) -> Any:
-        if self._in_existing:
+        if self.process.existing_container:
             return self._job(beside(self.rollout, self.process)).run(f"weights.{function}", path=self.path, **arguments)
         try:
             return self.rollout.pool.link(self.host).call(f"weights.{function}", path=self.path, **arguments)

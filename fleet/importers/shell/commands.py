@@ -47,7 +47,7 @@ class Command:
         self.state.run.left(self.node, reason)
 
     def run_text(self, text: str, state: State) -> None:
-        state.run.budget.spend(self.node.place, 50 + len(text) // 20)
+        state.run.budget.spend_on_parsing(self.node.place, text)
         self.enter(parse(re.sub(r"⟦(\w+)⟧", r"${\1}", text), self.node.place), state)
 
 
@@ -210,7 +210,7 @@ def _write(command: Command) -> None:
 
 def _alias(command: Command) -> None:
     for name, _, text in (word.partition("=") for word in command.argv[1:]):
-        command.state.run.budget.spend(command.node.place, 50 + len(text) // 20)
+        command.state.run.budget.spend_on_parsing(command.node.place, text)
         command.state.functions[name] = parse(f'{text} "$@"', command.node.place).tree
 
 

@@ -173,7 +173,7 @@ def _redirected(node: Node, state: State, piped: str = "") -> Status:
     for document in (part for part in node.descendants() if part.type == "heredoc_body"):
         if LAUNCHES.search(document.text):
             state.run.guess(document, "this here-document is read as a script that gets run")
-            state.run.budget.spend(node.place, 50 + len(document.text) // 20)
+            state.run.budget.spend_on_parsing(node.place, document.text)
             quoted = re.search(r"""<<-? *['"\\]""", node.text)
             text = document.text if quoted else re.sub(r"\\([$\\`])", r"\1", document.text)
             enter(parse(text, document.place), state.fork())

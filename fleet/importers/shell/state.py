@@ -26,6 +26,9 @@ class Budget:
         if self.left < 0:
             raise BadInput(f"{place}: too long or too repetitive to follow", fix="Import only the lines that launch.")
 
+    def spend_on_parsing(self, place: Place, text: str) -> None:
+        self.spend(place, 50 + len(text) // 20)
+
 
 @dataclass
 class Run:

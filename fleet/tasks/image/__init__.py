@@ -55,7 +55,7 @@ def run(call: Call) -> Result:
 
 
 def runs_in_image(process: Process) -> bool:
-    return process.image is not None and not (process.container and process.container.existing)
+    return process.image is not None and not process.existing_container
 
 
 def _names(image: Image) -> list[str]:

@@ -17,6 +17,10 @@ CONTROLLER = "the controller"
 FREE_SOME_SPACE = "Free some space (`docker system df` shows what Docker holds), then run it again."
 
 
+def fix_for(output: str) -> str:
+    return FREE_SOME_SPACE if "no space left" in output.lower() else ""
+
+
 @dataclass(frozen=True)
 class Engine:
     host: str
@@ -46,8 +50,7 @@ class Engine:
                 progress.log(line)
             if item.get("rc"):
                 evidence = "\n".join(progress.lines[-12:])
-                fix = FREE_SOME_SPACE if "no space left" in evidence.lower() else ""
-                raise Failed(f"{self.host}: {stage} failed", evidence=evidence, fix=fix)
+                raise Failed(f"{self.host}: {stage} failed", evidence=evidence, fix=fix_for(evidence))
 
     def copy_of(self, name: str) -> Copy | None:
         return look(self.host, self.link, [name])[1].get(name)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from fleet.errors import Failed, Refused, Unreachable
 from fleet.events import Listener
 from fleet.remote import layers
-from fleet.tasks.image.engine import FREE_SOME_SPACE, Engine
+from fleet.tasks.image.engine import FREE_SOME_SPACE, Engine, fix_for
 from fleet.tasks.image.sources import Source, with_tag
 from fleet.tasks.progress import Progress
 from fleet.text import size
@@ -138,5 +138,5 @@ class _Target:
                 self.progress.say(f"received {size(self.sent)}", 1)
                 return
             output = "What Docker loaded has other layers or another config than what was sent."
-        fix = FREE_SOME_SPACE if "no space left" in output.lower() else ""
+        fix = fix_for(output)
         raise Failed(f"{engine.host}: loading {self.name} failed", evidence=output[-1000:], fix=fix)

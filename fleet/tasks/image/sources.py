@@ -14,7 +14,7 @@ from typing import Any
 
 from fleet.errors import BadInput, Failed
 from fleet.remote import layers, store
-from fleet.tasks.image.engine import FREE_SOME_SPACE, Copy
+from fleet.tasks.image.engine import Copy, fix_for
 from fleet.tasks.trees import cache_path
 
 MAX_DOCUMENT_BYTES = 2**21
@@ -42,7 +42,7 @@ def from_engine(copy: Copy) -> Source:
         try:
             yield from engine.stream("save", docker=engine.docker, name=name, stack=copy.layers, drop=sorted(drop))
         except (Failed, RuntimeError, OSError) as error:
-            fix = FREE_SOME_SPACE if "no space left" in str(error).lower() else ""
+            fix = fix_for(str(error))
             raise Failed(f"{engine.host}: saving {copy.name} failed", evidence=str(error), fix=fix) from None
 
     def sizes() -> list[int]:

@@ -85,7 +85,7 @@ def _pin(rollout: Rollout, records: list[dict[str, Any]]) -> list[packages.Packa
             found.append(packages.Package(name, entry, commit))
         else:
             pin = str(entry.pip)
-            in_container = any(process.container and process.container.existing for process in rollout.plan.processes)
+            in_container = any(process.existing_container for process in rollout.plan.processes)
             if pin[0] == "/" and pin not in stamps and not in_container:
                 raise Failed(f"install.{name}: no host has {pin}", fix="For a file on the controller, use `path`.")
             found.append(packages.Package(name, entry, key_of(pin, stamps.get(pin)) if "/" in pin else pin))
@@ -140,7 +140,7 @@ def _environments(targets: Receivers) -> dict[str, Receivers]:
     """Live environments by a name for messages, each with the processes that run from it."""
     found: dict[str, Receivers] = {}
     for process, engine in targets:
-        container = f" in {process.container.existing}" if process.container and process.container.existing else ""
+        container = f" in {process.existing_container}" if process.existing_container else ""
         after = f" after {' '.join(process.source)}" if process.source else ""
         path = f" from {process.env['PATH']}" if process.env.get("PATH") else ""
         found.setdefault(f"{process.python}{path}{after}{container} on {process.host}", []).append((process, engine))

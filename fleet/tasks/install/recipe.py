@@ -37,7 +37,7 @@ def receivers(plan: Plan) -> list[tuple[Process, Process]]:
 
 
 def _environment(process: Process) -> tuple[Any, ...]:
-    existing = process.container.existing if process.container else None
+    existing = process.existing_container
     if process.image and not existing:
         return (process.image, process.python)
     return (existing, process.python, process.source, process.hardware)

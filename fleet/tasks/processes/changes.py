@@ -35,7 +35,8 @@ def compare(
         if reasons and (not only or unit.role in only):
             changes.append(Change(unit.id, "restart" if any(s.alive for s in found) else "start", reasons))
     left = [s for s in seen if s.alive and (not only or role_of(s.id) in only)]
-    gone = dict.fromkeys(instance_of(s.id) for s in left if instance_of(s.id) not in {unit.id for unit in units})
+    wanted = {unit.id for unit in units}
+    gone = dict.fromkeys(instance_of(s.id) for s in left if instance_of(s.id) not in wanted)
     return changes + [Change(instance, "remove", ("no longer in the inventory",)) for instance in gone]
 
 

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fleet.facts import Chip, parse_npu_smi
+from fleet.facts import Chip, free_chips, parse_npu_smi
 from fleet.plan.hardware import HARDWARE
 from fleet.records import Spec
-from fleet.ssh import Pool
+from fleet.ssh import Link, Pool
 from fleet.tasks.processes.sites import Sites
+
+
+def npu_smi(link: Link) -> tuple[str, str]:
+    """What `npu-smi info` and `info -m` print."""
+    seen = link.call("inspect_host.npu_smi")
+    return seen["npu_smi"] or "", seen["npu_map"]
+
+
+def idle_chips(link: Link, hardware: str) -> list[int] | None:
+    """The logical ids of a host's idle chips; None where that cannot be told."""
+    return free_chips(*npu_smi(link)) if HARDWARE[hardware].vendor == "ascend" else None
 
 
 def busy_chips(pool: Pool, specs: Iterable[Spec]) -> dict[str, list[Chip]]:
@@ -19,8 +30,7 @@ def busy_chips(pool: Pool, specs: Iterable[Spec]) -> dict[str, list[Chip]]:
             wanted.setdefault(spec["host"], set()).update(spec["devices"])
 
     def look(host: str) -> list[Chip]:
-        seen = pool.link(host).call("inspect_host.npu_smi")
-        chips = parse_npu_smi(seen["npu_smi"] or "", seen["npu_map"]) or []
+        chips = parse_npu_smi(*npu_smi(pool.link(host))) or []
         return [chip for chip in chips if chip.id in wanted[host] and not chip.idle]
 
     return pool.all(wanted, look)

@@ -22,6 +22,7 @@ from tenacity import (
 from fleet import assets
 from fleet.errors import Failed, FleetError, Refused
 from fleet.events import Event
+from fleet.plan.script import SCRIPT_REFUSED
 from fleet.records import Spec
 from fleet.tasks.processes.changes import how_it_ended
 from fleet.tasks.processes.chips import busy_chips
@@ -33,7 +34,6 @@ from fleet.text import duration, masked, ranges
 
 TAIL_LINES, TAIL_WIDTH = 12, 300
 CHIP_WAIT_SECONDS = 60
-SCRIPT_REFUSED = 78  # the launch script's own exit status for something that is missing
 _SUPERVISOR = ("supervisor", "procs", "logfile", "store")
 
 

@@ -65,7 +65,7 @@ class Service:
         raise Failed(f"{self.record['name']} has no process that takes requests")
 
     def request(self, slot: Slot, path: str, body: Any, timeout: float) -> Iterator[dict[str, Any]]:
-        link = self.sites.pool.link(self.sites.via(slot["host"]) or slot["host"])
+        link = self.sites.pool.link(self.sites.reach(slot["host"]))
         data = None if body is None else json.dumps(body).encode()
         details = {"path": path, "body": data, "key": self.key, "timeout": timeout}
         with closing(link.stream("readiness.request", name=self.sites.name, process=slot["id"], **details)) as parts:

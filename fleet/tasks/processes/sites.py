@@ -144,6 +144,10 @@ class Sites:
         record = self.record
         return self._match(host, record["hosts"][host]) if record and host in record["hosts"] else None
 
+    def reach(self, host: str) -> str:
+        """The name to dial it by: the pool's, or else its own."""
+        return self.via(host) or host
+
     def _match(self, host: str, entry: HostEntry) -> str | None:
         alike = [key for key, ours in self.hosts.items() if _same_login(entry, ours)]
         for key, survey in self.surveys.items():
@@ -154,6 +158,9 @@ class Sites:
 
     @property
     def sightings(self) -> list[Sighting]:
+        return self._sightings()
+
+    def _sightings(self, process: str | None = None) -> list[Sighting]:
         """Every process once, even where two hosts of an inventory are one machine."""
         names: dict[str, list[str]] = {}
         for host, survey in self.surveys.items():
@@ -162,11 +169,12 @@ class Sites:
             Sighting(via=seen["spec"].get("host") if seen["spec"].get("host") in hosts else hosts[0], **seen)
             for hosts in names.values()
             for seen in self.surveys[hosts[0]]["processes"]
+            if process in (None, seen["id"])
         ]
 
     def sighting(self, slot: Slot) -> Sighting | None:
         site = self.surveys.get(self.via(slot["host"]) or "", {}).get("site")
-        return next((s for s in self.sightings if s.id == slot["id"] and self.surveys[s.via]["site"] == site), None)
+        return next((s for s in self._sightings(slot["id"]) if self.surveys[s.via]["site"] == site), None)
 
     def check_owner(self, owner: str, take_over: bool) -> None:
         owners = {record["owner"] for record in self.stored if not record["down"]}

@@ -45,7 +45,7 @@ def units_of(rollout: Rollout) -> list[Unit]:
 
     def spec(instance: Instance, process: Process) -> Spec:
         runtime = rollout.runtime(process)
-        existing = process.container.existing if process.container else None
+        existing = process.existing_container
         settings: dict[str, Any] = {
             **shown(process),
             **common,

@@ -13,9 +13,9 @@ from fleet.inventory.values import typed
 from fleet.plan import layout, make_plan, wants_free
 from fleet.playbook.task import Call, Result, Task
 from fleet.records import Record, Slot, instance_of, role_of
-from fleet.tasks.check import idle_chips
+from fleet.tasks.image import runs_in_image
 from fleet.tasks.processes.changes import Change, can_wait, compare
-from fleet.tasks.processes.chips import held_by_others
+from fleet.tasks.processes.chips import held_by_others, idle_chips
 from fleet.tasks.processes.launching import Launch, in_the_way
 from fleet.tasks.processes.service import Service
 from fleet.tasks.processes.sites import Sites
@@ -99,9 +99,9 @@ def decide(call: Call) -> Result:
     """Find what has to start, and all that would stop it from starting, before anything is stopped."""
     rollout = rollout_of(call)
     units, changes = changes_of(rollout, lock=not call.check)
-    starting = [unit for unit in units if unit.id in {change.subject for change in changes}]
-    specs = [spec for unit in starting for spec in unit.specs]
     changing = {change.subject for change in changes}
+    starting = [unit for unit in units if unit.id in changing]
+    specs = [spec for unit in starting for spec in unit.specs]
     for unit in starting:
         for spec in unit.specs:
             unit.scripts(spec)
@@ -195,8 +195,8 @@ def launch(call: Call) -> Result:
     if call.check:
         return {"changed": bool(changes_of(rollout, lock=False)[1])}
     for process in rollout.plan.processes:
-        runtime, container = rollout.runtime(process), process.container
-        if process.image and not (container and container.existing) and not (runtime.image and runtime.options):
+        runtime = rollout.runtime(process)
+        if runs_in_image(process) and not (runtime.image and runtime.options):
             raise BadInput(f"{process.role} has an image", fix="Run the tasks image and container before launch.")
     if not rollout.recorded:
         write_record(rollout)
