@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet.importers import kv
 from fleet.importers.compose import BACK_ENDS, DERIVED_ENV, DERIVED_FLAGS, KEY_VARIABLE
-from fleet.importers.model import Launch, Note, as_argument, as_variable, is_placeholder, whole
+from fleet.importers.model import Note, as_argument, as_variable, is_placeholder, whole
 from fleet.importers.placement import Placement, Role, Slot, fixed_part
 from fleet.importers.programs import command_line, recognise
 from fleet.importers.servers import SIZE_FLAGS, VISIBLE, Server
@@ -15,6 +15,7 @@ from fleet.inventory.values import Bare, as_json, as_text, merged
 from fleet.plan.model import Plan, Process
 
 _PORTS = ("data-parallel-rpc-port", "master-port", "disaggregation-bootstrap-port")
+_KEPT_OUT = f"kept out of the file: export it as {KEY_VARIABLE} before `fleet up`"
 _DEFAULTS = {"nnodes": 1, "node-rank": 0, "data-parallel-start-rank": 0, "data-parallel-rank": 0}
 _IDS = ("engine_id", "lookup_rpc_port")
 
@@ -91,7 +92,7 @@ def differences(plan: Plan, placement: Placement) -> set[Note]:
         launch, got = server.launch, _flags(process, server)
         found = [(f"--{flag}", launch.place, reason) for flag, reason in _flag_changes(server, got, placement)]
         found += [
-            (name, launch.places.get(name, launch.place), why) for name, why in _env_changes(launch, process, placement)
+            (name, launch.places.get(name, launch.place), why) for name, why in _env_changes(server, process, placement)
         ]
         if added := [f"--{flag}" for flag in got if flag not in server.flags and flag != "model"]:
             found.append((role.name, launch.place, f"fleet adds {' '.join(added)}"))
@@ -113,7 +114,7 @@ def _flag_changes(server: Server, got: dict[str, Any], placement: Placement) -> 
         implied = {**_DEFAULTS, "data-parallel-size-local": server.size("dp"), "model": server.model}.get(flag)
         want, have = placement.readdressed(as_text(value)), got.get(flag, implied)
         if flag == "api-key":
-            yield flag, f"kept out of the file: export it as {KEY_VARIABLE} before `fleet up`"
+            yield flag, _KEPT_OUT
         elif have is None:
             yield flag, "fleet leaves it out: this layout has no use for it"
         elif isinstance(value, dict) and isinstance(have, dict):
@@ -126,10 +127,12 @@ def _flag_changes(server: Server, got: dict[str, Any], placement: Placement) -> 
             yield flag, f"the source has {want[:100]}; fleet runs it with {as_text(have)[:100]}"
 
 
-def _env_changes(launch: Launch, process: Process, placement: Placement) -> Iterator[tuple[str, str]]:
-    for name, value in launch.env.items():
+def _env_changes(server: Server, process: Process, placement: Placement) -> Iterator[tuple[str, str]]:
+    for name, value in server.launch.env.items():
         want, have = value and placement.readdressed(as_variable(value)), process.env.get(name)
-        if want != have and not (value and is_placeholder(value) and (name in DERIVED_ENV or "⟦output" in value)):
+        if server.holds_key(name):
+            yield name, _KEPT_OUT
+        elif want != have and not (value and is_placeholder(value) and (name in DERIVED_ENV or "⟦output" in value)):
             yield name, f"the source has {want or 'none'}; fleet sets {have or 'none'}"
 
 
@@ -147,6 +150,8 @@ def gaps(placement: Placement, data: dict[str, Any]) -> Iterator[Note]:
                 yield Note(docker.place, "left", docker.image, "another of the source's containers fits better")
         if merged(data.get("tuning", {}), launch.setup.tuning) != data.get("tuning", {}):
             yield Note(launch.place, "changed", "tuning", "it is the same on every host, so the last script's is taken")
+        if not server.is_engine and any(key in written for key in server.api_keys):
+            yield Note(launch.place, "changed", "--api-key", "still in the file, as this command takes it no other way")
         for name, value in launch.env.items():
             place = launch.places.get(name, launch.place)
             if "⟦output of" in (value or ""):

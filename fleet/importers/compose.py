@@ -54,7 +54,7 @@ def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
     for server in (slot.first for role in placement.roles for slot in role.slots):
         top["tuning"] = merged(top.get("tuning", {}), server.launch.setup.tuning)
         top.setdefault("install", {}).update(server.launch.setup.install)
-        if "api-key" in server.flags:
+        if "api-key" in server.flags or server.api_keys:
             top["api_key_env"] = KEY_VARIABLE
     if engines:
         top["engine"] = "sglang" if engines[0].first.program.family == "sglang" else None
@@ -171,7 +171,7 @@ def _slot(slot: Slot, source: Source, placement: Placement, command: bool) -> di
     env = {
         name: value and as_variable(value)
         for name, value in server.launch.env.items()
-        if (name not in DERIVED_ENV or command) and "⟦output of" not in (value or "")
+        if (name not in DERIVED_ENV or command) and "⟦output of" not in (value or "") and not server.holds_key(name)
     }
     args = {} if command else {k: v for k, v in server.flags.items() if not _is_derived(k, v, server, source)}
     if server.program.family == "sglang" and server.size("dp") > 1:
@@ -195,7 +195,7 @@ def _slot(slot: Slot, source: Source, placement: Placement, command: bool) -> di
 
 def _is_derived(flag: str, value: Any, server: Server, source: Source) -> bool:
     if server.kind == "proxy":
-        return flag in ("host", "port") or bool(BACK_ENDS.fullmatch(flag))
+        return flag in ("host", "port", "api-key") or bool(BACK_ENDS.fullmatch(flag))
     if flag == kv.FLAG:
         return kv.is_derivable(server, source.pool)
     named = flag == "served-model-name" and isinstance(value, str)

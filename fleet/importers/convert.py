@@ -47,7 +47,7 @@ def convert(source: Source, file: str, hosts: Sequence[str] = ()) -> Imported:
         findings = check_offline(plan)
     if "proxy" in data["roles"] and source.proxy is None and all(role.name != "proxy" for role in placement.roles):
         notes.add(Note(source.launches[0].place, "guess", "roles.proxy", "the source starts none; clients need one"))
-    keys = [str(slot.first.flags.get("api-key", "")) for role in placement.roles for slot in role.slots]
+    keys = [key for role in placement.roles for slot in role.slots for key in slot.first.api_keys]
     discreet = sorted(replace(note, subject=masked(note.subject, keys)) for note in notes)
     return Imported(to_yaml(data), discreet, findings, plan)
 

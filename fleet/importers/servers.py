@@ -17,6 +17,7 @@ SIZE_FLAGS = {
 }
 VISIBLE = ("ASCEND_RT_VISIBLE_DEVICES", "VACC_VISIBLE_DEVICES", "VACC_VISIBLE_MODULES")
 OWN_ADDRESS = ("HCCL_IF_IP", "VLLM_HOST_IP", "SGLANG_HOST_IP")
+_KEY_VARIABLE = "VLLM_API_KEY"
 _SPARE_WORDS = re.compile(r"⟦\w*(ARGS|OPTS|OPTIONS|FLAGS|PARAMS|EXTRA)\w*⟧", re.I)
 
 
@@ -34,6 +35,16 @@ class Server:
     @property
     def is_engine(self) -> bool:
         return self.program.family in ENGINES
+
+    @property
+    def api_keys(self) -> list[str]:
+        given = self.flags.get("api-key") or (self.program.family == "vllm" and self.launch.env.get(_KEY_VARIABLE))
+        return [str(key) for key in (given if isinstance(given, list) else [given]) if key]
+
+    def holds_key(self, variable: str) -> bool:
+        """A number that is also the key is more likely a setting of its own."""
+        value = self.launch.env.get(variable) or ""
+        return value in self.api_keys and (variable == _KEY_VARIABLE or not value.isdigit())
 
     def json(self, flag: str) -> dict[str, Any]:
         value = self.flags.get(flag)

@@ -255,3 +255,25 @@ def test_a_damaged_file_gives_the_same_inventory(tmp_path, data):
 def test_what_cannot_be_read_gets_a_message(tmp_path, script, message):
     with pytest.raises(BadInput, match=message):
         imported(tmp_path, script)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "export K=hunter2\nvllm serve /w --api-key $K",
+        "export VLLM_API_KEY=hunter2\nvllm serve /w",
+        'vllm serve /w --api-key hunter2 hunter3\ncurl -H "Authorization: Bearer hunter3" localhost',
+        "python -m sglang.launch_server --model-path /w --port 8000\n"
+        "python -m sglang_router.launch_router --port 9000 --api-key hunter2",
+    ],
+)
+def test_an_api_key_stays_out_wherever_the_script_has_it(tmp_path, script):
+    result = imported(tmp_path, script)
+    assert result.data["api_key_env"] == "FLEET_API_KEY"
+    assert "hunter" not in result.imported.text + str(result.imported.notes)
+
+
+def test_an_api_key_that_a_command_needs_is_reported(tmp_path):
+    result = imported(tmp_path, "vllm serve /w --port 8000\nvllm-router --port 9000 --api-key hunter2")
+    assert "hunter2" in result.imported.text and "hunter2" not in str(result.imported.notes)
+    assert "still in the file" in result.notes("changed")[2]
