@@ -6,6 +6,7 @@ from fleet.deployment.results import Holding
 from fleet.errors import FleetError
 from fleet.facts import parse_npu_smi
 from fleet.ssh import Pool
+from fleet.tasks.processes.chips import npu_smi
 
 
 def holdings(pool: Pool, hosts: list[str]) -> dict[str, list[Holding] | FleetError]:
@@ -17,9 +18,8 @@ def _on(pool: Pool, host: str) -> list[Holding]:
     claims = sorted(link.call("claims.held"), key=lambda claim: (claim["name"], claim["devices"], claim["process"]))
     found = [Holding(host, c["devices"], c["ports"], c["name"], c["process"], c["owner"], c["age"]) for c in claims]
     claimed = {chip for holding in found for chip in holding.devices}
-    info, mapping = (link.run(["npu-smi", "info", *more], timeout=30).stdout for more in ([], ["-m"]))
     strangers: dict[str, list[int]] = {}
-    for chip in parse_npu_smi(info, mapping) or ():
+    for chip in parse_npu_smi(*npu_smi(link)) or ():
         if not chip.idle and chip.id not in claimed:
             who = ", ".join(f"{holder.name} (pid {holder.pid})" for holder in chip.holders) or "memory in use"
             strangers.setdefault(who, []).append(chip.id)

@@ -10,6 +10,7 @@ import fleet
 from fleet import assets
 from tests.deployment.servers import document, inventory, pids, server, states, wait_until_idle
 from tests.lab import PASSWORD, wait_for
+from tests.lab.furnished import furnish_host
 
 
 def test_plan_names_the_flag_and_up_restarts_only_what_it_touches(lab):
@@ -274,3 +275,12 @@ def test_hosts_with_one_address_and_two_logins_are_two_hosts(lab):
         assert smaller.up().changed == 1
         assert smaller.down().stopped == 1
     wait_until_idle(h1, h2)
+
+
+def test_ls_finds_npu_smi_off_the_path(lab):
+    host = lab.add("h1", sshd="SetEnv PATH=/usr/bin:/bin")
+    furnish_host(host, "ascend-a2")
+    host.spawn("exec sleep 999 </dev/davinci3")
+    wait_for(lambda: host.processes("sleep 999"))
+    (held,) = document(lab, "ls", "-i", lab.inventory("hosts"))["holdings"]
+    assert (held["devices"], held["deployment"]) == ([3], None)
