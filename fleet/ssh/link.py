@@ -172,7 +172,7 @@ class Link:
         except FleetError as error:
             self._lose(error)
         except Exception as error:
-            self._lose(lost(self.host, f"the connection broke ({error or type(error).__name__})"))
+            self._lose(lost(self.host, f"the connection broke ({str(error) or type(error).__name__})"))
 
     def _receive(self) -> bytes:
         while True:
