@@ -65,6 +65,7 @@ class Ssh(Section):
     jump: Word | None = None
     known_hosts: Line | None = None
     password_env: Variable | None = None
+    python: Line | None = None
 
 
 class Nic(Section):
@@ -124,6 +125,8 @@ class Model(Section):
     name: Line | None = None
     draft: Line | None = None
     source: Word | None = None
+    revision: Word | None = None
+    exclude: Many[Line] = ()
 
     @model_validator(mode="after")
     def _known_hub(self) -> Model:

@@ -124,7 +124,7 @@ class RoleView:
         if top is None or own is None:
             return own
         if identity and getattr(top, identity) and getattr(own, identity) not in (None, getattr(top, identity)):
-            top = top.model_copy(update=dict.fromkeys(tied))
+            top = top.model_copy(update={name: type(top).model_fields[name].default for name in tied})
         return overlay(top, own)
 
     @cached_property
@@ -142,7 +142,7 @@ class RoleView:
 
     @cached_property
     def model(self) -> Model | None:
-        model: Model | None = self._over_top("model", "path", ("source",))
+        model: Model | None = self._over_top("model", "path", ("source", "revision", "exclude"))
         if not self.is_engine:
             return model if self.program == "command" and model and model.path else None
         args = self.args(self.hosts[0])

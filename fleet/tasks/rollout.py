@@ -23,6 +23,7 @@ class Runtime:
     docker: list[str] = field(default_factory=lambda: ["docker"])
     options: list[str] = field(default_factory=list)  # for `docker run`: devices, mounts, network, shm
     identity: dict[str, str] = field(default_factory=dict)  # image digest and commits; part of the fingerprint
+    checkouts: dict[str, str] = field(default_factory=dict)  # by fork, as git shows it to the user; never compared
     env: dict[str, str] = field(default_factory=dict)  # laid over the process's own
     install_pending: bool = False  # built, but not yet installed into the live environment
 
