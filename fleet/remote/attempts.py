@@ -14,7 +14,7 @@ import threading
 import time
 from typing import Any
 
-from . import claims, places, procs, readiness, store
+from . import claims, containers, places, procs, readiness, store
 from .attempt import Attempt, attempts_of, latest, number_of, processes_of
 
 KEPT_ATTEMPTS = 5
@@ -101,7 +101,7 @@ def _main_pid(attempt: Attempt, ours: list[int]) -> int | None:
     """The engine as this host numbers it, where this user can see past Docker's own processes."""
     for pid in ours if places.container_of(attempt) else ():
         with contextlib.suppress(OSError), open(f"/proc/{pid}/comm") as file:
-            if not file.read().startswith(("docker", "sudo")):
+            if not file.read().startswith(("docker", "sudo", containers.INIT_NAME)):
                 return pid
     return ours[0] if ours else None
 

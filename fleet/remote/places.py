@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from typing import Any, NamedTuple
 
-from . import procs
+from . import containers, procs
 from .attempt import Attempt
 
 CANN_LOGS = "ASCEND_PROCESS_LOG_PATH"
@@ -79,9 +79,11 @@ def launch(attempt: Attempt, name: str, script: str, has_secret: bool) -> Launch
         remove = _docker(attempt, "exec", container, "rm", "-rf", _scratch_inside(attempt))
         return Launch(_docker(attempt, "exec", *options, container, *keep), {}, [save, remove])
     labels = {"deployment": name, "process": attempt.id, "owner": attempt.record["owner"], "token": attempt.token}
-    options += [f"--name={container}", "--init", "--pull=never", "--log-driver=none", "--entrypoint=bash"]
+    options += [f"--name={container}", "--log-driver=none"]
     options += [f"--label=fleet.{key}={value}" for key, value in labels.items()]
-    run = _docker(attempt, "run", *place["options"], *options, place["image"], "-c", script)
+    run = containers.run_command(
+        _docker(attempt), place["image"], [*place["options"], *options], ["bash", "-c", script]
+    )
     return Launch(run, {}, [save, _docker(attempt, "rm", "--force", "--volumes", container)])
 
 
@@ -115,8 +117,8 @@ def enter(attempt: Attempt, script: str, env: dict[str, str], terminal: bool) ->
     options = ["-it" if terminal else "-i", *(f"--env={pair}" for pair in pairs)]
     if attempt.running or not place.get("image"):
         return _docker(attempt, "exec", *options, container, "bash", "-c", script)
-    options += ["--rm", "--init", "--pull=never", "--entrypoint=bash"]
-    return _docker(attempt, "run", *place["options"], *options, place["image"], "-c", script)
+    options = [*place["options"], *options, "--rm"]
+    return containers.run_command(_docker(attempt), place["image"], options, ["bash", "-c", script], terminal)
 
 
 def inside(attempt: Attempt, verb: str, *arguments: Any) -> Any:

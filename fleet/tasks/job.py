@@ -14,6 +14,7 @@ from fleet import assets
 from fleet.errors import Failed, FleetError, Refused
 from fleet.plan import render_script
 from fleet.plan.model import Process
+from fleet.remote.containers import run_command
 from fleet.remote.job import MARK
 from fleet.tasks.progress import Progress
 from fleet.tasks.rollout import Rollout
@@ -57,8 +58,8 @@ def beside(rollout: Rollout, process: Process, inside: tuple[str, list[str]] | N
         return [*runtime.docker, "exec", "--interactive", process.existing_container, "bash", "-c", script]
     if inside is None:
         return ["bash", "-c", script]
-    options = ["--rm", "--interactive", "--pull=never", "--network=host", "--log-driver=none", "--entrypoint="]
-    return [*runtime.docker, "run", *options, *inside[1], inside[0], "bash", "-c", script]
+    options = ["--rm", "--interactive", "--network=host", "--log-driver=none", *inside[1]]
+    return run_command(runtime.docker, inside[0], options, ["bash", "-c", script])
 
 
 def without_passwords(text: str) -> str:

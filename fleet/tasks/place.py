@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from fleet.plan import render_script
 from fleet.plan.model import Process
+from fleet.remote.containers import run_command
 from fleet.tasks.rollout import Rollout
 
 
@@ -18,6 +19,5 @@ def command_in(rollout: Rollout, process: Process, argv: Sequence[str]) -> list[
     if runtime.image:
         # The running service may hold the published ports.
         options = [word for word in runtime.options if not word.startswith("--publish=")]
-        once = ["--rm", "--init", "--pull=never", "--entrypoint=bash"]
-        return [*runtime.docker, "run", *options, *once, runtime.image, "-c", script]
+        return run_command(runtime.docker, runtime.image, [*options, "--rm"], ["bash", "-c", script])
     return ["bash", "-c", script]

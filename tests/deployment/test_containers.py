@@ -73,3 +73,35 @@ def test_a_container_that_is_slow_to_start_is_not_ready_before_it_has(lab, host)
     role = {"command": ["false"], "image": BASE_IMAGE, "retries": 0}
     with fleet.load(inventory(lab, {"a": role})) as deployment, pytest.raises(fleet.Failed, match="status 1"):
         deployment.up()
+
+
+def test_without_an_init_program_orphans_are_reaped_and_term_reaches_the_engine(lab, host):
+    refusing = 'for word; do case $word in --init|--pull*) echo "unknown flag: $word" >&2; exit 125;; esac; done'
+    host.write("/usr/local/bin/docker", f'#!/bin/sh\n{refusing}\nexec /usr/bin/docker "$@"\n')
+    host.run("chmod +x /usr/local/bin/docker")
+    engine = """if True:
+        import os, signal, sys, time
+        os.system("sleep 0.1 &")
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.3), sys.exit(7)))
+        time.sleep(1)
+        print("up", signal.getsignal(signal.SIGINT) != signal.SIG_IGN)
+        time.sleep(999)"""
+    role = {"command": ["python3", "-c", engine], "image": BASE_IMAGE, "ready": {"log": "up"}}
+    with fleet.load(inventory(lab, {"a": role})) as deployment:
+        deployment.up()
+        assert host.read(f"/proc/{deployment.status().processes[0].pid}/comm") == "python3\n"
+        assert "Z" not in lab.fleet("exec", "a", "--once", "--", "ps -eo stat=").stdout
+        host.docker("stop", host.docker("ps", "-q").strip())
+        wait_for(lambda: "exited with status 7" in deployment.status().processes[0].detail, "its own status")
+        assert [line.text for line in deployment.logs()] == ["up True"]
+        assert lab.fleet("exec", "a", "--once", "--", "ls /.dockerenv").stdout == "/.dockerenv\n"
+
+
+def test_an_image_that_has_gone_is_not_pulled(lab, host):
+    with fleet.load(inventory(lab, {"a": server(8001, image=BASE_IMAGE, retries=0)}, verify=False)) as deployment:
+        deployment.up()
+        host.docker("tag", BASE_IMAGE, "other")
+        host.docker("rmi", BASE_IMAGE)
+        with pytest.raises(fleet.Failed, match="No such image") as failure:
+            deployment.restart("a")
+        assert "Unable to find image" not in str(failure.value)
