@@ -11,6 +11,7 @@ test: .venv/.dev system
 	$(BIN)/pytest -n 3 -q
 
 test-slow: .venv/.dev system  ## Docker, faults and packaging
+	scripts/install-docker.sh
 	$(BIN)/pytest -n 3 -q -m slow
 
 lint: .venv/.dev

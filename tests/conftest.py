@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.lab import Lab, require
+from tests.lab import DOCKER_SETUPS, Lab, require
 
 # A run in a shell's background ignores SIGINT, and so would every program that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -49,3 +49,9 @@ def module_lab():
     require()
     with Lab() as made:
         yield made
+
+
+@pytest.fixture(scope="module", params=DOCKER_SETUPS)
+def docker_setup(request):
+    """Runs a test once for each Docker set-up: `lab.add(docker=docker_setup)`."""
+    return request.param

@@ -39,7 +39,7 @@ def standin_layer(hardware="ascend-a3"):
         }
 
 
-def stage_sample(lab, sample, *overrides):
+def stage_sample(lab, sample, *overrides, docker=True):
     """Boots the hosts of a shipped inventory, and returns a copy of it that names them.
 
     Only the addresses and the login change, and `install` goes, as its forks are on the internet.
@@ -47,7 +47,8 @@ def stage_sample(lab, sample, *overrides):
     inventory = load_inventory(INVENTORIES / f"{sample}.yaml", ["install=null", *overrides])
     plan, data = make_plan(inventory), to_data(inventory)
     data["ssh"] = lab.ssh()
-    hosts = lab.add_all(list(inventory.hosts), docker=any(process.image for process in plan.processes))
+    uses_images = any(process.image for process in plan.processes)
+    hosts = lab.add_all(list(inventory.hosts), docker=docker if uses_images else False)
     for host in hosts:
         data["hosts"][host.name]["address"] = host.address
         nic = inventory.hosts[host.name].nic or inventory.nic

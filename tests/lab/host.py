@@ -2,16 +2,16 @@
 
 import contextlib
 import functools
-import json
 import os
 import shutil
 import signal
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.lab.docker import install_docker
 from tests.lab.image import image_archive
 from tests.lab.knobs import write_knobs
-from tests.lab.support import PATH, hold, release, require, run, wait_for
+from tests.lab.support import PATH, hold, release, run, wait_for
 
 HERE = Path(__file__).parent
 PASSWORD = "lab pass'word-7"
@@ -85,16 +85,13 @@ class Host:
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.path("/etc/ssh/host_key"))
         self.host_key = self.read("/etc/ssh/host_key.pub").strip()
         if docker:
-            require("dockerd")
-            settings = {
-                "cgroup-parent": f"/{self.lab.folder.name}",
-                "exec-opts": ["native.cgroupdriver=cgroupfs"],
-                "bip": "10.88.0.1/24",
-                "iptables": False,
-                "ip-masq": False,
-                "insecure-registries": ["10.0.0.0/8"],
-            }
-            self.write("/etc/docker/daemon.json", json.dumps(settings))
+            install_docker(self, "debian" if docker is True else docker)
+
+    def mount(self, folder, path):
+        """Shows a folder of this machine at `path`, read-only, from the next boot on."""
+        self.path(path).mkdir(parents=True)
+        target = f"{self._folder}/root{path}"
+        run("nsenter", "--target", self._disk.pid, "--mount", "mount", "--bind", "-o", "ro", folder, target)
 
     # Power
 
@@ -223,7 +220,7 @@ class Host:
 
     def load_image(self, *args, **options):
         """Takes the arguments of `image_archive`."""
-        run("docker", "-H", self.docker_url, "load", "-i", image_archive(*args, **options))
+        run("sh", "-c", 'exec "$@" <"$0"', image_archive(*args, **options), *self.enter(), "docker", "load")
 
     # Faults
 

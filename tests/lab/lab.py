@@ -76,7 +76,10 @@ class Lab:
         return self.add_all([name or f"h{len(self.hosts) + 1}"], **options)[0]
 
     def add_all(self, names, *, docker=False, sshd="", shell="/bin/bash", share=(), nic="eth0"):
-        """Boots hosts side by side. `names` may be a number; `share` lists folders to show them, read-only."""
+        """Boots hosts side by side. `names` may be a number; `share` lists folders to show them, read-only.
+
+        `docker` is one of DOCKER_SETUPS, or True for Debian's engine.
+        """
         if isinstance(names, int):
             names = [f"h{len(self.hosts) + 1 + index}" for index in range(names)]
         hosts = [self._make(name, f"{SUBNET}.{11 + len(self.hosts)}", share=share) for name in names]

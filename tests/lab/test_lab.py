@@ -105,3 +105,24 @@ def test_docker_and_the_registry(lab):
     two.docker("run", "-d", "-p", "81:80", name, "python3", "-m", "http.server", "80")
     get = f"import urllib.request as r; r.urlopen('http://{two.address}:81')"
     wait_for(lambda: one.run(["python3", "-c", get], check=False).returncode == 0, "the published port")
+
+
+@pytest.mark.slow
+def test_each_docker_setup_is_what_its_name_says(lab, docker_setup):
+    host, old = lab.add(docker=docker_setup), docker_setup == "18.09"
+    host.load_image()
+    version = host.docker("version", "--format", "{{.Server.Version}}", user="alice")
+    assert (version == "18.09.0") == old
+    assert (int(version.split(".")[0]) >= 28) == (docker_setup == "containerd")
+    assert ("io.containerd.snapshotter" in host.docker("info")) == (docker_setup == "containerd")
+    assert (host.docker("info", "--format={{.InitCommit.ID}}") == "N/A") == old
+    umask = host.docker("run", "--rm", "-ie", "A=--pull", BASE_IMAGE, "sh", "-c", "umask", "--pull")
+    assert umask == ("0027" if old else "0022")
+    refusals = {
+        "--pull=never": "unknown flag: --pull",
+        "--platform=linux": "experimental features",
+        "--init": 'exec: "docker-init": executable file not found',
+    }
+    for option, refusal in refusals.items():
+        done = host.run(["docker", "run", "--rm", option, BASE_IMAGE, "true"], check=False)
+        assert (done.returncode != 0, refusal in done.stderr) == (old, old), done.stderr
