@@ -44,16 +44,37 @@ class Chip:
 
 
 @dataclass(frozen=True)
+class SuperPod:
+    """An A3 host's place in its super pod: the hosts that HCCS switches join."""
+
+    id: int
+    server: int
+
+    @property
+    def standalone(self) -> bool:
+        """Whether the host is in no super pod, whatever its id says. HCCL goes by this server index too."""
+        return self.server == 0x3FF
+
+
+@dataclass(frozen=True)
+class Replies:
+    sent: int
+    received: int
+    line: str
+
+
+@dataclass(frozen=True)
 class HostFacts:
     """What remote/inspect_host.py saw, and what fleet's own records add."""
 
     npu_smi: str | None = None  # None: the program is not there
     npu_map: str = ""
+    spod_info: str = ""  # asked only of an A3 host whose chips talk to another's
     device_nodes: int = 0
     driver: str | None = None
     hccn_conf: str | None = None
     hccn: Mapping[str, Mapping[str, str]] | None = None  # by chip, then query; None: no hccn_tool
-    pings: Sequence[Mapping[str, Any]] = ()  # chip, peer, address, output
+    pings: Sequence[Mapping[str, Any]] = ()  # chip, peer, address, query, output
     nics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # up, addresses
     has_address: bool | None = True
     unreached: Mapping[str, str] = field(default_factory=dict)  # why, by address
@@ -128,20 +149,38 @@ def free_chips(info: str, mapping: str = "") -> list[int] | None:
 
 
 def hccn_value(query: str, output: str) -> str | None:
-    """The answer in what `hccn_tool -i N -QUERY -g` printed. For `ping` it is the count of replies."""
+    """The answer in what `hccn_tool -i N -QUERY -g` printed."""
     patterns = {
         "link": r"link status: *(\w+)",
         "net_health": r"net health status: *(\w[\w ]*)",
         "tls": r"tls switch\[(\d)\]",
         "ip": r"ipaddr: *(\S+)",
-        "ping": r"packets transmitted, *(\d+) received",
+        "vnic": r"vnic link status: *(\w+)",
     }
     found = re.search(patterns[query], output)
     return found[1].strip() if found else None
 
 
+def parse_ping(output: str) -> Replies | None:
+    """The summary of `-ping` or `-hccs_ping`. The tool reports success even when nothing came back."""
+    found = re.search(r"(\d+) packets transmitted, *(\d+) received.*", output)
+    return Replies(int(found[1]), int(found[2]), found[0].strip()) if found else None
+
+
+def parse_super_pod(output: str) -> SuperPod | None:
+    """What `npu-smi info -t spod-info` printed."""
+    pod, server = (re.search(rf"{name}\s*:\s*(\d+)", output) for name in ("Super Pod ID", "Server Index"))
+    return SuperPod(int(pod[1]), int(server[1])) if pod and server else None
+
+
+def vnic_addresses(facts: HostFacts) -> dict[int, str]:
+    """Each chip's address inside its super pod."""
+    asked = {chip: hccn_value("ip", outputs.get("vnic", "")) for chip, outputs in (facts.hccn or {}).items()}
+    return {int(chip): address for chip, address in asked.items() if address}
+
+
 def npu_addresses(facts: HostFacts) -> dict[int, str]:
-    """Each chip's address on the NPU network: as hccn_tool has it, or else as /etc/hccn.conf does."""
+    """Each chip's address on the RoCE network: as hccn_tool has it, or else as /etc/hccn.conf does."""
     written = re.findall(r"(?m)^\s*address_(\d+)\s*=\s*(\S+)", facts.hccn_conf or "")
     asked = [(chip, hccn_value("ip", outputs.get("ip", ""))) for chip, outputs in (facts.hccn or {}).items()]
     return {int(chip): address for chip, address in written + asked if address}

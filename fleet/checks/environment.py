@@ -9,7 +9,7 @@ from typing import Any
 from fleet.checks.finding import Finding, found
 from fleet.checks.kv import check_connectors
 from fleet.checks.launch import Launch
-from fleet.checks.versions import check_matrix, version
+from fleet.checks.versions import check_matrix, released, version
 from fleet.plan.model import Process
 
 _ENGINE_MODULES = ("vllm.entrypoints.openai.api_server", "vllm.entrypoints.cli.main", "sglang.launch_server")
@@ -100,13 +100,12 @@ def not_probed(what: str, why: str) -> Finding:
 def _installed(launch: Launch, report: Mapping[str, Any]) -> Iterator[Finding]:
     if not launch.vllm_ascend:
         return
-    versions, hardware = report.get("versions", {}), launch.process.hardware
-    yield from check_matrix(launch, versions)
-    releases = [
-        None if ".dev" in versions.get(name, "") else version(versions.get(name)) for name in ("vllm-ascend", "vllm")
-    ]
-    if all(releases):  # a build between releases may have either side's connectors
-        yield from check_connectors(launch, *releases)
+    hardware = launch.process.hardware
+    builds = {name: version(text) for name, text in report.get("versions", {}).items()}
+    yield from check_matrix(launch, builds)
+    plugin, vllm = released(builds.get("vllm-ascend")), released(builds.get("vllm"))
+    if plugin and vllm:  # a build between releases may have either side's connectors
+        yield from check_connectors(launch, plugin, vllm)
     built_for = _BUILDS.get(str(report.get("built_for")), hardware)
     if built_for != hardware:
         message = f"vllm-ascend is built for {built_for}, but the hardware is {hardware}"

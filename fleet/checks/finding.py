@@ -35,6 +35,25 @@ class Finding:
         return plain("\n  ".join([f"{headline} [{self.code}]", *self.evidence.splitlines(), self.fix]))
 
 
+class Obstacle(Finding):
+    """An error that was seen and not inferred. With --skip-check the launch would run into it all the same."""
+
+
+def obstacle(code: str, message: str, evidence: str, fix: str) -> Finding:
+    assert code in CODES, code
+    return Obstacle(code, "error", message, fix, evidence)
+
+
+def override_advice(errors: Sequence[Finding]) -> str:
+    """Names --skip-check only for the codes that it gets past."""
+    # tasks/probes.py has run the launch script itself, and the launch would run the same one.
+    futile = {"launch-script", *(error.code for error in errors if isinstance(error, Obstacle))}
+    codes = dict.fromkeys(error.code for error in errors if error.code not in futile)
+    if not codes:
+        return "Follow the advice above, then run it again."
+    return "If a check is wrong, override it: " + " ".join(f"--skip-check {code}" for code in codes)
+
+
 def found(code: str, message: str, evidence: str, fix: str, *, certain: bool = False, host: str = "") -> Finding:
     assert code in CODES, code
     return Finding(code, "error" if certain else "warning", message, fix, evidence, host)

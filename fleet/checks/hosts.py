@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from fleet.checks.finding import Finding, found
+from fleet.checks.finding import Finding, found, obstacle
 from fleet.checks.launch import Launch
-from fleet.checks.network import check_nics, check_npu_network, check_ports
+from fleet.checks.network import check_nics
+from fleet.checks.npu_network import check_npu_network
 from fleet.checks.npus import check_npus
+from fleet.checks.ports import check_ports
 from fleet.facts import HostFacts, logind_settings
 from fleet.plan.model import Plan, Process
 from fleet.text import size
@@ -20,10 +22,15 @@ _GIB = 2**30
 def check_hosts(plan: Plan, facts: Mapping[str, HostFacts]) -> Iterator[Finding]:
     for host, seen in facts.items():
         processes = plan.on(host)
-        rules = (check_npus, check_ports, _room, _logind)
-        for finding in [*(each for rule in rules for each in rule(processes, seen)), *check_nics(plan, host, seen)]:
-            yield replace(finding, host=host)
-    yield from (replace(finding, host=host) for host, finding in check_npu_network(plan, facts))
+        findings = [
+            *check_npus(processes, seen),
+            *check_ports(plan, host, seen),
+            *_room(processes, seen),
+            *_logind(processes, seen),
+            *check_nics(plan, host, seen),
+        ]
+        yield from (replace(finding, host=host) for finding in findings)
+    yield from check_npu_network(plan, facts)
     drivers: dict[str, list[str]] = {}
     for host, seen in facts.items():
         if seen.driver and any(process.devices for process in plan.on(host)):
@@ -41,7 +48,8 @@ def _room(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
     free = facts.free_bytes.get("/var/tmp", _GIB)
     if free < _GIB:
         message, fix = "the disk that takes fleet's records and logs is nearly full", "Make room in /var/tmp."
-        yield found("disk", message, f"{size(free)} free", fix, certain=free < 2**16)
+        report = obstacle if free < 2**16 else found
+        yield report("disk", message, f"{size(free)} free", fix)
     for process in processes:
         if process.engine not in ("vllm", "sglang") or len(process.devices) < 2:
             continue

@@ -8,8 +8,9 @@ from typing import Any
 
 from fleet.checks.finding import Finding, found
 from fleet.checks.launch import Launch, as_map, launches, number
-from fleet.checks.versions import Version, dotted, of_image, planned
-from fleet.plan.model import Plan
+from fleet.checks.ports import port_setting
+from fleet.checks.versions import Version, dotted, of_image, planned, released
+from fleet.plan.model import Plan, Process
 
 # The first vllm-ascend that has each connector, and the first that has it no more.
 _CONNECTORS: dict[str, tuple[Version, Version]] = {
@@ -22,20 +23,23 @@ _CONNECTORS: dict[str, tuple[Version, Version]] = {
     "LLMDataDistCMgrConnector": ((0,), (0, 12)),
 }
 _PROXIES = {"MooncakeConnectorV1": "layerwise-proxy", "MooncakeLayerwiseConnector": "pd-proxy"}  # which never fit
+_RPC_PORTS = range(15000, 17001)  # each worker's transfer engine draws one
+# Between Mooncake's two ranges, and below those that Linux gives to outgoing connections.
+_QUIET_PORT = {"prefill": 18100, "decode": 18200}
 
 
 def check_kv(plan: Plan) -> Iterator[Finding]:
     engines = [launch for launch in launches(plan) if launch.vllm]
     for launch in engines:
-        plugin = planned(plan, launch.process, "vllm-ascend")
+        plugin = released(planned(plan, launch.process, "vllm-ascend"))
         if launch.vllm_ascend:
-            yield from check_connectors(launch, plugin, planned(plan, launch.process, "vllm"))
+            yield from check_connectors(launch, plugin, released(planned(plan, launch.process, "vllm")))
         if launch.mooncake and launch.process.kind in ("prefill", "decode"):
             peers = [other for other in engines if {other.process.kind, launch.process.kind} == {"prefill", "decode"}]
             peers = list({(peer.role, peer.process.host): peer for peer in peers}.values())
             yield from _sizes(launch, peers)
             yield from _settings(plan, launch, peers, plugin)
-            yield from _port_range(launch)
+            yield from _port_range(plan, launch)
 
 
 def check_connectors(launch: Launch, plugin: Version | None, vllm: Version | None) -> Iterator[Finding]:
@@ -56,7 +60,7 @@ def check_connectors(launch: Launch, plugin: Version | None, vllm: Version | Non
             fix = "Use MooncakeConnectorV1, or a release that has this one."
             yield found("connector", message, f"kv_connector of {launch.role}", fix, certain=not module)
         elif name not in _CONNECTORS and nearest and not module:
-            message = f"{name} is not one of vllm-ascend's connectors"
+            message = f"fleet knows no connector {name} in vllm-ascend"
             yield found("connector", message, f"kv_connector of {launch.role}", f"Did you mean {nearest[0]}?")
 
 
@@ -121,20 +125,31 @@ def _settings(plan: Plan, launch: Launch, peers: list[Launch], plugin: Version |
     yield from (found("kv-settings", *problem) for problem in problems)
 
 
-def _port_range(launch: Launch) -> Iterator[Finding]:
-    if not launch.vllm_ascend:
+def _port_range(plan: Plan, launch: Launch) -> Iterator[Finding]:
+    """Mooncake draws its own ports first, and the connector fails if it finds its KV port taken."""
+    process = launch.process
+    listener = "decode" if launch.mooncake["kv_connector"] == "MooncakeLayerwiseConnector" else "prefill"
+    if not launch.vllm_ascend or process.kind != listener:  # the other side never binds its KV ports
         return
-    chips = 16 if launch.process.hardware == "ascend-a3" else 8
-    base = int(number(launch.process.env.get("ASCEND_BASE_PORT"), 20000))
-    image = of_image(launch.process)  # a fork keeps the image's Mooncake
-    end = base + chips * (1000 if image and image < (0, 15) else 100)
     first = int(number(launch.mooncake.get("kv_port"), 14579))
     last = first + launch.dp * launch.tp * launch.pp * launch.pcp - 1
-    for low, high in ((base, end), (15000, 17000)):
-        if first < high and last >= low:
+    for drawn in (_transport_ports(plan, process), _RPC_PORTS):
+        if first <= drawn[-1] and last >= drawn[0]:
+            setting, quiet = port_setting(plan, process, "kv"), _QUIET_PORT[listener]
             yield found(
                 "kv-port-range",
                 f"the KV ports of {launch.role} lie among those that Mooncake draws at random",
-                f"kv_port {first}-{last}; Mooncake {low}-{high}",
-                f"A start fails now and then. Set roles.{launch.role}.kv.port above that range.",
+                f"kv_port {first}-{last}; Mooncake {drawn[0]}-{drawn[-1]}",
+                f"Now and then a start fails with 'Address already in use'. Set {setting} to {quiet}.",
             )
+
+
+def _transport_ports(plan: Plan, process: Process) -> range:
+    """Each chip draws one port from a block of its own, and the blocks follow the chips' ids."""
+    chips = 1 + max((chip for each in plan.on(process.host) for chip in each.devices), default=0)
+    image = released(of_image(process))  # a fork keeps the image's Mooncake
+    if image and image < (0, 15):  # Mooncake 0.3.7, which does not read ASCEND_BASE_PORT
+        base, block = 20000, 1000
+    else:
+        base, block = int(number(process.env.get("ASCEND_BASE_PORT"), 20000)), 100
+    return range(base, base + chips * block + 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet.checks.finding import Finding, found
 from fleet.checks.launch import Launch, as_map, number
-from fleet.checks.versions import Version, dotted
+from fleet.checks.versions import DEVELOPMENT, Build, Version, dotted, released
 from fleet.text import size
 
 Folder = Mapping[str, Any]
@@ -20,7 +20,7 @@ _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length
 _EXPERTS = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts")
 
 
-def check_model(launch: Launch, path: str, folder: Folder, plugin: Version | None, chip_mb: int) -> Iterator[Finding]:
+def check_model(launch: Launch, path: str, folder: Folder, plugin: Build, chip_mb: int) -> Iterator[Finding]:
     """`chip_mb` is the memory of one chip, or 0 where it is not known."""
     yield from check_files(launch, path, folder)
     top = as_map(folder.get("config"))
@@ -58,19 +58,24 @@ def check_files(launch: Launch, path: str, folder: Folder) -> Iterator[Finding]:
         yield found("model-shards", message, lines, "Copy them again.", certain=usual)
 
 
-def check_method(method: str, plugin: Version | None, evidence: str) -> Iterator[Finding]:
-    fix = "Use ModelSlim or unquantized weights; no flag or added key makes these load."
+def check_method(method: str, plugin: Build, evidence: str) -> Iterator[Finding]:
+    release = released(plugin)
     if method.startswith(_NEVER):
-        message = f"these weights are {method.upper()}, which vllm-ascend cannot load"
-        yield found("quantization", message, evidence, fix, certain=not plugin or plugin <= _NEWEST_READ)
-    elif plugin and plugin < _SINCE.get(method, plugin):
-        message = f"vllm-ascend loads {method} weights from {dotted(_SINCE[method])}, and this is {dotted(plugin)}"
+        if plugin == DEVELOPMENT or (release and release > _NEWEST_READ):
+            message = f"these weights are {method.upper()}, which no vllm-ascend that fleet knows can load"
+            fix = "Unless your build has added that, use ModelSlim or unquantized weights."
+            yield found("quantization", message, evidence, fix)
+        else:
+            message = f"these weights are {method.upper()}, which vllm-ascend cannot load"
+            fix = "Use ModelSlim or unquantized weights; no flag or added key makes these load."
+            yield found("quantization", message, evidence, fix, certain=True)
+    elif release and release < _SINCE.get(method, release):
+        message = f"vllm-ascend loads {method} weights from {dotted(_SINCE[method])}, and this is {dotted(release)}"
         yield found("quantization", message, evidence, "Use a newer release, or ModelSlim weights.", certain=True)
 
 
-def _quantization(
-    launch: Launch, path: str, config: Folder, described: bool, plugin: Version | None
-) -> Iterator[Finding]:
+def _quantization(launch: Launch, path: str, config: Folder, described: bool, plugin: Build) -> Iterator[Finding]:
+    release = released(plugin)
     flag = launch.flags.get("quantization")
     method = str(as_map(config.get("quantization_config")).get("quant_method") or "").lower()
     stated = f"{path}/config.json: quant_method is {method}"
@@ -87,7 +92,7 @@ def _quantization(
         fix = "Remove `quantization` from `args`, or use ModelSlim weights."
         certain = not config.get("quantization_config")  # early ModelSlim kept its table there
         yield found("quantization", message, f"{path} has no {_DESCRIPTION}", fix, certain=certain)
-    elif described and not flag and (not plugin or plugin < (0, 17)):
+    elif described and not flag and (not release or release < (0, 17)):
         message = "these are ModelSlim weights, which not every release detects by itself"
         yield found("quantization", message, f"{path}/{_DESCRIPTION}", "Add `quantization: ascend` to `args`.")
 

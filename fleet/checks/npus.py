@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from fleet.checks.finding import Finding, found, spans
+from fleet.checks.finding import Finding, found, obstacle, spans
 from fleet.checks.launch import Launch
 from fleet.checks.versions import check_image
 from fleet.facts import Chip, HostFacts
@@ -20,7 +21,8 @@ def check_npus(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
     for claim in facts.claims:
         if shared := wanted & set(claim["devices"]):
             claimed |= shared
-            yield claim_in_the_way("npu-busy", f"chips {spans(shared)}", claim["name"], claim["owner"])
+            way_out = "Choose others with `devices` (`devices: free` picks idle ones)"
+            yield claim_in_the_way("npu-busy", f"chips {spans(shared)}", claim, way_out)
     chips = facts.chips
     if chips is None:
         yield from _without_table(wanted, hardware, facts)
@@ -43,9 +45,9 @@ def check_npus(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
         yield from _busy(process, [chip for chip in chips if chip.id in others and not chip.idle], facts)
 
 
-def claim_in_the_way(code: str, what: str, name: str, owner: str) -> Finding:
-    fix = "Choose others, or ask its owner to take it down."
-    return found(code, f"{what}: in use by the deployment {name}", f"launched by {owner}", fix, certain=True)
+def claim_in_the_way(code: str, what: str, claim: Mapping[str, Any], way_out: str) -> Finding:
+    message = f"{what}: in use by the deployment {claim['name']}"
+    return obstacle(code, message, f"launched by {claim['owner']}", f"{way_out}, or ask its owner to take it down.")
 
 
 def _without_table(wanted: set[int], hardware: str, facts: HostFacts) -> Iterator[Finding]:

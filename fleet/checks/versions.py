@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import Final, Literal
 
 from fleet.checks.finding import Finding, found
 from fleet.checks.launch import Launch, launches
 from fleet.plan.model import Plan, Process
 
 Version = tuple[int, ...]
+# A fork, a branch or a build between releases. Its number says nothing of what it can do: vllm-ascend tags its
+# releases on side branches, so a build of main is named after a release that is many months older.
+DEVELOPMENT: Final = "development"
+Build = Version | Literal["development"] | None  # None: nothing says which it is
 
 # vllm-ascend: the vLLM and the torch that it was released with.
 MATRIX: dict[Version, tuple[str, str]] = {
+    (0, 7, 3): ("0.7.3", "2.5.1"),
+    (0, 8, 4): ("0.8.4", "2.5.1"),
+    (0, 8, 5): ("0.8.5.post1", "2.5.1"),
+    (0, 9, 0): ("0.9.0", "2.5.1"),
     (0, 9, 1): ("0.9.1", "2.5.1"),
+    (0, 9, 2): ("0.9.2", "2.5.1"),
+    (0, 10, 0): ("0.10.0", "2.7.1"),
+    (0, 10, 1): ("0.10.1", "2.7.1"),
+    (0, 10, 2): ("0.10.2", "2.7.1"),
     (0, 11, 0): ("0.11.0", "2.7.1"),
     (0, 12, 0): ("0.12.0", "2.8.0"),
     (0, 13, 0): ("0.13.0", "2.8.0"),
@@ -27,43 +40,64 @@ MATRIX: dict[Version, tuple[str, str]] = {
     (0, 21, 0): ("0.21.0", "2.10.0"),
     (0, 22, 1): ("0.22.1", "2.10.0"),
     (0, 23, 0): ("0.23.0", "2.10.0"),
+    (0, 24, 0): ("0.24.0", "2.10.0"),
+    (0, 25, 1): ("0.25.1", "2.10.0"),
 }
 _SUFFIXES = {"ascend-a2": "", "ascend-a3": "-a3", "ascend-310p": "-310p", "ascend-a5": "-a5"}
 _OFFICIAL = re.compile(
     r"(.*ascend/vllm-ascend:(?:v[\d.]+(?:rc\d+)?(?:\.post\d+)?|main))(-a3|-310p|-a5|-950dt)?(-openeuler)?"
 )
+_TAG_SUFFIXES = re.compile(r"(-a3|-310p|-a5|-950dt)?(-openeuler)?(@.*)?$")
+# Released builds of vLLM and torch name their device after a plus. Any other local version is somebody's own.
+_RELEASE = re.compile(
+    r"(?:releases/)?v?(\d+)\.(\d+)\.(\d+)(?:\.\d+)?(?:rc\d*)?(?:\.post\d+)?(?:\+(?:empty|cpu|cu\d+))?"
+)
 
 
-def version(text: str | None) -> Version | None:
-    match = re.match(r"(?:releases/)?v?(\d+)\.(\d+)\.(\d+)", text or "")
-    return tuple(map(int, match.groups())) if match else None
+def version(text: str | None) -> Build:
+    """What a package's version, a git ref or an image's tag names."""
+    if not text:
+        return None
+    match = _RELEASE.fullmatch(text.strip())
+    if not match or match.groups() == ("0", "0", "0"):
+        return DEVELOPMENT
+    return tuple(map(int, match.groups()))
+
+
+def released(build: Build) -> Version | None:
+    return build if isinstance(build, tuple) else None
 
 
 def dotted(release: Version) -> str:
     return ".".join(map(str, release))
 
 
-def of_image(process: Process) -> Version | None:
-    """The vllm-ascend release that the image's tag names."""
+def of_image(process: Process) -> Build:
+    """The vllm-ascend that the image's tag names."""
     name = process.image.name if process.image and not process.image.build else None
-    return version((name or "").partition("vllm-ascend:")[2])
+    tag = (name or "").lower().partition("vllm-ascend:")[2]
+    return version(_TAG_SUFFIXES.sub("", tag))
 
 
-def planned(plan: Plan, process: Process, package: str) -> Version | None:
-    """The release of vllm or vllm-ascend that the inventory asks for, where it says."""
+def planned(plan: Plan, process: Process, package: str) -> Build:
+    """The vllm or vllm-ascend that the inventory asks for, where it says."""
     for name, install in plan.inventory.install.items():
         if name.replace("_", "-") == package:
-            return version(install.ref or (install.pip or "").partition("==")[2])
+            if install.pip:
+                return version(install.pip.partition("==")[2])
+            return version(install.ref) or DEVELOPMENT
     plugin = of_image(process)
-    return version(MATRIX[plugin][0]) if package == "vllm" and plugin in MATRIX else plugin
+    if package == "vllm-ascend":
+        return plugin
+    return version(MATRIX[plugin][0]) if isinstance(plugin, tuple) and plugin in MATRIX else None
 
 
 def check_versions(plan: Plan) -> Iterator[Finding]:
     for launch in launches(plan):
         yield from check_image(launch.process, launch.process.hardware)
         if launch.vllm_ascend:
-            releases = {name: planned(plan, launch.process, name) for name in ("vllm", "vllm-ascend")}
-            yield from check_matrix(launch, {name: dotted(release) for name, release in releases.items() if release})
+            builds = {name: planned(plan, launch.process, name) for name in ("vllm", "vllm-ascend")}
+            yield from check_matrix(launch, builds)
     for name, install in plan.inventory.install.items():
         if install.git and name.startswith("vllm") and install.ref in (None, "main", "master") and plan.inventory.image:
             yield found(
@@ -94,10 +128,10 @@ def check_image(process: Process, hardware: str) -> Iterator[Finding]:
         )
 
 
-def check_matrix(launch: Launch, versions: Mapping[str, str]) -> Iterator[Finding]:
-    """`versions` are by package: as planned, or as installed. Forks make any pair possible, so nothing is certain."""
-    have = {name: release for name, text in versions.items() if (release := version(text))}
-    plugin, claimed = have.get("vllm-ascend"), version(launch.process.env.get("VLLM_VERSION"))
+def check_matrix(launch: Launch, builds: Mapping[str, Build]) -> Iterator[Finding]:
+    """`builds` are by package: as planned, or as installed. Forks make any pair possible, so nothing is certain."""
+    have = {name: release for name, build in builds.items() if (release := released(build))}
+    plugin, claimed = have.get("vllm-ascend"), released(version(launch.process.env.get("VLLM_VERSION")))
     wrong = []
     if plugin in MATRIX and plugin:
         for name, wanted in zip(("vllm", "torch"), MATRIX[plugin], strict=True):

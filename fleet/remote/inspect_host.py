@@ -24,20 +24,24 @@ LISTEN = "0A"
 SIOCGIFFLAGS, SIOCGIFADDR = 0x8913, 0x8915
 
 
-def look(address: str, vendor: str, ports: list[int], peers: list[list[Any]], linked: list[int]) -> dict[str, Any]:
-    """The fields of facts.HostFacts. `linked` are the chips that talk to other hosts."""
+def look(
+    address: str, vendor: str, ports: list[int], peers: list[list[Any]], linked: list[int], super_pod: bool = False
+) -> dict[str, Any]:
+    """The fields of facts.HostFacts. `linked` are the chips that talk to other hosts, perhaps in a `super_pod`."""
     with ThreadPoolExecutor(24) as pool:
         smi = pool.submit(npu_smi) if vendor == "ascend" else None
         has_address = _has_address(address)
         # An inventory that has this host wrong is no guide to whom it should dial.
         dials = {peer: pool.submit(_dial, peer, port) for peer, port in peers if has_address}
         tool = _program("hccn_tool")
-        hccn = {str(chip): pool.submit(_hccn, tool, chip) for chip in linked if tool}
+        hccn = {str(chip): pool.submit(_hccn, tool, chip, super_pod) for chip in linked if tool}
         facts = {**_system(vendor), "nics": _nics(), "has_address": has_address}
         facts["sockets"] = _sockets(address, ports)
         facts["hccn"] = {chip: job.result() for chip, job in hccn.items()} if tool else None
         facts["unreached"] = {peer: job.result() for peer, job in dials.items() if job.result()}
         facts.update(smi.result() if smi else {})
+    if super_pod:
+        facts["spod_info"] = _spod_info(facts.get("npu_map", ""))
     facts["commands"] = {pid: _describe(pid) for pid in re.findall(r"\| (\d+) +\|", facts.get("npu_smi") or "")}
     return facts
 
@@ -51,14 +55,26 @@ def npu_smi() -> dict[str, Any]:
     return {"npu_smi": info, "npu_map": mapping}
 
 
+def _spod_info(mapping: str) -> str:
+    """All chips of a host are in one super pod, so the first that `npu-smi info -m` lists is asked."""
+    first = re.search(r"(?m)^\s*(\d+)[ \t]+(\d+)[ \t]+\d", mapping)
+    card, chip = first.groups() if first else ("0", "0")
+    return _output([_program("npu-smi") or "npu-smi", "info", "-t", "spod-info", "-i", card, "-c", chip])
+
+
 def ping(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each pair names another chip: two pings at once from one chip can fail."""
+    """The chips ping at the same time, but each does its own in turn: two at once from one chip can fail."""
     tool = _program("hccn_tool") or "hccn_tool"
+
+    def from_chip(chip: int) -> list[dict[str, Any]]:
+        return [
+            {**pair, "output": _output([tool, "-i", str(chip), f"-{pair['query']}", "-g", "address", pair["address"]])}
+            for pair in pairs
+            if pair["chip"] == chip
+        ]
+
     with ThreadPoolExecutor(16) as pool:
-        outputs = pool.map(
-            _output, [[tool, "-i", str(p["chip"]), "-ping", "-g", "address", p["address"]] for p in pairs]
-        )
-        return [{**pair, "output": output} for pair, output in zip(pairs, outputs)]
+        return [done for pings in pool.map(from_chip, sorted({pair["chip"] for pair in pairs})) for done in pings]
 
 
 def remembered(key: str) -> dict[str, Any] | None:
@@ -80,8 +96,10 @@ def _output(argv: list[str]) -> str:
     return done.stdout + done.stderr
 
 
-def _hccn(tool: str, chip: int) -> dict[str, str]:
+def _hccn(tool: str, chip: int, super_pod: bool) -> dict[str, str]:
     queries = ["link", "net_health", "tls"]
+    if super_pod:
+        queries.append("vnic")
     if f"address_{chip}=" not in (_text("/etc/hccn.conf") or ""):
         queries.append("ip")
     return {query: _output([tool, "-i", str(chip), f"-{query}", "-g"]) for query in queries}

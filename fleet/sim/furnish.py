@@ -13,10 +13,12 @@ from pathlib import Path
 from fleet.remote.store import write_bytes
 from fleet.sim import standins
 from fleet.sim.standins import npu_smi
-from fleet.sim.standins.host import ADDRESS_FILE, ASCEND, HARDWARE_FILE
+from fleet.sim.standins.host import ADDRESS_FILE, ASCEND, HARDWARE_FILE, SUPER_POD_FILE
 
 CHECKOUT = "vllm-workspace/vllm-ascend"
 VASTAI_CHIPS = 32
+# Tests write this file, with a line such as hccs_3=lost for each fault. HCCN_TOOL lists them.
+NPU_FAULTS_FILE = "etc/fleet-sim-npu-faults"
 
 # They state no versions: the checks would hold a made-up one against the user's inventory.
 PACKAGES = ("vllm", "sglang", "sglang_router", "torch", "torch_npu", "mooncake", "memfabric_hybrid")
@@ -40,21 +42,53 @@ ATB_ENV = """\
 if [ -n "$ZSH_VERSION" ]; then return; fi
 export ATB_HOME_PATH="${BASH_SOURCE[0]%/*}/latest"
 """
-HCCN_TOOL = """\
+HCCN_TOOL = f"""\
 #!/bin/sh
-# A stand-in. A chip's link is up if hccn.conf gives it an address; no packet is sent.
-ip=
-while IFS== read -r key value; do
-  if [ "$key" = "address_$2" ]; then ip=$value; fi
-done <"${0%/*}/../../../../../etc/hccn.conf"
-case "$3,$ip" in
-  -link,) echo "link status: DOWN" ;;
-  -link,*) echo "link status: UP" ;;
-  -tls,*) echo "dev_id:$2, tls switch[0](0:disable, 1:enable), tls alarm time threshold[60]days" ;;
-  *,) echo "Get ipconf failed, because no ip was preset there!"; exit 1 ;;
-  -net_health,*) echo "net health status: Success" ;;
-  -ping,*) echo "3 packets transmitted, 3 received, 0.00% packet loss" ;;
-  *) echo "This simulated hccn_tool does not know $3." >&2; exit 1 ;;
+# A stand-in; no packet is sent. A chip's RoCE link is up if hccn.conf gives it an address.
+# Faults: roce_N=lost, and hccs_N=lost, lossy, unsent, down (its vNIC) or refused (as for a user who is not root).
+root="${{0%/*}}/../../../../.." chip=$2 ip= roce= hccs= server=
+for file in "$root/etc/hccn.conf" "$root/{NPU_FAULTS_FILE}"; do
+  [ -f "$file" ] || continue
+  while IFS== read -r key value; do
+    case $key in
+      "address_$chip") ip=$value ;;
+      "roce_$chip") roce=$value ;;
+      "hccs_$chip") hccs=$value ;;
+    esac
+  done <"$file"
+done
+if [ -f "$root/{SUPER_POD_FILE}" ]; then read -r _ server <"$root/{SUPER_POD_FILE}"; fi
+fail() {{ echo "$1"; exit 1; }}
+
+case $3 in
+  -tls) echo "dev_id:$chip, tls switch[0](0:disable, 1:enable), tls alarm time threshold[60]days" ;;
+  -link) if [ -n "$ip" ]; then echo "link status: UP"; else echo "link status: DOWN"; fi ;;
+  -ip | -net_health | -ping)
+    [ -n "$ip" ] || fail "Get ipconf failed, because no ip was preset there!"
+    case $3,$roce in
+      -ip,*) printf 'ipaddr:%s\\nnetmask:255.255.0.0\\n' "$ip" ;;
+      -net_health,*) echo "net health status: Success" ;;
+      *,lost) echo "3 packets transmitted, 0 received, 100.00% packet loss" ;;
+      *) echo "3 packets transmitted, 3 received, 0.00% packet loss" ;;
+    esac ;;
+  -vnic)
+    [ -n "$server" ] || fail "Command execute failed!"
+    if [ "$hccs" = down ]; then echo "vnic link status: DOWN"; else echo "vnic link status: UP"; fi
+    echo "vnic ipaddr: 192.$((server % 256)).$((2 + chip % 2)).$((199 - chip))"
+    echo "vnic netmask: 255.255.255.0" ;;
+  -hccs_ping)
+    case $server,$hccs,$6 in
+      ,* | *,refused,*) fail "Command execute failed!" ;;
+      *,unsent,192.* | *,down,192.*)
+        packet="ping not start to send" counts="0 packets transmitted, 0 received, 0.00%" ;;
+      *,lost,192.*) packet="send fail" counts="3 packets transmitted, 0 received, 100.00%" ;;
+      *,lossy,192.*) packet="send fail" counts="3 packets transmitted, 2 received, 33.33%" ;;
+      *,192.*) packet="ping success" counts="3 packets transmitted, 3 received, 0.00%" ;;
+      *) fail "Command execute failed!" ;;
+    esac
+    # The real tool lists every packet, and ends like this whatever became of them.
+    printf '%s\\n' "device $chip PING $6" "This pkt $packet!" "$counts packets loss" "Cmd executed successfully!" ;;
+  *) fail "This simulated hccn_tool does not know $3." ;;
 esac
 """
 
@@ -166,6 +200,8 @@ def _ascend(hardware: str, number: int) -> dict[str, str]:
         "etc/ascend_install.info": "Driver_Install_Path_Param=/usr/local/Ascend\n",
         "etc/hccn.conf": "".join(links),
     }
+    if hardware == "ascend-a3":
+        files[SUPER_POD_FILE] = f"0 {number}\n"  # all in one super pod
     if hardware == "ascend-a5":
         files |= {"etc/hccl_rootinfo.json": "{}", "etc/hixlep/endpoints.json": "{}"}
     return files

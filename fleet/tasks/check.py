@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fleet.checks import Finding, check_offline, merged
+from fleet.checks.finding import override_advice
 from fleet.checks.hosts import check_hosts
-from fleet.checks.network import hccl_ports, linked_chips, peers_of, ping_pairs
+from fleet.checks.network import peers_of
+from fleet.checks.npu_network import is_a3, linked_chips, ping_pairs
+from fleet.checks.ports import hccl_ports
 from fleet.errors import BadInput, Refused, suggest
 from fleet.events import Event
 from fleet.facts import HostFacts
@@ -30,12 +33,11 @@ def run(call: Call) -> Result:
             rollout.emit(Event("warning", "check", str(finding)))
     said.update((finding.code, finding.message) for finding in found)
     if errors := [finding for finding in found if finding.level == "error"]:
-        flags = " ".join(f"--skip-check {code}" for code in dict.fromkeys(error.code for error in errors))
         untouched = "" if rollout.touched else "; nothing was stopped or started"
         raise Refused(
             f"the launch would fail, for {len(errors)} reason{'s' * (len(errors) > 1)}{untouched}",
             evidence="\n".join(map(str, errors)),
-            fix=f"If a check is wrong, override it: {flags}",
+            fix=override_advice(errors),
         )
     return {"changed": False}
 
@@ -66,6 +68,7 @@ def _hosts(rollout: Rollout) -> Iterator[Finding]:
             ports=sorted(ports - HostFacts(ours=ours).our("ports")),
             peers=[*map(list, peers_of(plan, host).items())],
             linked=linked.get(host, []),
+            super_pod=host in linked and is_a3(plan, host),
         )
         return HostFacts(**seen, ours=ours, claims=survey.get("claims", ()))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.facts import free_chips, hccn_value, parse_npu_map, parse_npu_smi
+from fleet.facts import free_chips, parse_npu_map, parse_npu_smi, parse_ping
 from tests.checks.support import npu_smi
 
 A3 = """
@@ -67,4 +67,4 @@ def test_what_is_not_understood_is_unknown(text):
 
 
 def test_total_loss_is_not_read_as_none():
-    assert hccn_value("ping", "3 packets transmitted, 0 received, 100.00% packet loss") == "0"
+    assert parse_ping("3 packets transmitted, 0 received, 100.00% packet loss").received == 0

@@ -1,9 +1,13 @@
+import re
 from dataclasses import replace
 
 import pytest
 
+from fleet.checks.finding import merged, override_advice
 from fleet.checks.hosts import check_hosts
-from fleet.checks.network import linked_chips, peers_of, ping_pairs
+from fleet.checks.network import peers_of
+from fleet.checks.npu_network import linked_chips, ping_pairs
+from fleet.checks.ports import check_ports
 from fleet.facts import HostFacts
 from tests.checks.support import npu_smi, plan, verdicts
 
@@ -31,7 +35,7 @@ def socket(port, address="0.0.0.0", state="listening"):
 
 
 def ping(output):
-    return {"pings": [{"chip": 0, "peer": "d", "address": "203.0.113.20", "output": output}]}
+    return {"pings": [{"chip": 0, "peer": "d", "query": "ping", "address": "203.0.113.20", "output": output}]}
 
 
 BUSY = {"npu_smi": npu_smi(used=60000, jobs=[(77, 56000)])}
@@ -111,7 +115,7 @@ def test_a_busy_chip_names_its_holder():
     assert "pid 77 (python train.py, user bob)" in finding.evidence
 
 
-def test_a_link_that_is_down_only_warns_on_a3_which_has_another_fabric():
+def test_a_link_that_is_down_only_warns_on_an_a3_whose_super_pod_is_unknown():
     assert "warning npu-link" in verdicts(check({"hccn": hccn(link="DOWN")}, A3))
 
 
@@ -120,3 +124,44 @@ def test_only_hosts_and_chips_that_talk_are_probed():
     assert [pair["address"] for pair in pairs["p"]] == [f"203.0.113.2{chip}" for chip in range(4)]
     assert peers_of(plan(), "d") == {"198.51.100.1": 8100}
     assert linked_chips(plan("hosts.p.roles=[prefill, decode]", "hosts.d.roles=[proxy]")) == {}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"claims": [{**CLAIM, "ports": [8100]}]},
+        {"claims": [{**CLAIM, "devices": [3]}]},
+        socket(8100),
+        {"free_bytes": {"/var/tmp": 0}},
+    ],
+)
+def test_no_override_is_advised_for_what_the_launch_would_meet_anyway(change):
+    assert "--skip-check" not in override_advice(merged(check(change)))
+    assert override_advice(merged(check({**change, "has_address": False}))).endswith(": --skip-check address")
+
+
+WRITTEN_OUT = "{kv_connector: MooncakeConnectorV1, kv_role: kv_producer, kv_port: 18000}"
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["kv.pool=mooncake"],
+        ["roles.prefill.per_host.p.port=8150"],
+        ["roles.prefill={tp: 2, dp: 2, dp_mode: external}"],
+        ["roles.prefill.tp=16", "hosts.e={address: 198.51.100.3, roles: [prefill]}"],
+        ["engine=sglang", "image=null", "kv=null"],
+    ],
+)
+def test_the_setting_that_is_advised_moves_the_busy_port(overrides):
+    before = plan(*overrides)
+    for port in {port for process in before.on("p") for port in process.ports}:
+        facts = replace(healthy(1), claims=[{**CLAIM, "ports": [port]}])
+        (finding,) = check_ports(before, "p", facts)
+        setting = re.match(r"Move it with (\S+),", finding.fix)[1]
+        assert list(check_ports(plan(*overrides, f"{setting}=19000"), "p", facts)) == [], setting
+
+
+def test_a_kv_config_that_is_written_out_is_where_its_port_moves():
+    (finding,) = check(socket(18000), [f"roles.prefill.args.kv-transfer-config={WRITTEN_OUT}"])
+    assert "kv_port in the kv-transfer-config of prefill" in finding.fix

@@ -7,6 +7,7 @@ import pytest
 
 import fleet
 from fleet.remote import inspect_host
+from fleet.sim.furnish import NPU_FAULTS_FILE
 from tests.checks.support import verdicts
 from tests.lab import wait_for
 from tests.lab.furnished import furnish_host, standin_layer
@@ -63,8 +64,22 @@ def test_up_refuses_until_told_to_skip_and_our_own_processes_are_no_conflict(lab
     lab.fleet("up", inventory)
     assert check(inventory) == []
     assert "in use by the deployment demo" in str(check(inventory, "name=second")[0])
+    refusal = lab.fleet("up", inventory, "--name", "second", expect=3).stderr
+    assert "roles.prefill.port" in refusal
+    assert "--skip-check" not in refusal
     lab.fleet("down")
     assert check(inventory) == []
+
+
+@pytest.mark.slow
+def test_an_a3_super_pod_is_checked_over_hccs(lab):
+    p, d = [furnish_host(host, "ascend-a3") for host in lab.add_all(["p", "d"])]
+    inventory = lab.inventory("demo", hosts=HOSTS, roles=ROLES, **{**PD, "hardware": "ascend-a3"})
+    for host in (p, d):
+        host.write("/etc/hccn.conf", "")
+    assert check(inventory) == []
+    p.write(f"/{NPU_FAULTS_FILE}", "hccs_1=lost\n")
+    assert "chips 1 get no reply from those of d over HCCS" in lab.fleet("up", inventory, expect=3).stderr
 
 
 @pytest.mark.slow

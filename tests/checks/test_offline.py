@@ -44,7 +44,14 @@ CASES = [
     ("warning kv-settings", [IMAGE + "v0.11.0"]),
     ("", [IMAGE + "v0.11.0", "kv.extra.use_ascend_direct=true"]),
     ("warning kv-port-range", ["roles.prefill.kv.port=20100"]),
-    ("warning kv-port-range", ["roles.prefill.kv.port=27000", IMAGE + "v0.14.0rc1"]),
+    ("warning kv-port-range", ["roles.prefill.kv.port=23000", IMAGE + "v0.14.0rc1"]),
+    ("warning kv-port-range", ["roles.prefill.kv.port=23000", IMAGE + "v0.14.0rc1", "env.ASCEND_BASE_PORT=40000"]),
+    ("", ["roles.prefill.kv.port=20100", "env.ASCEND_BASE_PORT=40000"]),
+    ("", ["roles.prefill.kv.port=27000", IMAGE + "v0.14.0rc1"]),  # the block of a chip that is not used
+    ("", ["roles.decode.kv.port=20100"]),
+    ("", ["roles.prefill.kv.port=20100", "kv.connector=MooncakeLayerwiseConnector"]),
+    ("warning kv-port-range", ["roles.decode.kv.port=20100", "kv.connector=MooncakeLayerwiseConnector"]),
+    ("warning kv-port-range", ["roles.prefill.kv.port=16000"]),
     ("", ["roles.prefill.kv.port=27000"]),
     ("warning pd-roles", ["hosts.p.roles=[prefill]"]),
     ("error port-overlap", ["hosts.d.address=198.51.100.1", "roles.decode.port=8100", "roles.decode.devices=4-7"]),
@@ -74,6 +81,13 @@ def test_rule(expected, overrides):
 @pytest.mark.parametrize("path", sorted(shipped("inventories").glob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_inventories_have_no_errors(path):
     assert [each for each in check_offline(make_plan(load_inventory(path))) if each.level == "error"] == []
+
+
+def test_the_port_that_is_advised_ends_the_warning_about_the_default_one():
+    full_a3 = ["hardware=ascend-a3", IMAGE + "v0.14.0rc1-a3", "roles.prefill.dp=4"]
+    (finding,) = check_offline(plan(*full_a3))
+    setting, port = re.search(r"Set (\S+) to (\d+)", finding.fix).groups()
+    assert check_offline(plan(*full_a3, f"{setting}={port}")) == []
 
 
 def test_findings_are_merged_across_hosts_with_errors_first():

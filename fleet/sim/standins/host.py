@@ -15,6 +15,7 @@ from typing import Any
 ROOT = Path(os.path.abspath(__file__), *[".."] * 7).resolve()  # above usr/local/lib/python3.N/site-packages/PACKAGE
 ADDRESS_FILE = "etc/fleet-sim-address"
 HARDWARE_FILE = "usr/local/Ascend/driver/lib64/fleet-sim-hardware"  # containers get it with the driver
+SUPER_POD_FILE = "usr/local/Ascend/driver/lib64/fleet-sim-super-pod"  # on A3: the pod's id and the server's index
 PATIENCE = float(os.environ.get("FLEET_SIM_WAIT_SECONDS", "60"))
 WILDCARDS = ("", "0.0.0.0", "::")
 
@@ -33,6 +34,7 @@ def _setting(path: str) -> str:
 
 ADDRESS = _setting(ADDRESS_FILE)  # only under --sim, where hosts share a network and are told apart by address
 HARDWARE = _setting(HARDWARE_FILE)
+SUPER_POD = _setting(SUPER_POD_FILE)
 
 
 def _seen_from_here(address: str) -> str:

@@ -18,11 +18,26 @@ RULE = "+" + "=" * 27 + "+" + "=" * 15 + "+" + "=" * 52 + "+"
 def main(flags: Flags) -> None:
     if host.HARDWARE not in host.ASCEND:
         sys.exit("npu-smi: error while loading shared libraries: libdrvdsmi_host.so")
+    if flags.words == ["info"] and flags.values("t") == ["spod-info"]:
+        print("\n".join(_super_pod(flags.number("i", default=-1), flags.number("c", default=-1))))
+        return
     if flags.words != ["info"] or flags.given not in ([], [("m", [])]):
-        sys.exit("This simulated npu-smi knows only `info` and `info -m`.")
+        sys.exit("This simulated npu-smi knows only `info`, `info -m` and `info -t spod-info`.")
     cards, per_card, memory, name = host.ASCEND[host.HARDWARE]
     chips = [(*divmod(number, per_card), number) for number in range(cards * per_card)]
     print("\n".join(_mapping(chips, name) if flags.has("m") else _tables(chips, memory, name)))
+
+
+def _super_pod(card: int, chip: int) -> list[str]:
+    cards, per_card, _, _ = host.ASCEND[host.HARDWARE]
+    if host.HARDWARE != "ascend-a3" or not host.SUPER_POD:
+        sys.exit("This device does not support get spod info.")
+    if card >= cards or chip >= per_card:
+        sys.exit("This simulated host has no such chip.")
+    pod, server = map(int, host.SUPER_POD.split())
+    sdid = server << 22 | card << 18 | chip << 16 | card * per_card + chip
+    fields = {"SDID": sdid, "Super Pod Size": 384, "Super Pod ID": pod, "Server Index": server}
+    return [f"\t{name:30} : {value}" for name, value in fields.items()]
 
 
 def _mapping(chips: list[tuple[int, int, int]], name: str) -> list[str]:
