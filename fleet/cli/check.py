@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fleet
-from fleet.cli.common import InventoryArgument, Json, Overrides, Sim, console, print_json
+from fleet.cli.common import InventoryArgument, Json, Name, Overrides, Sim, console, print_json
 from fleet.errors import Refused
 from fleet.events import Event
 from fleet.text import plain
@@ -20,6 +20,7 @@ def command(
     ] = None,
     overrides: Overrides = None,
     sim: Sim = False,
+    name: Name = None,
     as_json: Json = False,
 ) -> None:
     """Say what will fail, before any weights load. Exits 3 if the launch is certain to."""
@@ -27,7 +28,7 @@ def command(
 
     merged([], skip or ())  # a wrong code is reported before any host is dialled
     notes: list[Event] = []
-    with fleet.load(inventory, set=overrides or (), sim=sim) as deployment:
+    with fleet.load(inventory, set=overrides or (), name=name, sim=sim) as deployment:
         findings = merged(deployment.check(offline=offline, on_event=notes.append), skip or ())
     errors = sum(finding.level == "error" for finding in findings)
     for text in dict.fromkeys(event.text for event in notes if event.kind in ("note", "warning")):

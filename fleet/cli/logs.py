@@ -30,6 +30,9 @@ def command(
     grep: Annotated[str | None, typer.Option(metavar="REGEX", help="Only lines that match.")] = None,
     previous: Annotated[bool, typer.Option("--previous", help="The attempt before the latest.")] = False,
     attempt: Annotated[int | None, typer.Option(min=1, metavar="N", help="The attempt with this number.")] = None,
+    health_checks: Annotated[
+        bool, typer.Option("--health-checks", help="Also show fleet's own requests for health and metrics.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
     """Print logs. They are still there after a crash and after `down`."""
@@ -40,7 +43,7 @@ def command(
     if follow:
         threading.Thread(target=_exit_when_unread, daemon=True).start()
     with closing(find_session(which, name)) as session:
-        reader = Reader(session, Query(target, rank, follow, lines, grep, attempt or -previous), warn)
+        reader = Reader(session, Query(target, rank, follow, lines, grep, attempt or -previous, health_checks), warn)
         width = max(len(slot["label"]) for slot in reader.slots)
         prefixes = {slot["id"]: f"{slot['label']:{width}} | " for slot in reader.slots}
         if console().color_system and not console().no_color:

@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING, Any
 from fleet.deployment.asking import question, stream_answer
 from fleet.deployment.logs import Query, Reader
 from fleet.deployment.results import Down, LogLine, Status, Up
-from fleet.deployment.session import NothingUp, Session, api_key, secrets_of
-from fleet.deployment.status import slots_of, status_of
+from fleet.deployment.session import NothingUp, Session, api_key
+from fleet.deployment.status import status_of
 from fleet.errors import Failed, Unreachable
-from fleet.events import Event, Listener, ignore
-from fleet.tasks.processes.evidence import logs_of
+from fleet.events import Listener, ignore
 from fleet.tasks.processes.service import Service
 
 if TYPE_CHECKING:
     from fleet.checks import Finding
     from fleet.diagnose import Diagnosis
     from fleet.playbook.runner import Recap
-    from fleet.records import Spec
     from fleet.tasks.processes.changes import Change
 
 PROBE_SECONDS = 30
@@ -151,10 +149,11 @@ class Deployment:
         grep: str | None = None,
         previous: bool = False,
         attempt: int | None = None,
+        health_checks: bool = False,
         on_event: Listener = ignore,
     ) -> Iterator[LogLine]:
-        """The lines of a role, a host, or everything."""
-        query = Query(target, rank, follow, lines, grep, attempt or -previous)
+        """The lines of a role, a host, or everything. `health_checks` keeps those that log fleet's own requests."""
+        query = Query(target, rank, follow, lines, grep, attempt or -previous, health_checks)
         batches = Reader(self._session, query, on_event).batches()
         return (LogLine(s["role"], s["instance"], s["rank"], s["host"], text) for s, texts in batches for text in texts)
 
@@ -171,17 +170,7 @@ class Deployment:
         return self._session.look()[1]["inventory"]
 
     def diagnose(self, *, bundle: str | Path | None = None, on_event: Listener = ignore) -> Diagnosis:
-        """The first cause in all ranks' logs and CANN's. `bundle` names an archive to write for a bug report."""
-        from fleet.deployment.bundle import members_of
-        from fleet.diagnose import diagnose, write_bundle
+        """The first cause in all ranks' logs, CANN's, and how processes ended. `bundle` names an archive to write."""
+        from fleet.deployment.diagnosing import diagnose
 
-        sites, record = self._session.look()
-        for host, error in sites.errors.items():
-            if not sites.surveys:
-                raise error
-            on_event(Event("warning", host, f"The logs on {host} are left out: {error.message}", host))
-        seen = sorted((s for _, s in slots_of(sites, record) if s and s.spec), key=lambda s: s.state != "failed")
-        specs: list[Spec] = [{**s.spec, "host": s.via} for s in seen]
-        if bundle:
-            write_bundle(Path(bundle), members_of(sites, record, specs), secrets_of(sites, record))
-        return diagnose(logs_of(sites.pool, self.name, specs))
+        return diagnose(self._session, on_event, Path(bundle) if bundle else None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +39,7 @@ class Query:
     lines: int | None = None
     grep: str | None = None
     attempt: int = 0  # its number, or counted back from the latest
+    health_checks: bool = False  # also fleet's own requests
 
 
 def chosen(sites: Sites, record: Record, target: str | None, rank: int | None = None) -> list[Slot]:
@@ -54,6 +55,24 @@ def chosen(sites: Sites, record: Record, target: str | None, rank: int | None = 
     if rank is not None and rank not in (ranks := {slot["rank"] for slot in slots}):
         raise BadInput(f"there is no rank {rank}", fix=f"Ranks go from 0 to {max(ranks)}.")
     return [slot for slot in slots if rank in (None, slot["rank"])]
+
+
+def logs_missing(errors: Mapping[str, FleetError], lead: str = "") -> Unreachable:
+    """One error that names every host whose logs are unknown."""
+    return Unreachable(
+        f"{lead}the logs on {', '.join(errors)} could not be read",
+        evidence="\n".join(filter(None, (part for e in errors.values() for part in (e.message, e.evidence)))),
+        fix="\n".join(dict.fromkeys(error.fix for error in errors.values() if error.fix)),
+    )
+
+
+def _at_most(count: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A busy process writes on between the count of its last lines and their reading."""
+    for slot, lines in batches:
+        yield slot, lines[:count]
+        count -= len(lines)
+        if count <= 0:
+            return
 
 
 class Reader:
@@ -77,15 +96,13 @@ class Reader:
     def _locate(self, slot: Slot) -> dict[str, Any]:
         query = self.query
         where = {"name": self.sites.name, "process": slot["id"], "attempt": query.attempt}
-        return dict(
-            self.sites.pool.link(self._via(slot)).call("logs.locate", **where, lines=query.lines, grep=query.grep)
-        )
+        what = {"lines": query.lines, "grep": query.grep, "health_checks": query.health_checks}
+        return dict(self.sites.pool.link(self._via(slot)).call("logs.locate", **where, **what))
 
     def _read(self, host: str, slots: list[Slot], cursors: dict[str, Any]) -> Iterator[Batch]:
         by_id = {slot["id"]: slot for slot in slots}
-        stream = self.sites.pool.link(host).stream(
-            "logs.read", name=self.sites.name, cursors=cursors, follow=self.query.follow
-        )
+        how = {"follow": self.query.follow, "health_checks": self.query.health_checks}
+        stream = self.sites.pool.link(host).stream("logs.read", name=self.sites.name, cursors=cursors, **how)
         self.streams.append(stream)
         with closing(stream):
             for batch in stream:
@@ -99,10 +116,10 @@ class Reader:
         cursors = [self._locate(slot) for slot in reachable]
         for slot, cursor in zip(reachable, cursors, strict=True):
             if "attempt" in cursor:
-                yield from self._read(self._via(slot), [slot], {slot["id"]: cursor})
-        for slot in self.slots:
-            if slot not in reachable:
-                raise self.sites.errors[self._via(slot)]
+                batches = self._read(self._via(slot), [slot], {slot["id"]: cursor})
+                yield from batches if self.query.lines is None else _at_most(self.query.lines, batches)
+        if missing := [self._via(slot) for slot in self.slots if slot not in reachable]:
+            raise logs_missing({host: self.sites.errors[host] for host in missing})
         if all("kept" in cursor for cursor in cursors):
             kept = ", ".join(map(str, sorted({number for cursor in cursors for number in cursor["kept"]})))
             raise Failed(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fleet.diagnose.lines import blocks
 from fleet.errors import BadInput
+from fleet.remote.loglines import LONGEST
 from fleet.text import MASK
 
 _MASK = MASK.encode()
@@ -59,13 +60,14 @@ def _parts(name: str) -> list[str]:
 def _cleaned(content: str | bytes | Iterable[bytes], known: list[bytes]) -> Iterator[bytes]:
     data = content.encode(errors="replace") if isinstance(content, str) else content
     held = b""
-    for block in blocks([data] if isinstance(data, bytes) else data):
+    for block in blocks([data] if isinstance(data, bytes) else data, LONGEST):
         block = held + block
         for secret in known:
             block = block.replace(secret, _MASK)
         for pattern in _SECRETS:
             block = pattern.sub(rb"\1" + _MASK, block)
-        cut = block.rfind(b"\n", 0, -8192) + 1  # a flag's value, or the rest of a key, may be in the next block
+        # A flag's value, or the rest of a key, may be in the next block.
+        cut = max(block.rfind(b"\n", 0, -8192), block.rfind(b"\r", 0, -8192)) + 1
         yield block[:cut]
         held = block[cut:]
     yield held

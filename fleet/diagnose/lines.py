@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from fleet.remote.loglines import cut_to
 from fleet.text import encodings_of, plain
 
 BLOCK = 1 << 18
@@ -38,6 +39,7 @@ _PREFIX = re.compile(
     )\ ?""",
     re.VERBOSE,
 )
+_LINE_END = re.compile(rb"[\r\n]")
 _STAMP = re.compile(r"(\d\d)[-/]?(\d\d)[ T_-](\d\d:\d\d:\d\d)")
 _NATIVE = re.compile(r"\.(?:cc?|cpp|cu|h|hpp|ts):\d")
 _JSON_LEVEL = re.compile(r'\{.*?"level(?:name)?": ?"([A-Za-z])')
@@ -54,21 +56,24 @@ class Line(NamedTuple):
     native: bool  # logged by C or C++ code
 
 
-def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Blocks of whole lines, each ending in a newline. An endless line is cut, to bound memory."""
+def blocks(chunks: Iterable[bytes], longest: int = BLOCK) -> Iterator[bytes]:
+    """Blocks that end in a newline or a lone return. An endless line keeps only its start, to bound memory."""
     rest = b""
     for chunk in _narrow(chunks):
         for start in range(0, len(chunk), BLOCK):
-            data = rest + chunk[start : start + BLOCK]
+            block = chunk[start : start + BLOCK]
+            if len(rest) > longest and not rest.endswith(b"\r"):
+                found = _LINE_END.search(block)
+                if not found:
+                    continue
+                rest, block = cut_to(longest, rest), block[found.start() :]
+            data = rest + block
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             rest = data[end:]
             if end:
-                yield data[:end].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            elif len(rest) > BLOCK:
-                yield rest + b"\n"
-                rest = b""
+                yield data[:end].replace(b"\r\n", b"\n")
     if rest:
-        yield rest.rstrip(b"\r") + b"\n"
+        yield (cut_to(longest, rest) if len(rest) > longest else rest.rstrip(b"\r")) + b"\n"
 
 
 def _narrow(chunks: Iterable[bytes]) -> Iterator[bytes]:

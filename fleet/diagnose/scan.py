@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,7 @@ from fleet.diagnose.signatures import Knowledge, Signature
 # have one shape, and a shape is read this many times: that is what makes a large log quick.
 _REPEATS = 64
 _NUMBERS = b"0123456789abcdef"
+_ALL_BUT_LINE_ENDS = bytes(set(range(256)) - set(b"\r\n"))
 _MAX_SHAPES = 200_000
 _MAX_CLUES = 400
 _QUIET = ("D", "T", "I", "N", "W")
@@ -56,6 +58,7 @@ class Scan:
         self.clues: list[Clue] = []
         self.step = 0
         self.ready = False
+        self.gave_up = False  # the engine itself said that it cannot go on
         self._knowledge = knowledge
         self._stopping = False
         self._orphaned = False  # the workers' parent went first, so their deaths explain nothing
@@ -73,6 +76,11 @@ class Scan:
         counts = self._shapes
         if len(counts) > _MAX_SHAPES:
             counts.clear()
+        numbers: Sequence[int] = range(before + 1, before + len(block) + 1)
+        if b"\r" in block:  # each state of a progress bar is read by itself, but they share one line's number
+            ends = block.translate(None, _ALL_BUT_LINE_ENDS)
+            numbers = list(itertools.accumulate((end == ord("\n") for end in ends), initial=before + 1))
+            block = block.replace(b"\r", b"\n")
         raws = block.split(b"\n")
         for index, shape in enumerate(map(hash, block[:-1].translate(None, _NUMBERS).split(b"\n"))):
             count = counts.get(shape, 0)
@@ -80,7 +88,7 @@ class Scan:
                 counts[shape] = count + 1
                 text = decode(raws[index])
                 if self._attentive or self._may_matter(text):
-                    self._read(parse(text), before + index + 1, shape)
+                    self._read(parse(text), numbers[index], shape)
                 else:
                     self.step += 1
 
@@ -101,6 +109,7 @@ class Scan:
             return
         if line.level != "E" and phrases.QUOTING.search(text) and not phrases.EXCEPTION.match(text):
             return
+        self.gave_up = self.gave_up or bool(phrases.BEYOND_RECOVERY.search(text))
         if len(self._processes) > 4096:
             self._processes.clear()
         process = self._processes.setdefault(line.process, _Process())
@@ -168,7 +177,7 @@ class Scan:
             self.clues.clear()
             self._processes.clear()
             self._shapes.clear()
-            self.ready, self._stopping, self._orphaned = True, False, False
+            self.ready, self._stopping, self._orphaned, self.gave_up = True, False, False, False
         elif phrases.REJECTED.search(text):
             self.clues = [c for c in self.clues if c.signature or c.role != "real" or c.step < self.step - 4]
         elif phrases.WORKING.search(text):

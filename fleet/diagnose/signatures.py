@@ -30,9 +30,13 @@ class Knowledge:
     own: tuple[Signature, ...]
     shipped: tuple[Signature, ...]
     harmless: tuple[re.Pattern[str], ...]
+    general: tuple[Signature, ...]  # these explain a cause, and play no part in finding it
 
     def match(self, text: str) -> Signature | None:
         return next((each for each in self.own + self.shipped if each.match.search(text)), None)
+
+    def explain(self, text: str) -> Signature | None:
+        return next((each for each in self.own + self.general if each.match.search(text)), None)
 
     def taught(self, text: str) -> bool:
         return any(each.match.search(text) for each in self.own)
@@ -45,7 +49,8 @@ def load_knowledge() -> Knowledge:
     shipped, users = Path(__file__).with_name("signatures.yaml"), home() / "signatures.yaml"
     signatures, harmless = _parse(read_text(shipped), shipped)
     own, own_harmless = _parse(read_text(users), users) if users.exists() else ((), ())
-    return Knowledge(own, signatures, own_harmless + harmless)
+    general = shipped.with_name("general.yaml")
+    return Knowledge(own, signatures, own_harmless + harmless, _parse(read_text(general), general)[0])
 
 
 @lru_cache(maxsize=4)

@@ -114,7 +114,7 @@ signatures:
     transient: true
     advice: If this is the KV port, Mooncake's transport may have drawn it at random. Move the role's `kv.port` above 36000.
   - kind: port-in-use
-    match: '[Aa]ddress already in use|EADDRINUSE|port is already allocated|地址已在使用'
+    match: '[Aa]ddress already in use|EADDRINUSE|port is already allocated|held by a process that fleet did not start|地址已在使用'
     transient: true
     advice: Something else has the port. `fleet check` names it; stop that, or choose another `port`.
   - kind: wrong-address
@@ -193,6 +193,23 @@ signatures:
     match: 'Too many open files'
     transient: false
     advice: Raise the limit on open files (`ulimit -n`; for a container, `--ulimit nofile=65536` under `container.args`).
+  - kind: cannot-start-thread
+    match: '(pthread_create failed|Thread creation failed).*Operation not permitted'
+    transient: false
+    advice: >-
+      Docker before 20.10.10 forbids the clone3 call, with which newer images (Ubuntu 22.04) start threads. Upgrade Docker,
+      or add `--security-opt=seccomp=unconfined` to `container.args`.
+  - kind: cannot-start-thread
+    match: '(pthread_create failed|Thread creation failed|fork: retry|: fork).*Resource temporarily unavailable'
+    advice: >-
+      A limit on processes and threads is reached. Raise `ulimit -u`, systemd's TasksMax or the container's `--pids-limit`,
+      or lower OMP_NUM_THREADS under `env`.
+  - kind: cannot-start-thread
+    match: "RuntimeError: can't start new thread"
+    advice: >-
+      Docker before 20.10.10 forbids the clone3 call, with which newer images (Ubuntu 22.04) start threads: upgrade Docker,
+      or add `--security-opt=seccomp=unconfined` to `container.args`. Otherwise a limit on processes and threads is reached:
+      raise `ulimit -u`, systemd's TasksMax or the container's `--pids-limit`.
   - kind: host-oom
     match: '[Oo]ut of memory: Kill|oom-kill|OOMKilled|running low on memory|std::bad_alloc|Killed signal terminated program'
     advice: The host or container ran out of RAM. See what else is using it; for a build, lower MAX_JOBS.
@@ -203,6 +220,31 @@ signatures:
     match: 'Cannot connect to the Docker daemon|permission denied while trying to connect to the [Dd]ocker'
     transient: false
     advice: Start Docker on the host, and give this user access to it.
+  - kind: docker
+    match: 'cannot start docker: |\bdocker: (command not found|未找到命令)'
+    transient: false
+    advice: Docker is not installed on the host, or not on this user's PATH.
+  - kind: docker-init
+    match: '(docker-init|catatonit|/dev/init)\b.*(not found|[Nn]o such file)|container-init binary not found'
+    transient: false
+    advice: >-
+      The host's container engine has no init program, which `--init` needs. Install tini there as docker-init
+      (for Podman, catatonit), or take `--init` out of `container.args`.
+  - kind: docker-too-old
+    match: 'requires API version [\d.]+, but the Docker daemon|client version [\d.]+ is too new|only supported on a Docker daemon with experimental'
+    transient: false
+    advice: The host's Docker is too old for this. Take the option out of `container.args`, or upgrade Docker.
+  - kind: bad-flag
+    match: '^(Error: )?unknown (shorthand )?flag: '
+    transient: false
+    advice: >-
+      This release of the program does not have that flag. If it is a flag of `docker run`, take it out of `container.args`
+      or upgrade the host's Docker.
+  # What the container itself lacks is reported as "starting container process" or "unable to start container process".
+  - kind: docker-runtime
+    match: 'Error response from daemon: (?!.*start(ing)? container process).*executable file not found|[Uu]nknown (or invalid )?runtime (specified|name)'
+    transient: false
+    advice: Docker on the host lacks the runtime or helper that the line names. Install it, or correct /etc/docker/daemon.json.
   - kind: missing-program
     match: ': command not found|: 未找到命令|executable file not found|exec: \S+: not found'
     transient: false

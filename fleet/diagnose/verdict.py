@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
 
 from fleet.diagnose import phrases
 from fleet.diagnose.scan import Clue, Scan
-from fleet.diagnose.signatures import load_knowledge
+from fleet.diagnose.signatures import Knowledge, Signature, load_knowledge
 
 _NEAR = 15  # lines, not counting stack frames
 _FALLOUT_PER_LOG = 5
 _WAITS = ("ray-resources", "rendezvous-timeout")  # these only warn, and then hang
 # Among logs: whoever waited for a peer, or lost one, yields to whoever had trouble of its own.
-_BLAME = ("real", "died", "last words", "vague", "timeout", "lost", "logged", "wrapper")
+_BLAME = ("real", "died", "last words", "vague", "ended", "timeout", "lost", "logged", "wrapper", "unhealthy")
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,18 @@ class Cause:
     advice: str
     source: str
     process: str = ""
-    number: int = 0
+    number: int = 0  # of the line in its log; 0 where the evidence is how the process ended
     transient: bool | None = None  # whether another attempt may pass; None is unknown
     where: str = ""  # the innermost stack frame
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What is known of a process that is not well, beside its log."""
+
+    line: str
+    how: Literal["out of memory", "killed", "died", "ended", "unhealthy"]  # killed is by SIGKILL, died by any other
+    ago: float | None = None  # seconds, so that the hosts' clocks need not agree
 
 
 @dataclass(frozen=True)
@@ -42,25 +51,64 @@ class Diagnosis:
         }
 
 
-def diagnose(logs: Mapping[str, Iterable[bytes]]) -> Diagnosis:
-    """The first cause in a set of logs, each given as chunks of bytes, and the errors that only follow from it."""
+def diagnose(logs: Mapping[str, Iterable[bytes]], endings: Mapping[str, Ending] | None = None) -> Diagnosis:
+    """The first cause in a set of logs, each given as chunks of bytes, and the errors that only follow from it.
+
+    `endings` tells, by the name of its log, how a process ended.
+    """
     knowledge = load_knowledge()
     scans = {source: Scan(chunks, knowledge) for source, chunks in logs.items()}
     firsts = {source: first for source, scan in scans.items() if (first := _first_cause(scan))}
     noise = all(phrases.NATIVE_DETAIL.match(c.line.message) and not c.signature for c in firsts.values())
-    if not firsts or (noise and any(scan.ready for name, scan in scans.items() if name not in firsts)):
-        # plog has errors even where the engine is well.
-        return Diagnosis(None)
+    if noise and any(scan.ready for name, scan in scans.items() if name not in firsts):
+        firsts = {}  # plog has errors even where the engine is well
+    in_order = dict(sorted((endings or {}).items(), key=lambda item: -(item[1].ago or 0)))
+    unexplained = {s: e for s, e in in_order.items() if s not in firsts or _says_more(e, firsts[s], scans[s])}
     timed = all(clue.stamp for clue in firsts.values())
-    culprit = min(firsts, key=lambda name: (_blame(firsts[name], scans[name]), firsts[name].stamp if timed else ""))
-    cause = firsts[culprit]
-    seen, fallout = {_shape(cause)}, []
+
+    def rank(source: str) -> tuple[int, str]:
+        if source in unexplained:
+            return _blame_for_ending(unexplained[source], is_first=source == next(iter(in_order))), ""
+        return _blame(firsts[source], scans[source]), firsts[source].stamp if timed else ""
+
+    culprit = min([*unexplained, *firsts], key=rank, default=None)
+    if culprit is None:
+        return Diagnosis(None)
+    ends = {
+        source: _advised(ending.line, source, knowledge.explain(ending.line))
+        for source, ending in in_order.items()
+        if source in unexplained or ending.how in ("killed", "died")
+    }
+    if culprit in unexplained:
+        cause, seen = ends.pop(culprit), set()
+    else:
+        cause, seen = _cause(firsts[culprit], culprit, knowledge), {_shape(firsts[culprit])}
+    fallout = []
     for source, first in firsts.items():
-        later = [c for c in scans[source].clues if c.number > first.number and c.strength == "raised"]
+        later = [c for c in scans[source].clues if c.step > first.step and c.strength == "raised"]
         fresh = {_shape(clue): clue for clue in reversed([first, *later]) if _shape(clue) not in seen}
         seen.update(fresh)
-        fallout += [_cause(clue, source) for clue in sorted(fresh.values(), key=lambda c: c.number)[:_FALLOUT_PER_LOG]]
-    return Diagnosis(_cause(cause, culprit), tuple(fallout))
+        earliest = sorted(fresh.values(), key=lambda clue: clue.step)[:_FALLOUT_PER_LOG]
+        fallout += [_cause(clue, source, knowledge) for clue in earliest]
+    return Diagnosis(cause, (*fallout, *ends.values()))
+
+
+def _says_more(ending: Ending, first: Clue, scan: Scan) -> bool:
+    """Whether the way a process ended explains more than the first error in its log."""
+    if ending.how == "out of memory":
+        return True
+    if ending.how == "died":
+        return first.passed or (first.strength != "raised" and scan.step - first.step > _NEAR)
+    if ending.how != "killed":
+        return False
+    # Nothing logs its own SIGKILL. But SGLang kills itself after a fatal error, and so may a script.
+    return not scan.gave_up and (scan.ready or first.passed or first.strength != "raised")
+
+
+def _blame_for_ending(ending: Ending, is_first: bool) -> int:
+    if ending.how == "out of memory" or (ending.how == "killed" and is_first):
+        return -1  # whatever the others log about it
+    return _BLAME.index("died" if ending.how == "killed" else ending.how)
 
 
 def _first_cause(scan: Scan) -> Clue | None:
@@ -160,7 +208,15 @@ def _shape(clue: Clue) -> str:
     return re.sub(r"\d+", "", clue.line.shown)
 
 
-def _cause(clue: Clue, source: str) -> Cause:
-    known = clue.signature
-    kind, advice, transient = (known.kind, known.advice, known.transient) if known else ("unknown", "", None)
-    return Cause(clue.line.shown, kind, advice, source, clue.line.process, clue.number, transient, clue.where)
+def _cause(clue: Clue, source: str, knowledge: Knowledge) -> Cause:
+    # An error that the program went on from, such as an optional import, says nothing about the next attempt.
+    known = clue.signature or (None if clue.passed else knowledge.explain(clue.line.shown))
+    return replace(
+        _advised(clue.line.shown, source, known), process=clue.line.process, number=clue.number, where=clue.where
+    )
+
+
+def _advised(line: str, source: str, known: Signature | None) -> Cause:
+    if known is None:
+        return Cause(line, "unknown", "", source)
+    return Cause(line, known.kind, known.advice, source, transient=known.transient)

@@ -43,23 +43,45 @@ def blocks(folder: str, offset: int = 0) -> Iterator[bytes]:
         yield data
 
 
-def lines_backward(folder: str) -> Iterator[tuple[int, bytes]]:
-    """Each line with its offset, last first."""
+def append(folder: str, data: bytes) -> None:
+    with contextlib.suppress(OSError), open(_path(folder, max(segments(folder), default=0)), "ab") as file:
+        file.write(data)
+
+
+def gap_line(size: int) -> bytes:
+    return b"[fleet: %d bytes rotated away]\n" % size
+
+
+def _blocks_backward(folder: str) -> Iterator[tuple[int, bytes]]:
     for start in reversed(segments(folder)):
         with contextlib.suppress(FileNotFoundError), open(_path(folder, start), "rb") as file:
-            position, rest = file.seek(0, os.SEEK_END), b""
+            position = file.seek(0, os.SEEK_END)
             while position:
                 size = min(BLOCK, position)
                 position = file.seek(position - size)
-                rest = file.read(size) + rest
-                end = len(rest)
-                while end:
-                    begin = rest.rfind(b"\n", 0, end - 1) + 1
-                    if not begin and position:
-                        break
-                    yield start + position + begin, rest[begin:end]
-                    end = begin
-                rest = rest[:end]
+                yield start + position, file.read(size)
+
+
+def lines_backward(folder: str) -> Iterator[tuple[int, bytes]]:
+    """Each line with its offset, last first. A part that was rotated away is one line that says so."""
+    pieces: list[bytes] = []  # of the line whose start is still to be found, last first
+    reached = 0
+    for offset, block in _blocks_backward(folder):
+        end = len(block)
+        if offset + end < reached:
+            yield reached, b"".join(reversed(pieces))
+            yield offset + end, gap_line(reached - offset - end)
+            pieces = []
+        while True:
+            begin = block.rfind(b"\n", 0, end if pieces else end - 1) + 1
+            pieces.append(block[begin:end])
+            if not begin:
+                break
+            yield offset + begin, b"".join(reversed(pieces))
+            pieces, end = [], begin
+        reached = offset
+    if pieces:
+        yield reached, b"".join(reversed(pieces))
 
 
 class Writer:

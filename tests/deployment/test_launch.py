@@ -70,6 +70,7 @@ def test_a_stale_server_that_shares_the_port_is_not_taken_for_ours(lab):
     path = inventory(lab, {"a": server(8001, before="touch /tmp/began; sleep 60")})
     host.spawn("until [ -e /tmp/began ]; do sleep 0.05; done; exec python3 /tmp/stale.py 8001")
     assert "port 8001 is held by a process that fleet did not start" in lab.fleet("up", path, expect=1).stderr
+    assert document(lab, "diagnose", expect=1)["cause"]["kind"] == "port-in-use"
     lab.fleet("down")
     assert host.processes("stale.py")
 

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
 from fleet.records import Spec
+from fleet.remote.loglines import shown
 from fleet.ssh import Pool
-from fleet.text import masked, plain
+from fleet.tasks.processes.changes import how_it_ended
+from fleet.text import duration, masked
+
+
+def source_of(spec: Spec) -> str:
+    return f"{spec['label']} on {spec['host']}"
+
+
+def how_and_when(ending: Mapping[str, Any]) -> str:
+    what = how_it_ended(ending) if ending["how"] == "exited" else f"ended ({how_it_ended(ending)})"
+    return what if ending["ran"] is None else f"{what} after {duration(ending['ran'])}"
 
 
 def logs_of(pool: Pool, name: str, specs: Iterable[Spec]) -> dict[str, Iterator[bytes]]:
@@ -21,7 +32,7 @@ def logs_of(pool: Pool, name: str, specs: Iterable[Spec]) -> dict[str, Iterator[
 
     logs = {}
     for spec in specs:
-        host, source = spec["host"], f"{spec['label']} on {spec['host']}"
+        host, source = spec["host"], source_of(spec)
         logs[source] = chunks(host, "logs.whole", name=name, process=spec["id"])
         for path in pool.link(host).call("logs.cann_logs", name=name, process=spec["id"]):
             logs.setdefault(f"{source}, {posixpath.basename(path)}", chunks(host, "logs.file", path=path))
@@ -30,7 +41,4 @@ def logs_of(pool: Pool, name: str, specs: Iterable[Spec]) -> dict[str, Iterator[
 
 def lines_in(data: bytes, secrets: Iterable[str]) -> list[str]:
     """Lines as a terminal would leave them, without secrets: a progress bar shows only its last state."""
-    text = data.decode(errors="replace").removesuffix("\n")
-    if "\r" in text:
-        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    return masked(plain(text), secrets).split("\n")
+    return masked(shown(data), secrets).split("\n")

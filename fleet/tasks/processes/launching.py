@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 import uuid
 from collections.abc import Collection, Sequence
-from contextlib import closing
-from typing import Any
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
 
 from tenacity import (
     Retrying,
@@ -24,13 +25,15 @@ from fleet.errors import Failed, FleetError, Refused
 from fleet.events import Event
 from fleet.plan.script import SCRIPT_REFUSED
 from fleet.records import Spec
-from fleet.tasks.processes.changes import how_it_ended
 from fleet.tasks.processes.chips import busy_chips
-from fleet.tasks.processes.evidence import lines_in, logs_of
+from fleet.tasks.processes.evidence import how_and_when, lines_in, source_of
 from fleet.tasks.processes.specs import Unit
 from fleet.tasks.processes.watching import Died, watch
 from fleet.tasks.rollout import Rollout
-from fleet.text import duration, masked, ranges
+from fleet.text import masked, ranges
+
+if TYPE_CHECKING:
+    from fleet.diagnose import Cause
 
 TAIL_LINES, TAIL_WIDTH = 12, 300
 CHIP_WAIT_SECONDS = 60
@@ -51,6 +54,8 @@ class Launch:
         self.ready: set[str] = set()
         self.failures: list[BaseException] = []
         self.over = threading.Event()
+        self.tails_shown: set[str] = set()
+        self.lock = threading.Lock()
 
     def run(self) -> None:
         threads = []
@@ -96,7 +101,7 @@ class Launch:
             self._start(unit)
         had_its_turn.set()
         try:
-            with closing(watch(self.rollout, unit, self.deadline)) as readiness:
+            with self._note_processes(unit), closing(watch(self.rollout, unit, self.deadline)) as readiness:
                 for ready in readiness:
                     if ready:
                         self.ready.add(unit.id)
@@ -166,41 +171,73 @@ class Launch:
             self.rollout.emit(Event("warning", unit.id, str(error)))
         return not errors
 
+    def _note_processes(self, unit: Unit) -> ExitStack:
+        """While this is open, the hosts note each rank's pids, by which the kernel names what it kills."""
+        with ExitStack() as streams:
+            for spec in unit.specs:
+                if spec["id"] in self.rollout.touched:
+                    link = self.rollout.pool.link(spec["host"])
+                    streams.enter_context(
+                        closing(link.stream("oom.note_processes", name=self.name, process=spec["id"]))
+                    )
+            return streams.pop_all()
+
     def _explain(self, unit: Unit, died: Died, number: int, tries: int) -> Failed:
         """Say at once what died, stop the other ranks, then find the cause and decide whether to try again."""
-        from fleet.diagnose import diagnose  # a launch that goes well never loads the signatures
+        from fleet.tasks.processes.causes import find_cause  # a launch that goes well never loads the signatures
 
         spec, ending, pool = died.spec, died.report.get("ending"), self.rollout.pool
-        where, secrets = f"{spec['label']} on {spec['host']}", self.rollout.secrets
+        where, secrets = source_of(spec), self.rollout.secrets
         if not ending:
             self._stop(unit, blame=spec["id"])
+            pool.link(spec["host"]).call("logs.remark", name=self.name, process=spec["id"], text=died.report["why"])
             self._report(unit, "failed", "port taken")
             return Failed(f"{where}: {died.report['why']}", fix="`fleet check` names the holder. Or use another port.")
-        what = how_it_ended(ending) if ending["how"] == "exited" else f"ended ({how_it_ended(ending)})"
-        what += f" after {duration(ending['ran'])}" if ending["ran"] is not None else ""
+        what = how_and_when(ending)
         data = pool.link(spec["host"]).call("logs.tail", name=self.name, process=spec["id"], lines=TAIL_LINES)
         tail = "\n".join(line[:TAIL_WIDTH] for line in lines_in(data, secrets))
         self._report(unit, "stopped", "stopped")
         self.rollout.emit(Event("process", spec["label"], what, spec["host"], "failed"))
-        self.rollout.emit(Event("warning", spec["label"], f"{where} {what}. Its log ends:\n{tail}", spec["host"]))
+        self.rollout.emit(Event("warning", spec["label"], f"{where} {what}. {self._once(tail)}", spec["host"]))
         stopped = self._stop(unit)
-        cause = diagnose(logs_of(pool, self.name, sorted(unit.specs, key=lambda s: s is not spec))).cause
+        specs = sorted(unit.specs, key=lambda other: other is not spec)
+        cause = find_cause(pool, self.name, specs, {where: ending})[0].cause
         certain = ending["status"] == SCRIPT_REFUSED or (cause is not None and cause.transient is False)
-        count = f"attempt {number} of {tries}" + (
-            ", not retried: it would fail the same way" * (certain and number < tries)
-        )
-        evidence = tail if cause is None else cause.line + (f"\n(in {cause.source})" if cause.source != where else "")
+        count = f"attempt {number} of {tries}"
+        if certain and number < tries:
+            count += ", not retried: it would fail the same way"
         fix = "\n".join(filter(None, [cause.advice if cause else None, f"Full log: fleet logs {spec['role']}"]))
         again = stopped and not certain and number < tries
         if again:
             self._report(unit, "waiting", f"attempt {number + 1} of {tries} is next")
         return (_WorthRetrying if again else Failed)(
-            f"{where} {what} ({count})", evidence=masked(evidence, secrets), fix=fix
+            f"{where} {what} ({count})", evidence=masked(_evidence(cause, where, tail), secrets), fix=fix
         )
+
+    def _once(self, tail: str) -> str:
+        """Instances and attempts that fail alike show the end of their logs only once."""
+        from fleet.diagnose import diagnose
+
+        if not tail:
+            return "Its log is empty."
+        cause = diagnose({"tail": [tail.encode()]}).cause
+        gist = re.sub(r"\d+", "", f"{cause.where} {cause.line}" if cause else tail)
+        with self.lock:
+            is_new = gist not in self.tails_shown
+            self.tails_shown.add(gist)
+        return f"Its log ends:\n{tail}" if is_new else "Its log ends like the one above."
 
     def _report(self, unit: Unit, state: str, stage: str) -> None:
         for spec in unit.specs:
             self.rollout.emit(Event("process", spec["label"], stage, spec["host"], state))
+
+
+def _evidence(cause: Cause | None, where: str, tail: str) -> str:
+    if cause is None or (not cause.number and cause.kind != "host-oom"):
+        return tail  # the headline has said how it ended
+    frame = cause.where if cause.kind == "broken-code" else ""
+    elsewhere = f"(in {cause.source})" if cause.source != where else ""
+    return "\n".join(filter(None, [frame, cause.line, elsewhere]))
 
 
 def chips_taken(unit: Unit, host: str, chips: set[int]) -> Refused:
