@@ -65,4 +65,4 @@ class HealthChecks:
     def removed_from(self, data: bytes) -> bytes:
         if b"GET " not in data:
             return data
-        return b"".join(line + b"\n" for line in data.split(b"\n")[:-1] if not self.includes(line))
+        return b"\n".join([line for line in data.split(b"\n") if b"GET " not in line or not self.includes(line)])

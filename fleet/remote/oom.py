@@ -35,9 +35,9 @@ def note_processes(name: str, process: str) -> Iterator[None]:
             now = time.monotonic()
             if now >= due:
                 _note(attempt, notes)
-                due = now + min(0.1 + (now - began) / 5, 5)
+                due = now + min(0.25 + (now - began) / 3, 10)  # a look at every process is slow on a large host
             yield None
-            time.sleep(0.02)
+            time.sleep(0.1)
     finally:
         _note(attempt, notes)
 

@@ -75,7 +75,7 @@ def test_what_docker_and_the_kernel_do_to_a_container_is_named(lab):
         return document(lab, "up", inventory(lab, {"a": role(*arguments)}, name=name), expect=1)["error"]
 
     # The container's own limit of 64 MB is all that runs out.
-    greedy = "import time; time.sleep(3); b'x' * 200_000_000"
+    greedy = "import time; time.sleep(6); b'x' * 200_000_000"
     error = failure("greedy", greedy, "--memory=64m", "--memory-swap=64m")
     assert "Killed process" in error["evidence"] and "ran out of RAM" in error["fix"]
     assert document(lab, "diagnose", "--name", "greedy", expect=1)["cause"]["kind"] == "host-oom"
