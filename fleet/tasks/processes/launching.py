@@ -216,12 +216,9 @@ class Launch:
 
     def _once(self, tail: str) -> str:
         """Instances and attempts that fail alike show the end of their logs only once."""
-        from fleet.diagnose import diagnose
-
         if not tail:
             return "Its log is empty."
-        cause = diagnose({"tail": [tail.encode()]}).cause
-        gist = re.sub(r"\d+", "", f"{cause.where} {cause.line}" if cause else tail)
+        gist = re.sub(r"\d+", "", "\n".join(tail.split("\n")[-3:]))  # less pids and times
         with self.lock:
             is_new = gist not in self.tails_shown
             self.tails_shown.add(gist)
