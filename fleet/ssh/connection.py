@@ -19,6 +19,7 @@ import fabric
 import paramiko
 from paramiko import Channel, ChannelException, SSHException
 from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+from paramiko.kex_curve25519 import KexCurve25519
 from paramiko.ssh_exception import IncompatiblePeer
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_random_exponential
 
@@ -26,9 +27,9 @@ from fleet.errors import FleetError, Unreachable
 from fleet.remote.frames import PATIENCE_SECONDS
 from fleet.ssh.errors import lost
 from fleet.ssh.hostkeys import KnownHosts
-from fleet.ssh.login import Keyring, Login
+from fleet.ssh.login import TYPING_SECONDS, Keyring, Login
 from fleet.ssh.once import Once
-from fleet.ssh.prompts import Prompts
+from fleet.ssh.prompts import Prompts, on_terminal
 from fleet.ssh.route import Route, is_loopback
 from fleet.text import plain
 
@@ -36,6 +37,8 @@ HANDSHAKES = 8  # sshd's MaxStartups starts to drop connections at 10
 SPARE_SESSIONS = 8  # its MaxSessions is 10, and two are for the helpers
 BANNER_SECONDS = 15
 WINDOW_BYTES = 16 * 1024 * 1024
+# paramiko moves all that a channel holds on each read, and a hop behind a bastion reads a packet at a time.
+JUMP_WINDOW_BYTES = 1024 * 1024
 BROKEN = (SSHException, OSError, EOFError)
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks for errors that we report
@@ -44,11 +47,14 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints 
 class Transport(paramiko.Transport):
     _active_check_timeout = 1.0  # closing wakes the thread, so it need not look ten times a second
     host_key_algorithms: tuple[str, ...] = ()
+    # paramiko knows this exchange only by the name that it had before RFC 8731.
+    _kex_info = {**paramiko.Transport._kex_info, "curve25519-sha256": KexCurve25519}  # type: ignore[attr-defined]  # noqa: RUF012
 
     def __init__(self, sock: Any, **options: Any) -> None:
         super().__init__(sock, default_window_size=WINDOW_BYTES, default_max_packet_size=128 * 1024, **options)
         security = self.get_security_options()
         security.ciphers = sorted(security.ciphers, key=lambda cipher: "gcm" not in cipher)
+        security.kex = [*security.kex, "curve25519-sha256"]
         # paramiko would stop a transfer for new keys every 512 MiB. This is OpenSSH's limit for AES.
         self.packetizer.REKEY_BYTES = 2**36
         self.packetizer.REKEY_PACKETS = 2**31
@@ -141,7 +147,8 @@ class Dialer:
             stop=stop_after_attempt(7) | stop_after_delay(10),
             reraise=True,
         )
-        with self._gates.setdefault(server, threading.Semaphore(HANDSHAKES)):
+        aside = self._prompts.pause() if _may_ask(route) else contextlib.nullcontext()
+        with self._gates.setdefault(server, threading.Semaphore(HANDSHAKES)), aside:
             return dropped(self._dial, who, route, via)
 
     def forget_dead_bastions(self) -> None:
@@ -176,7 +183,11 @@ class Dialer:
             sock: Channel | socket.socket
             if via:
                 sock = via.transport.open_channel(
-                    "direct-tcpip", (route.address, route.port), ("127.0.0.1", 0), timeout=route.timeout
+                    "direct-tcpip",
+                    (route.address, route.port),
+                    ("127.0.0.1", 0),
+                    JUMP_WINDOW_BYTES,
+                    timeout=route.timeout,
                 )
             elif route.proxy_command:
                 proxy_errors = connection.resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -185,8 +196,9 @@ class Dialer:
                 sock = _tcp(route)
             connection.resources.callback(sock.close)
             patience = max(route.timeout, BANNER_SECONDS)
+            greeting = max(patience, TYPING_SECONDS) if _may_ask(route) else patience
             options: dict[str, Any] = {"sock": sock, "transport_factory": make_transport, "auth_strategy": login}
-            options |= {"timeout": patience + 3, "banner_timeout": patience, "auth_timeout": patience}
+            options |= {"timeout": greeting + 3, "banner_timeout": greeting, "auth_timeout": patience}
             # The route is resolved, so fabric reads no file. It writes to its config, so threads cannot share one.
             config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
             client = fabric.Connection("host", route.user, route.port, config, connect_kwargs=options)
@@ -208,18 +220,25 @@ class Dropped(Unreachable):
     """The server hung up before the login."""
 
 
+def _may_ask(route: Route) -> bool:
+    """A ProxyCommand may ask on the terminal, as for a one-time code."""
+    return bool(route.proxy_command) and on_terminal()
+
+
 def _explained(who: str, route: Route, error: BaseException, proxy_said: str) -> FleetError:
     through = f" through {route.via.address}" if route.via else " through its ProxyCommand" * bool(route.proxy_command)
     start = f"{who}: cannot reach {route.address} port {route.port}{through}"
     fix = "Check that the host is up, and its address and ssh.port."
     cause = error.__context__ if "protocol banner" in str(error) and error.__context__ else error
     if isinstance(error, IncompatiblePeer):
-        fix = "Its sshd offers only algorithms that fleet's SSH library lacks, such as SHA-1 or DSA. Allow newer ones."
+        fix = "Its sshd offers only algorithms that fleet lacks. Allow one of those that docs/ssh.md lists."
         return Unreachable(f"{start}: no encryption in common", evidence=str(error), fix=fix)
     if isinstance(error, ChannelException) and error.code == OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
         fix = "Ask for AllowTcpForwarding there, set a ProxyCommand in ~/.ssh/config, or run fleet on the jump host."
         return Unreachable(f"{start}: the jump host does not forward connections", fix=fix)
     if isinstance(cause, TimeoutError) or re.search("Timeout|No existing session", str(cause)):
+        if route.proxy_command:
+            fix = f"Run the ProxyCommand by hand. If it is only slow, raise ConnectTimeout in ~/.ssh/config.\n{fix}"
         return Unreachable(f"{start}: no answer", evidence=proxy_said, fix=fix)
     if isinstance(cause, (EOFError, ConnectionResetError, BrokenPipeError)):
         return Dropped(f"{start}: it hung up before the login", evidence=proxy_said, fix=fix)

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from paramiko import BadAuthenticationType, PKey, SSHException, Transport
-from paramiko.agent import AgentSSH
+from paramiko.agent import AgentKey, AgentSSH
 
 from fleet.errors import BadInput
 from fleet.ssh.errors import LoginFailed
 from fleet.ssh.prompts import PASSWORD, Ask, Prompts, on_terminal, topic
 from fleet.ssh.route import Route
+from fleet.ssh.sha1 import takes_only_sha1
 
 TYPING_SECONDS = 120
 _OPENSSH_KEY = b"b3BlbnNzaC1rZXktdjEA"  # base64 of the format's name...
@@ -90,6 +91,7 @@ class Login:
         self._password = os.environ.get(route.password_env or "")
         self._allowed: list[str] | None = None
         self._tried: dict[str, str] = {}
+        self._offered: dict[bytes, str] = {}  # the label of each public key or certificate
         if route.key and not route.key.is_file():
             raise BadInput(f"{who}: the key {route.key} is not a file", fix="Correct ssh.key.")
         if route.password_env and not self._password and not on_terminal():
@@ -123,12 +125,21 @@ class Login:
         named = " ".join(_public_half(path) for path in files) if route.only_named_keys else None
         for key in agent.get_keys():
             if named is None or key.get_base64() in named:
-                yield self._key(f"agent key {key.comment or key.fingerprint}", key)
+                yield self._agent_key(key)
         for path in files:
             yield from self._key_file(path, self._keyring.load)
         for path in filter(is_locked, files):
             yield from self._key_file(path, self._keyring.unlock)
         yield from self._passwords()
+
+    def _agent_key(self, key: AgentKey) -> bool:
+        name = key.comment or key.fingerprint
+        if "-cert-" not in key.name:
+            return self._key(f"agent key {name}", key)
+        # With an inner key, paramiko would use that in place of the certificate.
+        certificate = AgentKey(key.agent, key.blob)
+        certificate.inner_key = None  # type: ignore[attr-defined]
+        return self._key(f"agent certificate {name}", certificate)
 
     def _key_file(self, path: Path, load: Callable[[Path], PKey | str]) -> Iterator[object]:
         if not self._may("publickey"):
@@ -144,6 +155,11 @@ class Login:
         yield self._key(f"key {path}", key)
 
     def _key(self, label: str, key: PKey) -> bool:
+        """Keys go by their bytes: the agent's comments need not differ, and a file's key may be in the agent too."""
+        blob = key.public_blob.key_blob if key.public_blob else key.asbytes()
+        if blob not in self._offered:
+            self._offered[blob] = f"{label} {key.fingerprint}" if label in self._offered.values() else label
+        label = self._offered[blob]
         return (
             self._may("publickey")
             and self._tried.get(label) not in ("accepted", "rejected")
@@ -197,6 +213,12 @@ class Login:
         self._tried[label] = "accepted"
         return True
 
+    def _wanted_with_sha1(self) -> str | None:
+        for blob, label in self._offered.items():
+            if self._tried.get(label) == "rejected" and takes_only_sha1(self._transport, self._route.user, blob):
+                return label
+        return None
+
     def _failure(self) -> LoginFailed:
         tried = "; ".join(f"{label} ({outcome})" for label, outcome in self._tried.items())
         evidence = [f"Tried: {tried}." if tried else "There was no key or password to try."]
@@ -205,6 +227,9 @@ class Login:
         elif self._allowed:
             evidence.append(f"The server takes: {', '.join(self._allowed)}.")
         fix = "Check ssh.user, and set ssh.key or ssh.password_env, or add the key to ssh-agent."
+        if label := self._wanted_with_sha1():
+            evidence.append(f"It would take {label} only with a SHA-1 signature (ssh-rsa), which fleet does not make.")
+            fix = "Use an Ed25519 or ECDSA key, or add rsa-sha2-512 to PubkeyAcceptedAlgorithms in its sshd_config."
         return LoginFailed(
             f"{self._who}: cannot log in as {self._route}",
             evidence="\n".join(evidence),

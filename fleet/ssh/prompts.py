@@ -37,10 +37,14 @@ def on_terminal() -> bool:
 class Prompts:
     def __init__(self, pause: Callable[[], AbstractContextManager[object]]) -> None:
         self.secrets: set[str] = set()
-        self._pause = pause
+        self.pause = pause
         self._turn = threading.Lock()
         self._accepted: dict[str, list[Answers]] = {}
         self._given_up: set[str] = set()
+
+    @property
+    def asking(self) -> bool:
+        return self._turn.locked()
 
     def attempt(self, account: str, who: str, accepts: Callable[[Ask], bool], password: str | None = None) -> bool:
         """Try what worked elsewhere for this account, then ask. A new answer goes to one host only until it works."""
@@ -77,7 +81,7 @@ class Prompts:
             restore = functools.partial(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
             atexit.register(restore)
             answer = ""
-            with self._pause(), contextlib.suppress(EOFError):
+            with self.pause(), contextlib.suppress(EOFError):
                 answer = getpass.getpass(f"({who}) {plain(question).strip()} ")
             atexit.unregister(restore)
             answers[topic(question)] = answer

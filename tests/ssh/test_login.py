@@ -62,6 +62,27 @@ def test_the_agent(host, tmp_path, monkeypatch):
     assert whoami(target(host)) == "root"  # an agent that is gone does no harm
 
 
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
+@pytest.mark.parametrize("with_bare_key", [True, False])
+def test_a_certificate_in_the_agent(host, tmp_path, monkeypatch, kind, with_bare_key):
+    authority, key = keygen(tmp_path / "ca"), keygen(tmp_path / "key", "-t", kind)
+    host.write("/etc/ssh/user_ca", public(authority))
+    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "me", "-n", "alice", key], check=True)
+    with agent(monkeypatch, tmp_path, key):
+        if not with_bare_key:
+            subprocess.run(["ssh-add", "-q", "-d", "-k", key], check=True)
+        assert whoami(target(host, "alice", key=None)) == "alice"
+        with pytest.raises(LoginFailed, match=r"agent certificate key \(rejected\)"):
+            whoami(target(host, "root", key=None))
+
+
+def test_agent_keys_with_the_same_comment(host, tmp_path, dot_ssh, monkeypatch):
+    wrong, right = keygen(tmp_path / "same"), keygen(dot_ssh / "same")
+    authorize(host, right)
+    with agent(monkeypatch, tmp_path, wrong, right):
+        assert whoami(target(host, key=None)) == "root"
+
+
 def test_an_agent_with_too_many_keys(host, tmp_path, dot_ssh, monkeypatch):
     with agent(monkeypatch, tmp_path, *(keygen(tmp_path / f"k{number}") for number in range(7)), host.lab.key):
         with pytest.raises(LoginFailed, match=r"(?s)agent key k0 \(rejected\).*too many attempts"):
