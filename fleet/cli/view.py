@@ -20,6 +20,7 @@ from fleet.deployment.handle import Deployment
 from fleet.deployment.session import Session
 from fleet.errors import FleetError
 from fleet.events import Event
+from fleet.ssh import Notice
 from fleet.text import plain
 
 _MARKS = {
@@ -54,6 +55,8 @@ class View:
         self.out = console(stderr=stderr)
         self.rows: dict[tuple[str, str], _Row] = {}
         self.task = ""
+        self.notices: dict[str, str] = {}  # by host: long work that has gone quiet
+        self.pauses = 0
         self.lock = threading.RLock()
         self.spinner = Spinner("dots", style="cyan")
         self.over = False
@@ -66,25 +69,34 @@ class View:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.over, self.task = True, ""
+        self.over, self.task, self.notices = True, "", {}
         if self.live:
             self.live.stop()
             self.out.print(self.draw(), soft_wrap=False)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        if self.live:
-            self.live.stop()
+        """Several threads may pause at once. The table comes back after the last."""
+        with self.lock:
+            self.pauses += 1
+            if self.live:
+                self.live.stop()
         try:
             yield
         finally:
-            if self.live:
-                self.live.start()
+            with self.lock:
+                self.pauses -= 1
+                if self.live and not self.pauses and not self.over:
+                    self.live.start()
 
     def __call__(self, event: Event) -> None:
         with self.lock:
             if self.over:
                 return
+            if isinstance(event, Notice) and event.kind == "note" and self.live and not self.pauses:
+                self.notices = {**self.notices, event.host: event.text}
+                return
+            self.notices = {host: text for host, text in self.notices.items() if event.host not in ("", host)}
             if event.kind in ("process", "progress"):
                 self._update(event)
             elif event.kind == "task":
@@ -138,7 +150,9 @@ class View:
                 f"{event.fraction:4.0%}" if moving else "",
                 Text(row.elapsed, "dim"),
             )
-        return Group(table, *[Text(f"{self.task}…", "dim")] * bool(self.task))
+        below = [f"{self.task}…"] if self.task else []
+        below += self.notices.values()
+        return Group(table, *(Text(plain(line), "dim") for line in below))
 
 
 @contextmanager
@@ -146,7 +160,7 @@ def watched(session: Session, as_json: bool, afterwards: str) -> Iterator[tuple[
     """A deployment and the view to draw it in, which steps aside for prompts. Ctrl-C says what it leaves behind."""
     try:
         with Deployment(session) as deployment, View(stderr=as_json) as view:
-            session.pause = view.paused
+            session.pause, session.listener = view.paused, view
             yield deployment, view
     except KeyboardInterrupt:
         raise Interrupted("Interrupted", fix=afterwards) from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fleet import records
 from fleet.errors import BadInput, Failed, FleetError, Refused
-from fleet.events import Listener
+from fleet.events import Listener, ignore
 from fleet.inventory import Inventory, Ssh
 from fleet.records import HostEntry, Record
 from fleet.ssh import Pool
@@ -27,6 +27,7 @@ class Session:
         self.loaded = inventory
         self.become_password: str | None = None
         self.pause: Callable[[], AbstractContextManager[object]] = nullcontext  # entered around a prompt
+        self.listener: Listener = ignore  # hears which host is slow to answer
         self._pool: Pool | None = None
 
     def inventory(self, emit: Listener) -> Inventory:
@@ -46,6 +47,7 @@ class Session:
         if self._pool is None:
             self._pool = Pool({}, become_password=self.become_password)
         self._pool.pause = self.pause
+        self._pool.patience.listener = self.listener
         self._pool.revive()
         for host, entry in hosts.items():
             self._pool.add(host, Ssh(**entry["ssh"]))
@@ -117,17 +119,27 @@ class Session:
         records.drop_if_damaged(self.bookmark)
 
     @contextmanager
-    def changing(self, sites: Sites) -> Iterator[None]:
-        """Frees the locks afterwards. An interrupt closes the connections, which also ends the work in flight."""
+    def changing(self, sites: Sites, longest: float | None = None) -> Iterator[None]:
+        """Frees the locks afterwards. An interrupt closes the connections, which also ends the work in flight.
+
+        With `longest`, even a user's own command is given up after that many seconds of quiet.
+        """
+        sites.pool.patience.longest = longest
         try:
             yield
         except Exception:
-            sites.unlock()
+            _release(sites)
             raise
         except BaseException:
             self.close()
             raise
-        sites.unlock()
+        _release(sites)
+
+
+def _release(sites: Sites) -> None:
+    sites.pool.patience.longest = None
+    sites.pool.end_stuck_helpers()
+    sites.unlock()
 
 
 def api_key(variable: str | None, needed: bool = True) -> str:

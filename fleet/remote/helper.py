@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import signal
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Generator
 
 CLEAN_UP_SECONDS = 10
+STUCK_SECONDS = 120
 
 _clean_ups: list[Callable[[], object]] = []
 
@@ -35,16 +37,32 @@ def serve() -> None:
         shell.exit_on_signals()
         helper.listen()
     finally:
-        signal.alarm(CLEAN_UP_SECONDS)  # a clean-up that hangs must not keep the locks
+        signal.alarm(2 * CLEAN_UP_SECONDS)
         helper.cancel_streams()
         shell.stop_all()
         helper.wait_for_streams()
-        while _clean_ups:
-            try:
-                _clean_ups.pop()()
-            except Exception:
-                continue  # nobody is left to tell, and the others must still run
+        if _clean_ups:
+            cleaner = threading.Thread(target=_clean_up, daemon=True)  # one that hangs must not keep the locks
+            cleaner.start()
+            cleaner.join(CLEAN_UP_SECONDS)
+        _free_locks(null)
         os._exit(0)
+
+
+def _clean_up() -> None:
+    while _clean_ups:
+        try:
+            _clean_ups.pop()()
+        except Exception:
+            continue  # nobody is left to tell, and the others must still run
+
+
+def _free_locks(null: int) -> None:
+    """An exit does not free them while a thread waits in the kernel, where even SIGKILL may not reach it."""
+    for descriptor in os.listdir("/proc/self/fdinfo"):
+        with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{descriptor}", "rb") as info:
+            if b"FLOCK" in info.read():
+                os.dup2(null, int(descriptor))  # closes it, and keeps other threads from taking its number
 
 
 class Credit:
@@ -102,6 +120,7 @@ class Helper:
             time.sleep(0.005)
 
     def _receive(self) -> bytes:
+        signal.alarm(STUCK_SECONDS)  # ends the helper even if a thread never lets this one run again
         heard = select.select([self._incoming], [], [], frames.SILENCE_SECONDS)[0]
         return os.read(self._incoming, 256 * 1024) if heard else b""
 
@@ -130,12 +149,16 @@ class Helper:
 
     def _stream(self, request: int, items: Generator[Any, None, None]) -> None:
         credit = self._credits[request]
+        next_ping = time.monotonic() + frames.PING_SECONDS
         try:
             for item in items:
                 if item is not None:
                     frame = frames.encode(frames.ITEM, request, item)
                     credit.add(-len(frame))
                     self._send(frame)
+                elif time.monotonic() >= next_ping:  # idle, which the controller must tell from stuck
+                    next_ping = time.monotonic() + frames.PING_SECONDS
+                    self._send(frames.encode(frames.PING, request))
                 if not credit.wait():
                     break
         finally:

@@ -153,6 +153,8 @@ def _output(
     merged = {name: value for name, value in {**os.environ, **env}.items() if value is not None} if env else None
     source = subprocess.PIPE if stdin else subprocess.DEVNULL
     try:
+        if cwd:
+            os.stat(cwd)  # on a hung file system, wait here: a child that waited there would hold the helper's locks
         job = _start(argv, env=merged, cwd=cwd, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     except (OSError, ValueError) as error:
         rc, reason = _not_started(argv, error, cwd)

@@ -5,5 +5,17 @@ from fleet.ssh.errors import HostKeyRefused, LoginFailed, RemoteError
 from fleet.ssh.link import Link, Stream
 from fleet.ssh.pipe import Pipe
 from fleet.ssh.pool import Pool
+from fleet.ssh.waiting import Notice, Patience
 
-__all__ = ["Completed", "HostKeyRefused", "Link", "LoginFailed", "Pipe", "Pool", "RemoteError", "Stream"]
+__all__ = [
+    "Completed",
+    "HostKeyRefused",
+    "Link",
+    "LoginFailed",
+    "Notice",
+    "Patience",
+    "Pipe",
+    "Pool",
+    "RemoteError",
+    "Stream",
+]

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from paramiko import Channel
 
 # -S skips site-packages, whose .pth files can take seconds; -X utf8 makes paths UTF-8 in every locale.
-PYTHON = ("python3", "-I", "-S", "-X", "utf8", "-c")
+OPTIONS = ("-I", "-S", "-X", "utf8", "-c")
+DEFAULT_PYTHON = "python3"
 # Says that it is listening, skips blank lines, reads a length and runs that much code. It reads unbuffered, because
 # the first request follows at once. It holds nothing that csh or fish would expand in single quotes.
 LISTEN = (
-    'import os,sys;os.write(1,("fleet-%s %d %d %d."%("listening",*sys.version_info[:2],os.getuid())).encode());'
+    'import os,sys;os.write(1,("fleet-%s %d %d %d %s."%("listening",*sys.version_info[:2],os.getuid(),'
+    "os.fsencode(sys.executable).hex())).encode());"
     'f=open(0,"rb",0,closefd=False);n=int(next(filter(bytes.strip,f)));code=bytearray();'
     'any(map(code.extend,iter(lambda:f.read(n-len(code)),b"")));exec(code)'
 )
@@ -34,15 +36,33 @@ SUDO_TRIES = 3
 
 _SUDO_PROMPT = "fleet-sudo-password:"
 _SUDO = f"""import os,sys
-try: os.execvp("sudo", ["sudo", "-H", "-S", "-p", {_SUDO_PROMPT!r}, "--", sys.executable, *{(*PYTHON[1:], LISTEN)!r}])
+try: os.execvp("sudo", ["sudo", "-H", "-S", "-p", {_SUDO_PROMPT!r}, "--", sys.executable, *{(*OPTIONS, LISTEN)!r}])
 except OSError as error: sys.exit("sudo: " + error.strerror)"""
-_LISTENING = re.compile(rb"fleet-listening (\d+) (\d+) (\d+)\.")
+# Run by a Python that is too old: start again in the newest python3.N that works. A pyenv shim, for one, may not.
+_NEWER = f"""import contextlib,glob,os,subprocess,sys
+folders = os.get_exec_path() + [os.path.dirname(sys.executable)]
+paths = [path for folder in folders for path in glob.glob(os.path.join(glob.escape(folder), "python3.*"))]
+minors = [(int(path.rpartition(".")[2]), path) for path in paths if path.rpartition(".")[2].isdigit()]
+for minor, path in sorted(minors, key=lambda pair: -pair[0]):
+    argv = [path, *{OPTIONS!r}]
+    with contextlib.suppress(OSError):
+        if (3, minor) >= {OLDEST_PYTHON!r} and subprocess.call(argv + ["import select"]) == 0:
+            os.execv(path, argv + [{LISTEN!r}])"""
+_LISTENING = re.compile(rb"fleet-listening (\d+) (\d+) (\d+) ([0-9a-f]*)\.")
 _LISTENING_OR_ASKING = re.compile(_LISTENING.pattern + b"|" + _SUDO_PROMPT.encode())
 _STARTED = re.compile(STARTED + rb" (\d+)\n")
+_GET_PYTHON = "Install Python 3.7 or later there, or set ssh.python to the path of one that the host has."
+_NO_COMMANDS = (
+    "fleet needs `ssh HOST COMMAND` to run the command. A bastion that shows a menu does not: "
+    'see "Bastions" in docs/ssh.md.'
+)
 
 
-def command_line(code: str) -> str:
-    return f"{' '.join(PYTHON)} '{code}'"
+def command_line(python: str, code: str) -> str:
+    """For any login shell. csh expands ! even in quotes."""
+    home = "~/" if python.startswith("~/") else ""
+    quoted = python.removeprefix(home).replace("'", r"'\''").replace("!", r"'\!'")
+    return f"{home}'{quoted}' {' '.join(OPTIONS)} '{code}'"
 
 
 @functools.cache
@@ -81,25 +101,40 @@ def send_all(channel: Channel, data: bytes) -> None:
         sent += count
 
 
+def _version(listening: re.Match[bytes]) -> tuple[int, int]:
+    return int(listening[1]), int(listening[2])
+
+
+def _executable(listening: re.Match[bytes]) -> str:
+    return bytes.fromhex(listening[4].decode()).decode(errors="surrogateescape")
+
+
 class Bootstrap:
     """One channel's way in. Making it starts Python; `become` and `start` take it from there."""
 
-    def __init__(self, host: str, channel: Channel) -> None:
+    def __init__(self, host: str, channel: Channel, python: str | None) -> None:
+        """`python` is the inventory's choice, which is never replaced by another."""
         self.host = host
         self.channel = channel
         self.unread = b""
         channel.settimeout(NUDGE_SECONDS)
         channel.set_combine_stderr(True)
-        channel.exec_command(command_line(LISTEN))
-        fix = "Install Python 3.7 or later there, so that `ssh HOST python3 --version` works."
+        #: What starts a suitable Python from the login shell.
+        self.python = python or DEFAULT_PYTHON
+        channel.exec_command(command_line(self.python, LISTEN))
         found = self._expect(_LISTENING, nudge=True)
         if not found:
-            missing = channel.recv_exit_status() == 127 or re.search(rb"python3: .*not found", self.unread)
-            what = "there is no python3 on its PATH" if missing else "its login did not start python3"
-            raise Failed(f"{host}: {what}", evidence=self._last_words(), fix=fix)
-        major, minor, self.uid = map(int, found.groups())
-        if (major, minor) < OLDEST_PYTHON:
-            raise Failed(f"{host}: its python3 is {major}.{minor}, which is too old", fix=fix)
+            raise self._not_started(python)
+        version = _version(found)
+        if version < OLDEST_PYTHON and not python:
+            self._run(_NEWER)
+            if newer := self._expect(_LISTENING):
+                found, self.python = newer, _executable(newer)
+        if _version(found) < OLDEST_PYTHON:
+            which = f"ssh.python ({python})" if python else "its python3"
+            raise Failed(f"{host}: {which} is {version[0]}.{version[1]}, which is too old", fix=_GET_PYTHON)
+        self.uid = int(found[3])
+        self.executable = _executable(found)
 
     def become(self, passwords: Callable[[Callable[[str], bool]], bool]) -> None:
         """Start again under sudo. If it asks, `passwords` gets a function to try them with, and says if one did."""
@@ -144,6 +179,14 @@ class Bootstrap:
             raise Failed(f"{self.host}: fleet's helper did not start", evidence=self._last_words())
         return int(found[1])
 
+    def _not_started(self, chosen: str | None) -> Failed:
+        status, said = self.channel.recv_exit_status(), self._last_words()
+        if status == 127 or f"{self.python.removeprefix('~')}: Command not found" in said:  # csh exits with 1
+            what = f"ssh.python ({chosen}) is not there" if chosen else "there is no python3 on its PATH"
+            return Failed(f"{self.host}: {what}", evidence=said, fix=_GET_PYTHON)
+        fix = f"Check that ssh.python names Python 3.7 or later.\n{_NO_COMMANDS}" if chosen else _NO_COMMANDS
+        return Failed(f"{self.host}: its login did not start {self.python}", evidence=said, fix=fix)
+
     def _run(self, code: str) -> None:
         data = code.encode()
         send_all(self.channel, b"%d\n%s" % (len(data), data))
@@ -156,7 +199,8 @@ class Bootstrap:
                 raise Unreachable(
                     f"{self.host}: logged in, but nothing started within {PATIENCE_SECONDS} s",
                     evidence=self._last_words(),
-                    fix="See what holds up `ssh HOST true`: often a login script or a home folder on NFS.",
+                    fix="See what holds up `ssh HOST true`: often a login script or a home folder on NFS.\n"
+                    + _NO_COMMANDS,
                 )
             try:
                 data = self.channel.recv(65536)

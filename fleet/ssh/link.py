@@ -7,15 +7,17 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from fleet.errors import FleetError
 from fleet.remote import frames
 from fleet.remote.shell import Completed
-from fleet.ssh.bootstrap import Bootstrap, send_all, sources_for
+from fleet.ssh.bootstrap import DEFAULT_PYTHON, Bootstrap, send_all, sources_for
 from fleet.ssh.errors import RemoteError, lost
 from fleet.ssh.pipe import Pipe
+from fleet.ssh.waiting import TICK_SECONDS, Patience, Stuck, Wait
+from fleet.ssh.work import command, work_of
 
 if TYPE_CHECKING:
     from fleet.ssh.connection import Connection
@@ -23,12 +25,24 @@ if TYPE_CHECKING:
 Replies = SimpleQueue[tuple[int, Any, int]]
 Env = Mapping[str, str | None]
 _LOST = -1
+_NOT_LAST = (frames.ITEM, frames.PING)
 
 
 class Link:
-    def __init__(self, host: str, connection: Connection, become: Callable[[Bootstrap], None] | None = None) -> None:
+    def __init__(
+        self,
+        host: str,
+        connection: Connection,
+        patience: Patience,
+        python: str | None,
+        become: Callable[[Bootstrap], None] | None = None,
+    ) -> None:
         self.host = host
+        #: Whether a call was given up. It may go on at any time, until the helper ends.
+        self.stuck = False
         self._connection = connection
+        self._patience = patience
+        self._python = python
         self._become = become
         self._requests = itertools.count(1)
         self._waiting: dict[int, Replies] = {}
@@ -39,6 +53,9 @@ class Link:
         self._pid = 0
         with self._bootstrap() as bootstrap:
             self._modules = bootstrap.start("helper.serve")
+        self._python = bootstrap.python  # so that later channels need not look for it
+        #: The path of the Python that runs the helper.
+        self.executable = bootstrap.executable
         self.is_root = bool(become) or bootstrap.uid == 0
         self._channel = bootstrap.channel
         self._last_heard = self._last_sent = time.monotonic()
@@ -51,11 +68,11 @@ class Link:
     def call(self, function: str, /, **arguments: Any) -> Any:
         """Run "module.function" of fleet/remote on the host."""
         _, replies = self._request(frames.CALL, function, arguments)
-        return self._take(replies)[1]
+        return self._take(replies, self._wait(function, arguments))[1]
 
     def stream(self, function: str, /, **arguments: Any) -> Stream:
         """Start a generator of fleet/remote on the host."""
-        return Stream(self, *self._request(frames.STREAM, function, arguments))
+        return Stream(self, *self._request(frames.STREAM, function, arguments), self._wait(function, arguments))
 
     def run(
         self,
@@ -89,7 +106,8 @@ class Link:
             with self._bootstrap() as bootstrap:
                 bootstrap.start("shell.attached", argv=list(argv), helper_pid=self._pid)
                 bootstrap.started()
-            return Pipe(self.host, bootstrap.channel, bootstrap.unread, release=undo.pop_all().close)
+            wait = Wait(self._patience, self.host, command(argv))
+            return Pipe(self.host, bootstrap.channel, bootstrap.unread, wait, release=undo.pop_all().close)
 
     def terminal(self, argv: Sequence[str]) -> int:
         """Hand the user's terminal to a command, and return its exit code."""
@@ -97,7 +115,8 @@ class Link:
 
         self._raise_if_lost()
         with self._connection.spare_sessions, self._connection.session(self.host) as channel, channel:
-            return interact(self.host, channel, ["sudo", "-H", "--", *argv] if self._become else argv)
+            words = ["sudo", "-H", "--", *argv] if self._become else argv
+            return interact(self.host, channel, self._python or DEFAULT_PYTHON, words)
 
     def check_pulse(self) -> None:
         """Give up on a silent host. Never blocks, so one thread can do this for every link."""
@@ -118,7 +137,7 @@ class Link:
     @contextlib.contextmanager
     def _bootstrap(self) -> Iterator[Bootstrap]:
         with self._connection.session(self.host) as channel:
-            bootstrap = Bootstrap(self.host, channel)
+            bootstrap = Bootstrap(self.host, channel, self._python)
             if self._become:
                 self._become(bootstrap)
             yield bootstrap
@@ -152,8 +171,15 @@ class Link:
             if not isinstance(error, Exception):
                 raise
 
-    def _take(self, replies: Replies) -> tuple[int, Any, int]:
-        kind, value, size = replies.get()
+    def _wait(self, function: str, arguments: dict[str, Any]) -> Wait:
+        return Wait(self._patience, self.host, work_of(function, arguments))
+
+    def _take(self, replies: Replies, wait: Wait) -> tuple[int, Any, int]:
+        try:
+            kind, value, size = _next_reply(replies, wait)
+        except Stuck:
+            self.stuck = True
+            raise
         if kind == _LOST:
             self._raise_if_lost()
         if kind == frames.ERROR:
@@ -165,7 +191,7 @@ class Link:
             self._pid = bootstrap.started()
             self._started.set()
             for kind, request, value, size in frames.decode(self._receive, bootstrap.unread):
-                replies = self._waiting.get(request) if kind == frames.ITEM else self._waiting.pop(request, None)
+                replies = self._waiting.get(request) if kind in _NOT_LAST else self._waiting.pop(request, None)
                 if replies:
                     replies.put((kind, value, size))
             self._lose(lost(self.host, "the connection was lost"))
@@ -205,11 +231,26 @@ class Link:
             raise self._loss.with_traceback(None)
 
 
+def _next_reply(replies: Replies, wait: Wait) -> tuple[int, Any, int]:
+    wait.restart()  # the time that a stream's reader took is not the host's
+    while True:
+        try:
+            reply = replies.get(timeout=TICK_SECONDS)
+        except Empty:
+            wait.check()
+            continue
+        if reply[0] != frames.PING:
+            return reply
+        if wait.work.follows:
+            wait.restart()
+
+
 class Stream:
     """The items of a generator on a host, which runs only a little ahead of its reader."""
 
-    def __init__(self, link: Link, request: int, replies: Replies) -> None:
+    def __init__(self, link: Link, request: int, replies: Replies, wait: Wait) -> None:
         self._link = link
+        self._wait = wait
         self._request = request
         self._replies = replies
         self._owed = 0
@@ -222,7 +263,10 @@ class Stream:
         if self._done:
             raise StopIteration
         try:
-            kind, item, size = self._link._take(self._replies)
+            kind, item, size = self._link._take(self._replies, self._wait)
+        except Stuck:
+            self.close()
+            raise
         except FleetError:
             self._done = True
             raise

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fleet.remote.shell import Completed
 from fleet.ssh.errors import lost
+from fleet.ssh.waiting import Wait
 
 if TYPE_CHECKING:
     from paramiko import Channel
@@ -16,10 +17,11 @@ _STDERR_BYTES = 1024 * 1024
 
 
 class Pipe:
-    def __init__(self, host: str, channel: Channel, unread: bytes, release: Callable[[], object]) -> None:
+    def __init__(self, host: str, channel: Channel, unread: bytes, wait: Wait, release: Callable[[], object]) -> None:
         self._host = host
         self._channel = channel
         self._unread = unread
+        self._wait = wait
         self._release = release
         self._stderr = bytearray()
         channel.settimeout(0.2)  # unread stderr takes up the same window as stdout, so look at it now and then
@@ -27,11 +29,17 @@ class Pipe:
     def write(self, data: bytes) -> bool:
         """False means that the command has ended: `finish` says why."""
         channel, sent = self._channel, 0
+        blocked = False
         while sent < len(data):
             try:
                 count = channel.send(bytes(data[sent : sent + channel.out_max_packet_size]))
             except TimeoutError:
                 self._keep_stderr()
+                # Only a write that has to wait uses the clock: a heartbeat must not hide a quiet command.
+                if not blocked:
+                    self._wait.restart()
+                blocked = True
+                self._wait.check()
                 continue
             except Exception:  # paramiko has three ways to say that a channel is closed
                 count = 0
@@ -39,16 +47,19 @@ class Pipe:
                 self._exit_code()
                 return False
             sent += count
+            blocked = False
         return True
 
     def read(self, size: int = 1024 * 1024) -> bytes:
         """Up to `size` bytes of output; none at its end."""
         data, self._unread = self._unread[:size], self._unread[size:]
+        self._wait.restart()
         while not data:
             try:
                 self._keep_stderr()
                 data = self._channel.recv(size)
             except TimeoutError:
+                self._wait.check()
                 continue
             except Exception:
                 raise lost(self._host, "the connection was lost during a transfer") from None

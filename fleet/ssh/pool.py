@@ -21,12 +21,16 @@ from fleet.ssh.link import Link
 from fleet.ssh.once import Once
 from fleet.ssh.prompts import PASSWORD, Prompts
 from fleet.ssh.route import Route, Router, sample_address
+from fleet.ssh.waiting import Patience, Wait
+from fleet.ssh.work import Work
 
 if TYPE_CHECKING:
     from fleet.inventory import Ssh
     from fleet.ssh.connection import Connection, Dialer
 
 T = TypeVar("T")
+
+_DIALLING = Work("connecting and logging in", None)  # each of its steps has a limit of its own
 
 
 @dataclass
@@ -44,7 +48,7 @@ class _Host:
         if isinstance(self.connection.error, LoginFailed):  # to repeat a wrong password locks the account
             return False
         broken = self.connection.error or self.link.error or isinstance(self.root_link.error, Unreachable)
-        return bool(broken) or not all(link.alive for link in self.links)
+        return bool(broken) or any(link.stuck or not link.alive for link in self.links)
 
 
 class Pool:
@@ -52,11 +56,13 @@ class Pool:
         self.targets = dict(targets)
         #: Entered around every prompt, so that a live display can step aside.
         self.pause: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+        self.patience = Patience()
         self._become_password = become_password
         self._prompts = Prompts(lambda: self.pause())
         self._router = Router()
         self._workers = Workers()
         self._hosts: dict[str, _Host] = {}
+        self._dialling: dict[str, Wait] = {}
         self._dialer: Once[Dialer] = Once()
         self._closed = threading.Event()
 
@@ -84,9 +90,10 @@ class Pool:
         self.refuse_samples([host])
         state = self._hosts.get(host) or self._hosts.setdefault(host, _Host())
         connection = state.connection.get(lambda: self._connect(host))
-        link = state.link.get(lambda: Link(host, connection))
+        python = self.targets[host].python
+        link = state.link.get(lambda: Link(host, connection, self.patience, python))
         if become and not link.is_root:
-            return state.root_link.get(lambda: Link(host, connection, self._become))
+            return state.root_link.get(lambda: Link(host, connection, self.patience, python, self._become))
         return link
 
     def reconnect(self, host: str) -> Link:
@@ -96,6 +103,11 @@ class Pool:
     def revive(self) -> None:
         """Have hosts that failed dialled again when next needed, but for those that rejected the login."""
         self._forget([host for host, state in self._hosts.copy().items() if state.worth_redialling])
+
+    def end_stuck_helpers(self) -> None:
+        """End the calls that were given up, so that none goes on after a lock is free. `revive` dials again."""
+        states = [state for state in self._hosts.copy().values() if any(link.stuck for link in state.links)]
+        self._hang_up([link for state in states for link in state.links])
 
     def add(self, host: str, ssh: Ssh) -> None:
         """Add a host, or change how one is reached."""
@@ -160,7 +172,11 @@ class Pool:
             self._dialer.value.forget_dead_bastions()
 
     def _connect(self, host: str) -> Connection:
-        connection = self._dialer.get(self._start).connect(host, self._route(host))
+        self._dialling[host] = Wait(self.patience, host, _DIALLING)
+        try:
+            connection = self._dialer.get(self._start).connect(host, self._route(host))
+        finally:
+            self._dialling.pop(host, None)
         if self._closed.is_set():
             connection.close()
             raise lost(host, "the connection was closed")
@@ -182,6 +198,11 @@ class Pool:
                     link.check_pulse()
                 if not state.links and state.connection.value:
                     state.connection.value.give_up_if_unused()
+            for wait in self._dialling.copy().values():
+                if self._prompts.asking:
+                    wait.restart()
+                else:
+                    self._workers.submit(wait.remind)  # a listener may block, and this thread must not
 
     def _hang_up(self, links: list[Link]) -> None:
         """Wait, but not long, until the helpers are gone, so that the next command finds their locks free."""

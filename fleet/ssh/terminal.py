@@ -22,7 +22,7 @@ try: os.execvp(argv[0], argv)
 except OSError as error: print(argv[0] + ":", error.strerror, file=sys.stderr); sys.exit(127)"""
 
 
-def interact(host: str, channel: Channel, argv: Sequence[str]) -> int:
+def interact(host: str, channel: Channel, python: str, argv: Sequence[str]) -> int:
     with contextlib.ExitStack() as restore:
         on_terminal = os.isatty(0)
         if on_terminal:
@@ -30,7 +30,8 @@ def interact(host: str, channel: Channel, argv: Sequence[str]) -> int:
             restore.callback(termios.tcsetattr, 0, termios.TCSADRAIN, termios.tcgetattr(0))
             tty.setraw(0, termios.TCSADRAIN)
         # Hex passes through any login shell as it is.
-        channel.exec_command(command_line(f'exec(bytes.fromhex("{_EXEC.format(argv=list(argv)).encode().hex()}"))'))
+        code = _EXEC.format(argv=list(argv)).encode().hex()
+        channel.exec_command(command_line(python, f'exec(bytes.fromhex("{code}"))'))
         _relay(channel, on_terminal)
     rc = channel.recv_exit_status()
     if rc < 0 and not channel.get_transport().is_active():

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 
-from . import helper
+from . import frames, helper
 from .store import boot_id
 
 held = []
@@ -76,3 +76,26 @@ def idle(path):
 def fail_midway():
     yield 1
     raise KeyError("gone")
+
+
+def idle_then_read(path):
+    """Idle until the path is there. Reading a FIFO then blocks."""
+    while not os.path.exists(path):
+        time.sleep(0.01)
+        yield None
+    yield read(path)
+
+
+def hurry(ping=5, stuck=120, clean_up=10):
+    frames.PING_SECONDS, helper.STUCK_SECONDS, helper.CLEAN_UP_SECONDS = ping, stuck, clean_up
+
+
+def read_at_exit(path):
+    helper.at_exit(lambda: read(path))
+
+
+def keep_the_interpreter():
+    """No other thread runs until this pattern has failed, which takes years."""
+    import re
+
+    re.match("(a+)+b", "a" * 80)

@@ -39,7 +39,7 @@ def test_stray_text_is_not_taken_for_a_frame():
 
 def test_siblings_travel_with_a_module_and_only_once():
     assert set(sources_for("sample.echo")) == {"sample", "store", "helper", "frames", "shell", "workers"}
-    assert set(sources_for("sample.echo", {"helper"})) == {"sample", "store"}
+    assert set(sources_for("sample.echo", {"helper", "frames"})) == {"sample", "store"}
 
 
 def test_a_pool_that_never_connects_does_not_import_paramiko():

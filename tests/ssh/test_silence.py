@@ -29,10 +29,10 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkey
     targets["frozen starting"] = target(starting)
     start_helper = Bootstrap.__init__
 
-    def freeze_first(self, host, channel):
+    def freeze_first(self, host, *rest):
         if host == "frozen starting":
             starting.freeze()
-        start_helper(self, host, channel)
+        start_helper(self, host, *rest)
 
     monkeypatch.setattr(Bootstrap, "__init__", freeze_first)
     with Pool({**targets, "idle": target(healthy)}) as pool:
