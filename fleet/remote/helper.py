@@ -6,6 +6,7 @@ import contextlib
 import os
 import select
 import signal
+import subprocess
 import threading
 import time
 
@@ -166,6 +167,8 @@ class Helper:
 
 
 def _described(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, subprocess.TimeoutExpired):  # its text is the whole command line, with scripts and secrets
+        return {"argv": error.cmd, "seconds": error.timeout}
     return {
         "type": type(error).__name__,
         "reason": str(error),

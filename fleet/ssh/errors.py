@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fleet.errors import Failed, Refused, Unreachable
+from fleet.ssh.work import command
 
 
 class LoginFailed(Unreachable):
@@ -21,6 +22,15 @@ class RemoteError(Failed):
         self.type = type
         self.reason = reason
         self.errno = errno
+
+
+class ToolTimedOut(RemoteError):
+    """A function on the host gave up a program that it ran."""
+
+    def __init__(self, host: str, argv: list[str], seconds: float) -> None:
+        work = command(argv)
+        super().__init__(host, "TimeoutExpired", work.given_up(seconds))
+        self.message, self.fix = f"{host}: {self.reason}", work.advice
 
 
 def lost(host: str, reason: str) -> Unreachable:

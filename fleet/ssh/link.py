@@ -14,7 +14,7 @@ from fleet.errors import FleetError
 from fleet.remote import frames
 from fleet.remote.shell import Completed
 from fleet.ssh.bootstrap import DEFAULT_PYTHON, Bootstrap, send_all, sources_for
-from fleet.ssh.errors import RemoteError, lost
+from fleet.ssh.errors import RemoteError, ToolTimedOut, lost
 from fleet.ssh.pipe import Pipe
 from fleet.ssh.waiting import TICK_SECONDS, Patience, Stuck, Wait
 from fleet.ssh.work import command, work_of
@@ -183,7 +183,7 @@ class Link:
         if kind == _LOST:
             self._raise_if_lost()
         if kind == frames.ERROR:
-            raise RemoteError(self.host, **value)
+            raise (ToolTimedOut if "argv" in value else RemoteError)(self.host, **value)
         return kind, value, size
 
     def _listen(self, bootstrap: Bootstrap) -> None:
@@ -241,7 +241,7 @@ def _next_reply(replies: Replies, wait: Wait) -> tuple[int, Any, int]:
             continue
         if reply[0] != frames.PING:
             return reply
-        if wait.work.follows:
+        if not wait.work.expects_output:
             wait.restart()
 
 

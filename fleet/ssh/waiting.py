@@ -56,10 +56,7 @@ class Wait:
     def check(self) -> None:
         limit = self.work.limit or self._patience.longest
         if limit and monotonic() - self._quiet_since >= limit:
-            raise Stuck(
-                f"{self._host}: gave up {self.work.doing} after {duration(limit)} with no answer",
-                fix=f"{self.work.fix}\nThen run the command again.",
-            )
+            raise Stuck(f"{self._host}: {self.work.given_up(limit)}", fix=self.work.advice)
         self.remind(limit)
 
     def remind(self, limit: float | None = None) -> None:

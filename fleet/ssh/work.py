@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fleet.text import plain
+from fleet.text import duration, plain
 
 QUICK_SECONDS = 90
 SLOW_SECONDS = 360  # for a function that runs tools with timeouts of their own, which must come first
@@ -24,7 +24,14 @@ class Work:
     limit: float | None = QUICK_SECONDS  # seconds of quiet before fleet gives up; None for never
     fix: str = _HUNG_DISK
     shows: str = ""  # the one argument that follows `doing`. Any other may hold a secret or a script
-    follows: bool = False  # the user asked to wait for news, so it is quiet only when the host's loop is stuck
+    expects_output: bool = False  # or else a stream that is only idle, as for `logs -f`, does not count as quiet
+
+    def given_up(self, seconds: float) -> str:
+        return f"gave up {self.doing} after {duration(seconds)} with no answer"
+
+    @property
+    def advice(self) -> str:
+        return f"{self.fix}\nThen run the command again."
 
 
 # By function, or else by module. What is not listed is taken to be quick.
@@ -37,9 +44,9 @@ WORK = {
     "claims": Work("using fleet's locks in /var/tmp"),
     "commands": Work("running the task's command", None),
     "docker": Work("waiting for Docker", SLOW_SECONDS, _HUNG_DOCKER),
-    "docker.follow": Work("waiting for Docker", None, _HUNG_DOCKER),
+    "docker.follow": Work("waiting for Docker", None, _HUNG_DOCKER, expects_output=True),
     "docker.inspect": Work("waiting for Docker", fix=_HUNG_DOCKER),
-    "docker.save": Work("running docker save", None, _HUNG_DOCKER),
+    "docker.save": Work("running docker save", None, _HUNG_DOCKER, expects_output=True),
     "edits": Work("editing the task's file", fix=_HUNG_FILE),
     "files": Work("working on the task's files", None, _HUNG_FILE),  # a tree to delete or hash may have any size
     "files.append": Work("writing the task's file", SLOW_SECONDS, _HUNG_FILE),
@@ -53,15 +60,17 @@ WORK = {
     "logs": Work("reading the logs of", shows="process"),
     "logs.cann_logs": Work("collecting CANN's logs of", SLOW_SECONDS, _HUNG_EITHER, shows="process"),
     "logs.file": Work("reading", fix=_HUNG_FILE, shows="path"),
-    "logs.read": Work("reading logs in /var/tmp", follows=True),
+    "logs.read": Work("reading logs in /var/tmp"),
+    "mounts": Work("looking at the paths to mount", shows="models"),
+    "oom": Work("looking for out-of-memory kills of", shows="process"),
     "probes.look": Work("looking at the task's port or file", SLOW_SECONDS),
     "probes.request": Work("waiting for the answer to the task's request", None),
     "readiness.request": Work("waiting for an answer from", fix=_HUNG_EITHER, shows="process"),
-    "readiness.watch": Work("reading the log of", None, shows="process", follows=True),  # its caller has a deadline
+    "readiness.watch": Work("reading the log of", None, shows="process"),  # its caller has a deadline
     "system": Work("gathering facts"),
     "tuning": Work("reading or changing kernel settings"),
     "visits.command": Work("using fleet's records in /var/tmp"),
-    "visits.run": Work("running the command beside", None, shows="process"),
+    "visits.run": Work("running the command beside", None, shows="process", expects_output=True),
     "weights": Work("looking at the weights in", fix=_HUNG_FILE, shows="path"),
     "weights.user": Work("looking up its user"),
 }
@@ -75,8 +84,9 @@ def work_of(function: str, arguments: Mapping[str, Any]) -> Work:
     work = WORK.get(function) or WORK.get(module) or Work(f"running {function}")
     if timeout and work.limit:
         work = replace(work, limit=timeout + work.limit)
-    if work.shows in arguments:
-        work = replace(work, doing=f"{work.doing} {plain(str(arguments[work.shows]))}")
+    if shown := arguments.get(work.shows):
+        subject = ", ".join(shown) if isinstance(shown, list) else str(shown)
+        work = replace(work, doing=f"{work.doing} {plain(subject)}")
     return work
 
 
@@ -86,4 +96,5 @@ def command(argv: Sequence[str], timeout: float | None = None) -> Work:
     if names[:3] == ["sudo", "-n", "docker"]:
         names = names[2:]
     program = " ".join(names[:2] if names[:1] == ["docker"] else names[:1])
-    return Work(f"running {plain(program)}", None if timeout is None else timeout + QUICK_SECONDS, _HUNG_EITHER)
+    limit = None if timeout is None else timeout + QUICK_SECONDS
+    return Work(f"running {plain(program)}", limit, _HUNG_EITHER, expects_output=True)

@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import re
+import subprocess
 import sys
 import threading
 import time
@@ -90,12 +92,14 @@ def hurry(ping=5, stuck=120, clean_up=10):
     frames.PING_SECONDS, helper.STUCK_SECONDS, helper.CLEAN_UP_SECONDS = ping, stuck, clean_up
 
 
+def time_out(argv):
+    subprocess.run(argv, timeout=0.01)
+
+
 def read_at_exit(path):
     helper.at_exit(lambda: read(path))
 
 
 def keep_the_interpreter():
     """No other thread runs until this pattern has failed, which takes years."""
-    import re
-
     re.match("(a+)+b", "a" * 80)

@@ -36,6 +36,10 @@ def authorize(host, key):
     host.write("/etc/ssh/authorized_keys", host.read("/etc/ssh/authorized_keys") + public(key) + "\n")
 
 
+def is_free(host, lock):
+    return host.run(["flock", "-n", lock, "true"], check=False).returncode == 0
+
+
 def sshd_log(host):
     return host.read("/run/lab/sshd.log")
 

@@ -1,4 +1,4 @@
-"""Whole commands on hosts with a hung file system or Docker. The limits are the real ones, so all cases share a wait."""
+"""Hosts with a hung file system or Docker. The limits are the real ones, so the commands share one wait."""
 
 import os
 import select
@@ -12,14 +12,10 @@ from fleet.ssh import Pool
 from tests.deployment.servers import server
 from tests.lab import BASE_IMAGE, wait_for
 from tests.lab.furnished import furnish_host
-from tests.ssh.support import target
+from tests.ssh.support import is_free, target
 
 pytestmark = pytest.mark.slow
 FUSE_INIT = 26
-
-
-def is_free(host, lock):
-    return host.run(["flock", "-n", lock, "true"], check=False).returncode == 0
 
 
 def test_up_and_down_say_what_they_wait_for_and_end(lab):
@@ -45,12 +41,11 @@ def test_up_and_down_say_what_they_wait_for_and_end(lab):
         docker: lab.start_fleet("down", "docker", stderr=subprocess.STDOUT),
     }
     said = {host: command.communicate(timeout=420)[0] for host, command in commands.items()}
-    print(*said.values(), sep="\n")
     assert "model: still reading the model's files in /weights/model" in said[model]
     assert "model: gave up reading the model's files in /weights/model" in said[model]
     assert "records: still looking" in said[records] and "may still be running on records" in said[records]
-    assert "docker: still " in said[docker] and "is down" not in said[docker]
-    assert (commands[model].returncode, commands[records].returncode) == (4, 4) and commands[docker].returncode
+    assert "docker: still " in said[docker] and "docker: gave up running docker stop" in said[docker]
+    assert [command.returncode for command in commands.values()] == [4, 4, 1]
     for host in commands:
         assert is_free(host, f"/var/tmp/fleet-0/{host.name}/lock")
 
@@ -62,7 +57,11 @@ def test_up_and_down_say_what_they_wait_for_and_end(lab):
 
 
 @pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="needs FUSE")
-def test_a_thread_that_cannot_be_killed_does_not_keep_the_lock(lab):
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [("logs.file", {"path": "/hung/file"}), ("shell.lines", {"argv": ["true"], "cwd": "/hung"})],
+)
+def test_work_that_cannot_be_killed_does_not_keep_the_lock(lab, function, arguments):
     """Once a FUSE server has read a request, no signal ends the wait for its answer."""
     host = lab.add()
     host.run("mkdir /hung")
@@ -82,7 +81,7 @@ def test_a_thread_that_cannot_be_killed_does_not_keep_the_lock(lab):
 
         link = pool.link("h")
         link.call("sample.lock", path="/tmp/lock")
-        _reading = link.stream("logs.file", path="/hung/file")
+        _hung = link.stream(function, **arguments)
         request()
         pool.close()
         wait_for(lambda: is_free(host, "/tmp/lock"), "the lock", 15)

@@ -9,11 +9,11 @@ import pytest
 from fleet.deployment.session import Session
 from fleet.errors import Unreachable
 from fleet.inventory import load_inventory
-from fleet.ssh import Patience, Pool, waiting
+from fleet.ssh import Patience, Pool, RemoteError, waiting
 from fleet.ssh.waiting import Stuck, Wait
-from fleet.ssh.work import WORK, Work, work_of
+from fleet.ssh.work import WORK, work_of
 from tests.lab import wait_for
-from tests.ssh.support import target
+from tests.ssh.support import is_free, target
 
 SECRET = "hunter2"
 
@@ -66,10 +66,6 @@ def pool(host, heard):
         yield pool
 
 
-def is_free(host, lock):
-    return host.run(["flock", "-n", lock, "true"], check=False).returncode == 0
-
-
 def course(clock, work, seconds, longest=None):
     """The seconds at which a wait speaks, and at which it gives up."""
     patience, spoke = Patience(), []
@@ -108,6 +104,7 @@ def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest
         ("files.put", {"dest": f"/etc/{SECRET}"}, "working on the task's files"),
         ("readiness.request", {"process": "p.0.0", "path": f"/?key={SECRET}"}, "waiting for an answer from p.0.0"),
         ("weights.look", {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
+        ("mounts.look", {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
         ("unlisted.function", {"path": SECRET}, "running unlisted.function"),
     ],
 )
@@ -134,10 +131,17 @@ def test_a_quick_call_is_reported_and_given_up(pool, heard, clock, beside, capfd
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_tool_that_times_out_is_named_without_its_arguments(pool):
+    with pytest.raises(RemoteError, match=r"(?s)^h: gave up running sh after 0 s.*docker ps") as caught:
+        pool.link("h").call("sample.time_out", argv=["sh", "-c", f"exec sleep 9 # {SECRET}"])
+    assert SECRET not in str(caught.value) + caught.value.reason
+
+
 @pytest.mark.parametrize("way", ["run", "lines", "read", "write"])
 def test_long_work_is_reported_and_not_cut_short(pool, host, heard, clock, beside, way):
     link, gate = pool.link("h"), f"/tmp/{way}"
     host.run(["mkfifo", gate])
+    link.call("sample.hurry", ping=0.02)
     argv = ["sh", "-c", f"cat {gate}; cat >/dev/null # {SECRET}"]
     ways = {
         "run": lambda: link.run(argv).stdout == "done",
@@ -153,7 +157,6 @@ def test_long_work_is_reported_and_not_cut_short(pool, host, heard, clock, besid
 
 
 def test_following_is_silent_while_idle_and_reported_when_stuck(pool, host, heard, clock, beside, monkeypatch):
-    monkeypatch.setitem(WORK, "sample.idle_then_read", Work("following", follows=True))
     restarts, restart = [], Wait.restart
     monkeypatch.setattr(Wait, "restart", lambda wait: restarts.append(restart(wait)))
     pool.link("h").call("sample.hurry", ping=0.02)
