@@ -147,6 +147,7 @@ def venues_of(
 ) -> Iterator[tuple[Pool, dict[str, Venue], Callable[[], list[str]]]]:
     """Where `exec` and `shell` run, by host: in a role's environment, or on the hosts that a pattern matches."""
     from fleet.playbook.hosts import hosts_of, read_hosts
+    from fleet.playbook.local import Sandbox
 
     hosts = read_hosts(which) if which and Path(which).is_file() and not _is_simulated(which) else None
     if which and "," in which and not hosts:
@@ -157,6 +158,8 @@ def venues_of(
         return
     with closing(find_session(which, name)) as session:
         sites, record = session.look()
+        if isinstance(sites.pool, Sandbox):
+            sites.pool = sites.pool.sandboxed()
         yield sites.pool, in_deployment(sites, record, target, become), lambda: secrets_of(sites, record)
 
 
@@ -183,6 +186,7 @@ class _Simulated(Session):
         from fleet import sim
 
         sim.wake(self.name)
+        self._pool = self._pool or sim.SimulatedPool(self.name)
         return super().sites(hosts, bookmark)
 
     def close(self) -> None:

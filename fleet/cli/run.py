@@ -78,6 +78,8 @@ def _run(
     from fleet.ssh import Pool
     from fleet.tasks.builtin import TASKS
 
+    if sim and not (which and os.path.exists(which)):
+        raise BadInput("--sim needs an inventory file to simulate", fix="Name one with -i.")
     if which and os.path.exists(which):
         hosts = read_hosts(which, overrides, extra_vars=options["extra_vars"], folders=[playbook.parent])
         if sim and not hosts.inventory:
@@ -96,6 +98,8 @@ def _run(
     from fleet import api
 
     with api.load(which, set=overrides, sim=sim) if which and os.path.exists(which) else api.find(which) as deployment:
+        if sim:
+            printer(Event("note", text="simulated: tasks can write only in the simulation's folder"))
         return deployment.run(playbook, become_password=password, on_event=printer, **options)
 
 

@@ -12,6 +12,7 @@ import tenacity
 from fleet.errors import Failed, FleetError, Unreachable
 from fleet.events import Event
 from fleet.playbook.filters import flatten
+from fleet.playbook.local import Sandbox, redirected
 from fleet.playbook.model import Step
 from fleet.playbook.options import boolean, settle_options
 from fleet.playbook.task import Call, Result
@@ -61,6 +62,7 @@ class Execution:
     link: Callable[[str, bool | None], Link]
     facts: dict[str, Any]  # a layer of the scope, so that each turn of a loop sees what the last one set
     stopped: Callable[[], bool]
+    sandbox: Sandbox | None
     dialled: bool = False
 
     def run(self, scope: Scope) -> Outcome:
@@ -147,9 +149,12 @@ class Execution:
             self.dialled = True
             return self.link(target, become)
 
+        options = settle_options(step.task, {**args, **unevaluated}, step.where)
+        if self.sandbox and step.action == "fetch":  # the one task that writes on the controller
+            options["dest"] = redirected(str(options["dest"]), scope["playbook_dir"], self.sandbox)
         return replace(
             base,
-            args=settle_options(step.task, {**args, **unevaluated}, step.where),
+            args=options,
             variables=scope,
             connect=connect,
             environment=environment,

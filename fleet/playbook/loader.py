@@ -152,6 +152,7 @@ class _Reader:
             folder=self.folder.absolute(),
             settings=_inherit(outer, data),
             task=task,
+            action=_short(key),
             args=args,
             loop=data.get("loop", data.get("with_items")),
             flatten="with_items" in data,

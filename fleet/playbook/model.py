@@ -36,6 +36,7 @@ class Step:
     folder: Path
     settings: Settings
     task: Task | None  # None is `meta: flush_handlers`
+    action: str = ""  # the name of the task, without its collection
     args: Mapping[str, Any] = field(default_factory=dict)
     loop: Any = None
     flatten: bool = False

@@ -14,7 +14,7 @@ from fleet.events import Event, Listener, ignore
 from fleet.playbook import templating
 from fleet.playbook.execute import Execution, Outcome
 from fleet.playbook.hosts import Hosts
-from fleet.playbook.local import LocalLink
+from fleet.playbook.local import LocalLink, Sandbox
 from fleet.playbook.model import Block, Play, Step, Steps, walk
 from fleet.playbook.options import as_list, batch_sizes, boolean
 from fleet.playbook.task import Call
@@ -129,6 +129,10 @@ class _Run:
     def shared(self) -> dict[str, Any]:
         return {"hostvars": _HostVars(self), "ansible_check_mode": self.check, "ansible_diff_mode": self.diff}
 
+    @cached_property
+    def sandbox(self) -> Sandbox | None:
+        return self.pool if isinstance(self.pool, Sandbox) else None
+
     def scope(self, host: str, variables: Any = None, top: Any = None) -> Scope:
         """Ansible's order of precedence."""
         names = {"groups": self.hosts.groups, **self.hosts.identity(host)}
@@ -162,9 +166,10 @@ class _Run:
         variables = self.scope(host)
         become = boolean(variables.get("ansible_become", become or False), "ansible_become")
         if host in self.hosts.ssh:
-            return self.pool.link(host, become=become)
+            pool = self.sandbox.sandboxed() if self.sandbox else self.pool
+            return pool.link(host, become=become)
         if host in (*self.hosts.variables, "localhost", "127.0.0.1"):
-            return cast("Link", LocalLink(folder, become))
+            return cast("Link", LocalLink(folder, become, self.sandbox.controller() if self.sandbox else None))
         raise Failed(f"cannot delegate to '{host}': it is not in the inventory", fix=suggest(host, self.hosts.ssh))
 
     def count(self, host: str, *words: str) -> None:
@@ -241,7 +246,8 @@ class _Batch:
             facts: dict[str, Any] = {}
             connect = partial(link, name, None)
             base = Call(name, {}, {}, connect, run.emit, step.folder, {}, run.check, run.diff, run.context)
-            outcome = Execution(step, base, link, facts, lambda: run.over).run(run.scope(name, variables, top=facts))
+            execution = Execution(step, base, link, facts, lambda: run.over, run.sandbox)
+            outcome = execution.run(run.scope(name, variables, top=facts))
             for shown in () if run.over else outcome.items or [outcome]:
                 run.emit(Event("result", title, shown.text, name, shown.state))
             return outcome

@@ -1,5 +1,7 @@
 """The simulated hosts' SSH server. The user's name picks the host, and commands run with that folder as root.
 
+HOST is fleet's own login. HOST+sandbox is for the user's code, and +sandbox alone for tasks on `localhost`.
+
 Started by premises.py as `server.py FOLDER LISTENER_FD SERVING_FD`.
 """
 
@@ -27,6 +29,8 @@ from paramiko.common import AUTH_FAILED, AUTH_SUCCESSFUL, OPEN_FAILED_ADMINISTRA
 IDLE_SECONDS = float(os.environ.get("FLEET_SIM_IDLE_SECONDS", "30"))
 BASH = shutil.which("bash") or "/bin/bash"
 CHUNK = 65536
+SANDBOXED = "+sandbox"
+SANDBOX = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sandbox.py"))]
 
 
 class Login(paramiko.ServerInterface):
@@ -42,7 +46,8 @@ class Login(paramiko.ServerInterface):
 
     def check_auth_publickey(self, username: str, key: paramiko.PKey) -> int:
         ours = f"{key.get_name()} {key.get_base64()}" == (self.folder / "key.pub").read_text()
-        return AUTH_SUCCESSFUL if ours and username in os.listdir(self.folder / "hosts") else AUTH_FAILED
+        known = username == SANDBOXED or username.removesuffix(SANDBOXED) in os.listdir(self.folder / "hosts")
+        return AUTH_SUCCESSFUL if ours and known else AUTH_FAILED
 
     def check_channel_request(self, kind: str, chanid: int) -> int:
         return OPEN_SUCCEEDED if kind == "session" else OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
@@ -65,7 +70,12 @@ class Login(paramiko.ServerInterface):
         return True
 
     def _run(self, channel: paramiko.Channel, command: str) -> None:
-        root = self.folder / "hosts" / str(self.transport.get_username())
+        user = str(self.transport.get_username())
+        host = user.removesuffix(SANDBOXED)
+        root = self.folder / "hosts" / host if host else self.folder / "controller"
+        argv = [BASH, "-c", command]
+        if user != host:
+            argv = [*SANDBOX, str(root), "host" if host else "controller", *argv]
         env = {
             "FLEET_ROOT": str(root),
             "PATH": f"{root}/usr/local/bin:/usr/bin:/bin:{os.path.dirname(BASH)}",
@@ -76,18 +86,19 @@ class Login(paramiko.ServerInterface):
         }
         with contextlib.suppress(OSError, EOFError, paramiko.SSHException), contextlib.closing(channel):
             run = self._on_terminal if channel.get_id() in self.terminals else _on_pipes
-            status = run(channel, command, env)
+            # Not in the home folder: Python would import what the user's commands left there.
+            status = run(channel, argv, env, root / "var/tmp")
             # A round trip: paramiko may not yet have sent its yes to the request, which must precede the close.
             with self.asking:
                 self.transport.global_request("keepalive@openssh.com")
             channel.shutdown_write()
             channel.send_exit_status(status if status >= 0 else 128 - status)
 
-    def _on_terminal(self, channel: paramiko.Channel, command: str, env: dict[str, str]) -> int:
+    def _on_terminal(self, channel: paramiko.Channel, argv: list[str], env: dict[str, str], cwd: Path) -> int:
         master, slave, term = self.terminals[channel.get_id()]
         # A session's leader gains a terminal by opening it.
-        argv = [BASH, "-c", 'exec "$0" -c "$1" <>"$2" >&0 2>&0', BASH, command, os.ttyname(slave)]
-        child = subprocess.Popen(argv, stdin=slave, env={**env, "TERM": term}, cwd=env["HOME"], start_new_session=True)
+        argv = [BASH, "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(slave), *argv]
+        child = subprocess.Popen(argv, stdin=slave, env={**env, "TERM": term}, cwd=cwd, start_new_session=True)
         os.close(slave)
         keyboard = os.dup(master)
 
@@ -103,17 +114,9 @@ class Login(paramiko.ServerInterface):
         return status
 
 
-def _on_pipes(channel: paramiko.Channel, command: str, env: dict[str, str]) -> int:
+def _on_pipes(channel: paramiko.Channel, argv: list[str], env: dict[str, str], cwd: Path) -> int:
     (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
-    child = subprocess.Popen(
-        [BASH, "-c", command],
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        env=env,
-        cwd=env["HOME"],
-        start_new_session=True,
-    )
+    child = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, env=env, cwd=cwd, start_new_session=True)
     for descriptor in (stdin, stdout, stderr):
         os.close(descriptor)
     _background(lambda: _feed(channel, to_stdin))

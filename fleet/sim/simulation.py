@@ -7,14 +7,16 @@ import os
 import sys
 from pathlib import Path
 
-from fleet.errors import BadInput, Failed
+from fleet.checks import Finding, check_offline
+from fleet.errors import BadInput, Failed, Refused
 from fleet.events import Event, Listener, ignore
 from fleet.inventory import Inventory
 from fleet.plan import make_plan
-from fleet.plan.model import Process
+from fleet.plan.model import Plan, Process
 from fleet.sim import premises
 from fleet.sim.furnish import furnish, furnish_model, write_files
 from fleet.sim.rewrite import rewrite
+from fleet.sim.sandbox import FURNISHED
 
 NO_SUDO = "#!/bin/sh\necho 'sudo: simulated hosts have no other user to become' >&2\nexit 1\n"
 
@@ -22,9 +24,11 @@ NO_SUDO = "#!/bin/sh\necho 'sudo: simulated hosts have no other user to become' 
 def simulate(inventory: Inventory, emit: Listener = ignore) -> Inventory:
     """The same inventory gives the same result each time, so a second `up` changes nothing."""
     if sys.platform != "linux":
-        raise BadInput(f"--sim needs Linux, and this is {sys.platform}", fix="Run it in a Linux VM or container.")
+        system = {"darwin": "macOS"}.get(sys.platform, sys.platform)
+        raise BadInput(f"--sim needs Linux, and this is {system}", fix="Run it in a Linux VM or container.")
     # Planning the original first refuses what a real `up` would, even in the keys that are about to go.
-    processes = make_plan(inventory).processes if inventory.role_names else []
+    plan = make_plan(inventory) if inventory.role_names else None
+    processes = plan.processes if plan else ()
     folder = premises.folder_of(inventory.name)
     try:
         with premises.locked(folder):
@@ -39,14 +43,31 @@ def simulate(inventory: Inventory, emit: Listener = ignore) -> Inventory:
     emit(Event("note", text=f"simulated: hosts are folders in {folder}, and engines are stand-ins"))
     for note in notes:
         emit(Event("note", text=note))
+    if plan and (errors := _hidden_errors(plan, simulated)):
+        headline = "`fleet check --offline` refuses this inventory as written, for what the simulation leaves out:"
+        emit(Event("warning", text="\n".join([headline, *map(str, errors)])))
     return simulated
+
+
+def _hidden_errors(written: Plan, simulated: Inventory) -> list[Finding]:
+    """What would stop `up` on real hosts and does not stop it here."""
+    errors = [finding for finding in check_offline(written) if finding.level == "error"]
+    if not errors:
+        return []
+    still_found = {finding.code for finding in check_offline(make_plan(simulated)) if finding.level == "error"}
+    return [finding for finding in errors if finding.code not in still_found]
+
+
+def make_folders(root: Path) -> None:
+    """What the sandbox mounts."""
+    for name in (*FURNISHED, "home", "tmp", "dev/shm", "var/tmp"):
+        (root / name).mkdir(parents=True, exist_ok=True)
 
 
 def _make_host(root: Path, hardware: str, address: str, processes: list[Process]) -> None:
     furnish(root, hardware, number=int(address.rpartition(".")[2]), address=address)
     write_files(root, {"usr/local/bin/sudo": NO_SUDO})
-    for name in ("home", "tmp", "dev/shm"):
-        (root / name).mkdir(exist_ok=True)
+    make_folders(root)
     heads = math.lcm(128, *(process.sizes.tp for process in processes if process.sizes))
     models: dict[str, str | None] = {}  # by path: the quantization that a process asks of it
     for process in processes:
@@ -54,4 +75,8 @@ def _make_host(root: Path, hardware: str, address: str, processes: list[Process]
             if path and path.startswith("/"):
                 models[path] = models.get(path) or process.args.get("quantization")
     for path, quantization in models.items():
-        furnish_model(root / os.path.normpath(path).lstrip("/"), heads=heads, quantization=quantization)
+        model = root / os.path.normpath(path).lstrip("/")
+        if not model.resolve().is_relative_to(root.resolve()):
+            problem = f"{model} leads out of the simulation, to {model.resolve()}"
+            raise Refused(problem, fix="Remove the link. --sim writes a tiny model of its own there.")
+        furnish_model(model, heads=heads, quantization=quantization)

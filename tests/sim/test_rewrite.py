@@ -2,7 +2,9 @@
 
 import pytest
 
-from fleet.inventory import Ssh, parse_inventory, to_data, to_yaml
+from fleet import assets, sim
+from fleet.errors import BadInput
+from fleet.inventory import Ssh, load_inventory, parse_inventory, to_data, to_yaml
 from fleet.plan import make_plan
 from fleet.sim.rewrite import rewrite
 
@@ -90,3 +92,21 @@ def test_hosts_are_reached_only_through_the_simulations_server():
 def test_a_command_runs_a_standin_or_a_stub(command, expected):
     simulated, _ = rewritten(f"roles: {{own: {{hosts: [b], port: 7000, ready: {{tcp: 7001}}, command: {command}}}}}")
     assert " ".join(make_plan(simulated).on("b")[0].argv) == expected
+
+
+def test_an_error_that_the_simulation_hides_is_a_warning():
+    def warnings(image):
+        events = []
+        path = assets.shipped("inventories") / "a3-2node.yaml"
+        sim.simulate(load_inventory(path, [f"image={image}", "install=null"]), events.append)
+        return [event.text for event in events if event.kind == "warning"]
+
+    (warning,) = warnings("quay.io/ascend/vllm-ascend:v0.18.0")
+    assert "check --offline" in warning and "[image-hardware]" in warning
+    assert not warnings("quay.io/ascend/vllm-ascend:v0.18.0-a3")
+
+
+def test_macos_is_told_that_it_needs_linux(monkeypatch):
+    monkeypatch.setattr("sys.platform", "darwin")
+    with pytest.raises(BadInput, match="needs Linux, and this is macOS"):
+        sim.simulate(parse_inventory(BASE, "demo.yaml"))
