@@ -6,11 +6,12 @@ import contextlib
 import fcntl
 import json
 import os
-import stat
 import time
 from typing import Any
 
-from . import store
+from . import ledger, store
+
+COPY = ".copy.claim"  # ends the name under which fleet 1.0 sees a claim
 
 _locks: dict[str, int] = {}
 
@@ -50,27 +51,26 @@ def lock(name: str, holder: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def unlock(name: str) -> None:
+    _remove_lapsed_copies()
     if name in _locks:
         os.close(_locks.pop(name))
 
 
 def held() -> list[dict[str, Any]]:
     """The claims of all users' running processes. Other users wrote some, so each field is checked."""
-    folder = store.ledger_dir(create=False)
-    claims = []
-    for entry in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-        path = os.path.join(folder, entry)
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-            found = os.lstat(path)
-            if not entry.endswith(".claim") or not stat.S_ISREG(found.st_mode) or not is_held(path):
+    claims = {}
+    for folder in (*ledger.folders().values(), ledger.shared()):
+        for path in ledger.files_in(folder, ".claim"):
+            found = ledger.read(path) if not path.endswith(COPY) and is_held(path) else None
+            if found is None or found[0].get("boot") != store.boot_id():
                 continue
-            with open(path, "rb") as file:
-                record = json.loads(file.read(65536))
-            if record["boot"] == store.boot_id():
+            record, seen = found
+            with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
                 claim: dict[str, Any] = {key: str(record[key]) for key in ("name", "owner", "process", "address")}
                 claim.update({key: [int(n) for n in record[key]] for key in ("devices", "ports")})
-                claims.append({**claim, "uid": found.st_uid, "age": time.time() - float(record["time"])})
-    return claims
+                claim.update(uid=seen.st_uid, age=time.time() - float(record["time"]))
+                claims[seen.st_dev, seen.st_ino] = claim
+    return list(claims.values())
 
 
 def of_others(name: str) -> list[dict[str, Any]]:
@@ -78,32 +78,31 @@ def of_others(name: str) -> list[dict[str, Any]]:
 
 
 def path_of(token: str) -> str:
-    return os.path.join(store.ledger_dir(create=False), f"{token}.claim")
+    """In this account's folder, unless fleet 1.0 took the claim."""
+    folder, shared = ledger.folders().get(os.geteuid()), ledger.shared(f"{token}.claim")
+    found = ledger.read(shared)
+    if folder is None or (found and found[1].st_uid == os.geteuid()):
+        return shared
+    return os.path.join(folder, f"{token}.claim")
 
 
 def take(token: str, wanted: dict[str, Any]) -> int | dict[str, Any]:
     """A descriptor that holds the claim, or the claim that is in the way."""
-    ledger = os.open(store.ledger_dir(), os.O_RDONLY)
-    try:
-        _wait_for(ledger)
+    with ledger.locked():
         for other in of_others(wanted["name"]):
             if any(set(other[key]) & set(wanted[key]) for key in ("devices", "ports")):
                 return other
-        record = {**wanted, "boot": store.boot_id(), "time": time.time()}
-        store.write_record(path_of(token), record, 0o644)
-        descriptor = os.open(path_of(token), os.O_RDONLY)
+        path = os.path.join(ledger.own_folder(), f"{token}.claim")
+        store.write_record(path, {**wanted, "boot": store.boot_id(), "time": time.time()}, 0o644)
+        descriptor = os.open(path, os.O_RDONLY)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with contextlib.suppress(OSError):  # a hard link shares the flock
+            os.link(path, ledger.shared(token + COPY))
         return descriptor
-    finally:
-        os.close(ledger)
 
 
-def _wait_for(ledger: int) -> None:
-    deadline = time.monotonic() + 30
-    while True:
-        try:
-            return fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"another program has kept {store.ledger_dir()} locked for 30 s") from None
-            time.sleep(0.01)
+def _remove_lapsed_copies() -> None:
+    for path in ledger.files_in(ledger.shared(), COPY):
+        with contextlib.suppress(OSError):
+            if os.lstat(path).st_uid == os.geteuid() and not is_held(path):
+                os.unlink(path)

@@ -40,7 +40,7 @@ def user_dir(*parts: str, create: bool = True) -> str:
 
 
 def ledger_dir(create: bool = True) -> str:
-    """The folder of claims, which every user of the host can read and add to."""
+    """The folder that every user of the host can read and add to. See ledger.py."""
     path = host_path("/var/tmp/fleet-ledger")
     if create and not os.path.isdir(path):
         os.makedirs(path, exist_ok=True)

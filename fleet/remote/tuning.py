@@ -8,64 +8,74 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import fcntl
 import glob
-import json
 import os
 import re
 import stat
 import time
-from typing import Any, Iterator
+from typing import Any
 
-from . import store
+from . import ledger, store
+from . import tuning_records as records
 
 GOVERNOR = "governor"
-ORIGINALS = ("tuning.originals", "tuning.originals.copy")  # twice, as nothing else knows them
 IN_DEBUGFS = {"kernel.sched_migration_cost_ns": "/sys/kernel/debug/sched/migration_cost_ns"}
-LOCK_SECONDS = 30
 
 
 def claim(name: str, wishes: dict[str, str], check: bool = False) -> dict[str, Any]:
     """Record what this deployment wants now, and return the steps that `settle` has to take."""
-    path = _claim_path(os.getuid(), name)
-    if not wishes and not os.path.lexists(path):
+    me, is_root = (os.getuid(), name), os.geteuid() == 0
+    if not wishes and me not in records.claims() and not (is_root and _originals()):
         return {"uid": os.getuid(), "steps": [], "warnings": [], "needs_root": False}
-    with contextlib.nullcontext() if check else _locked():
-        before = _load(path, owners=(os.getuid(),))
-        if not before and os.path.lexists(path):  # damaged: it may have claimed anything
-            before = {knob: {} for knob in _originals()}
-        # A dropped knob stays, without a value, until it is put back: a killed controller then loses nothing.
+    with contextlib.nullcontext() if check else ledger.locked():
+        before = records.claims().get(me, {})
         mine: dict[str, Any] = {knob: {"value": None, "since": 0} for knob in before}
         for knob, value in wishes.items():
             since = before.get(knob, {}).get("since") or time.time()
             mine[knob] = {"value": " ".join(value.split()), "since": since}
-        steps, warnings = _steps(path, mine)
+        steps, warnings = _steps(me, mine)
         if not check:
-            _save(path, mine if steps else _wanted(mine))
-    needs_root = os.geteuid() != 0 and not all(os.access(file, os.W_OK) for step in steps for file in step["files"])
+            # A dropped knob stays, without a value, so that the next run tries again. Root's runs always do.
+            records.save_claim(name, mine if steps and not is_root else _wanted(mine))
+            if is_root:  # those of fleet 1.0 are safe from here on
+                records.save_originals(_originals())
+    needs_root = not is_root and not all(os.access(file, os.W_OK) for step in steps for file in step["files"])
     return {"uid": os.getuid(), "steps": steps, "warnings": warnings, "needs_root": needs_root}
 
 
 def settle(uid: int, name: str, wishes: dict[str, str]) -> dict[str, Any]:
     """Set and verify what the claim has won, and put back what nobody wants any more."""
-    path = _claim_path(uid, name)
-    with _locked():
-        mine = _load(path, owners=(uid,))
+    with ledger.locked():
+        mine = records.claims().get((uid, name), {})
         for knob, entry in mine.items():
             entry["value"] = " ".join(wishes[knob].split()) if knob in wishes else None
-        steps, warnings = _steps(path, mine)
+        steps, warnings = _steps((uid, name), mine)
         originals = _originals()
+        done = []
         for step in steps:
-            knob, value = step["knob"], step["value"]
-            if value is None:
-                for file, held in originals[knob]["files"].items():
-                    if _read(file) == held["ours"]:
-                        _write(file, held["was"])
-                del originals[knob]
+            knob, refusals = step["knob"], []
+            if step["value"] is None:
+                refusals = _restore(originals.pop(knob)["files"])
             else:
-                _set(originals, knob, step["files"], value)
-            _save_originals(originals)
-    return {"steps": steps, "warnings": warnings}
+                _set(originals, knob, step["files"], step["value"])
+            records.save_originals(originals)
+            if refusals:
+                warnings.append(f"{knob} is not restored: {refusals[0]}")
+            else:
+                done.append(step)
+    return {"steps": done, "warnings": warnings}
+
+
+def _restore(files: dict[str, Any]) -> list[str]:
+    """Returns the kernel's refusals. Some knobs never take their first value back, and that must not stop `down`."""
+    refusals = []
+    for file, held in files.items():
+        try:
+            if _read(file) == held["ours"]:
+                _write(file, held["was"])
+        except ValueError as error:
+            refusals.append(str(error))
+    return refusals
 
 
 def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> None:
@@ -73,7 +83,7 @@ def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> 
     record, before = copy.deepcopy(originals), {file: _read(file) for file in files}
     for file in files:
         originals.setdefault(knob, {"files": {}})["files"].setdefault(file, {"was": before[file]})["ours"] = value
-    _save_originals(originals)
+    records.save_originals(originals)
     try:
         for file in files:
             _write(file, value)
@@ -81,21 +91,23 @@ def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> 
         for file, held in before.items():
             if held is not None and _read(file) != held:
                 _write(file, held)
-        _save_originals(record)
+        records.save_originals(record)
         raise
 
 
-def _steps(path: str, mine: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
+def _steps(me: records.Claimant, mine: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
     """What has to be written for this claim, and what cannot be. A step without a value puts a knob back."""
-    others = {file: _load(file) for file in glob.glob(glob.escape(_ledger("")) + "*.tuning") if file != path}
+    others = {claimant: _wanted(knobs) for claimant, knobs in records.claims().items() if claimant != me}
     originals = _originals()
     steps, warnings = [], []
-    for knob, entry in mine.items():
+    # Every tuned knob is looked at: its last claimant may have lacked the right to put it back.
+    for knob in {**mine, **originals}:
+        entry = mine.get(knob, {"value": None})
         value, files = entry["value"], _files(knob)
         rivals = sorted(
-            (claims[knob]["since"], str(claims[knob]["value"]), os.path.basename(file)[: -len(".tuning")])
-            for file, claims in others.items()
-            if knob in _wanted(claims)
+            (knobs[knob]["since"], str(knobs[knob]["value"]), claimant)
+            for claimant, knobs in others.items()
+            if knob in knobs
         )
         if value is None:
             if not rivals and knob in originals:
@@ -103,7 +115,7 @@ def _steps(path: str, mine: dict[str, Any]) -> tuple[list[dict[str, Any]], list[
         elif not files:
             warnings.append(f"this kernel has no {knob}, so it is not set")
         elif rivals and rivals[0][0] <= entry["since"] and rivals[0][1] != value:
-            uid, _, name = rivals[0][2].partition("-")
+            uid, name = rivals[0][2]
             warnings.append(f"{knob} is not set to {value}: {name} (uid {uid}) asked first, for {rivals[0][1][:80]}")
         else:
             # What this user cannot read is taken to be as root last left it.
@@ -161,63 +173,10 @@ def _wanted(claims: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _ledger(name: str) -> str:
-    return os.path.join(store.ledger_dir(create=False), name)
-
-
-def _claim_path(uid: int, name: str) -> str:
-    return _ledger(f"{uid}-{name}.tuning")
-
-
 def _originals() -> dict[str, Any]:
-    return next(filter(None, (_load(_ledger(name), owners=(0, os.geteuid())) for name in ORIGINALS)), {})
-
-
-def _save_originals(knobs: dict[str, Any]) -> None:
-    for name in ORIGINALS:
-        _save(_ledger(name), knobs)
-
-
-def _load(path: str, owners: tuple[int, ...] = ()) -> dict[str, Any]:
-    """The knobs in a ledger file of this boot. Links, pipes and rubbish count as empty."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            found = os.fstat(file.fileno())
-            if not stat.S_ISREG(found.st_mode) or (owners and found.st_uid not in owners):
-                return {}
-            record = json.loads(file.read(2**20))
-        if record["boot"] != store.boot_id():
-            return {}
-        return {knob: entry for knob, entry in record["knobs"].items() if isinstance(entry, dict)}
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return {}
-
-
-def _save(path: str, knobs: dict[str, Any]) -> None:
-    if knobs:
-        store.write_record(path, {"boot": store.boot_id(), "knobs": knobs}, mode=0o644)
-    elif os.path.lexists(path):
-        os.unlink(path)
-
-
-@contextlib.contextmanager
-def _locked() -> Iterator[None]:
-    path = os.path.join(store.ledger_dir(), "tuning.lock")
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    try:
-        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
-        os.fchmod(descriptor, 0o644)
-    except FileExistsError:
-        descriptor = os.open(path, flags)  # O_CREAT on another user's file is refused in a sticky folder
-    try:
-        deadline = time.monotonic() + LOCK_SECONDS
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"another process has held {path} for {LOCK_SECONDS} s")
-            time.sleep(0.05)
-        yield
-    finally:
-        os.close(descriptor)
+    """What we kept counts while the kernel still holds our value. If not, fleet 1.0 may know better."""
+    kept, originals = records.originals()
+    for knob, entry in kept.items():
+        if any(_read(file) in (held["ours"], None) for file, held in entry["files"].items()):
+            originals[knob] = entry
+    return originals

@@ -41,11 +41,21 @@ def _tune(call: Call, host: str, wishes: dict[str, str]) -> list[str]:
             # A wish that was not granted must not stand in the way of a colleague's.
             ungranted = {step["knob"] for step in link.call("tuning.claim", name=name, wishes=wishes)["steps"]}
             link.call("tuning.claim", name=name, wishes={k: v for k, v in wishes.items() if k not in ungranted})
-            raise _explained(host, sorted(ungranted), error) from None
-        link.call("tuning.claim", name=name, wishes=wishes)
+            if isinstance(error, RemoteError) or ungranted & wishes.keys():
+                raise _explained(host, sorted(ungranted), error) from None
+            found = {"steps": [], "warnings": [*found["warnings"], _not_restored(sorted(ungranted), error)]}
+        else:
+            link.call("tuning.claim", name=name, wishes=wishes)
     for warning in found["warnings"]:
         call.emit(Event("warning", "tuning", f"{host}: {warning}", host))
     return [f"set {s['knob']} to {s['value']}" if s["value"] else f"restore {s['knob']}" for s in found["steps"]]
+
+
+def _not_restored(knobs: list[str], error: Failed) -> str:
+    return (
+        f"restoring {', '.join(knobs)} needs root, so it stays tuned ({error.message}).\n"
+        "The next `fleet up` or `fleet down` that has root on this host restores it."
+    )
 
 
 def _explained(host: str, knobs: list[str], error: Failed) -> Failed:

@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
 from fleet.errors import Failed
-from fleet.remote import tuning
+from fleet.remote import ledger, tuning, tuning_records
 from tests.lab import PASSWORD
 from tests.prepare.support import prepare, serving, write
 
@@ -41,7 +42,7 @@ def test_each_cpu_gets_its_own_original_back(root):
     assert read(root, *CPUS, SWAPPINESS) == "ondemand powersave 10"
     tune("one", {})
     assert read(root, SWAPPINESS) == "60"
-    assert os.listdir(root / "var/tmp/fleet-ledger") == ["tuning.lock"]
+    assert [path.name for path in [*root.glob("var/tmp/*/*"), *root.glob("run/*/*")]] == ["tuning.lock"]
 
 
 def test_the_first_wish_wins_and_the_last_claim_restores(root):
@@ -73,6 +74,16 @@ def test_a_value_that_does_not_take_leaves_all_as_it_was(root):
     assert read(root, SWAPPINESS) == "60"
 
 
+def test_an_original_that_the_kernel_refuses_is_a_warning_once(root, monkeypatch):
+    def refuse(file, value):
+        raise ValueError(f"the kernel refused {value}")
+
+    tune("one", {"vm.swappiness": "0"})
+    monkeypatch.setattr(tuning, "_write", refuse)
+    assert tune("one", {}) == {"steps": [], "warnings": ["vm.swappiness is not restored: the kernel refused 60"]}
+    assert not tune("one", {})["warnings"]
+
+
 def test_claims_and_originals_of_another_boot_are_forgotten(root):
     tune("one", {"vm.swappiness": "0"})
     write(root, {BOOT: "second", SWAPPINESS: "30"})
@@ -88,10 +99,12 @@ def test_a_controller_killed_between_release_and_restore_loses_nothing(root):
     assert read(root, SWAPPINESS) == "60"
 
 
-@pytest.mark.parametrize("name", [f"{os.getuid()}-one.tuning", *tuning.ORIGINALS])
+@pytest.mark.parametrize("name", ["one.tuning", *tuning_records.ORIGINALS])
 def test_one_damaged_file_loses_nothing(root, name):
     tune("one", {"vm.swappiness": "0"})
-    write(root, {f"var/tmp/fleet-ledger/{name}": bytes(100)})
+    shutil.rmtree(ledger.shared())
+    (path,) = root.rglob(name)
+    path.write_bytes(bytes(100))
     tune("one", {})
     assert read(root, SWAPPINESS) == "60"
 
