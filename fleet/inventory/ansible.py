@@ -9,6 +9,7 @@ import string
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -157,21 +158,39 @@ class _Inventory:
         for name, where in only_vars.items():
             raise BadInput(f"{where}: there is no group '{name}'", fix=suggest(name, self.groups.keys() - {name}))
 
-    def members(self, name: str, depths: dict[str, int], above: tuple[str, ...] = ()) -> list[str]:
-        """A group's hosts, nearest first. `depths` learns how far below `all` each group lies."""
-        depths[name] = max(depths.get(name, 0), len(above) + (name != "all" and "all" not in above))
-        found = list(self.groups[name].hosts)
-        for child, where in self.groups[name].children.items():
-            if child not in self.groups:
-                raise BadInput(f"{where}: there is no group '{child}'", fix=suggest(child, self.groups))
-            if child in (*above, name, "all"):
-                raise BadInput(f"{where}: the group '{child}' contains itself", fix="Break the circle.")
-            found += self.members(child, depths, (*above, name))
-        return list(dict.fromkeys(found))
+    def children_first(self) -> list[str]:
+        for group in self.groups.values():
+            for child, where in group.children.items():
+                if child not in self.groups:
+                    raise BadInput(f"{where}: there is no group '{child}'", fix=suggest(child, self.groups))
+                if child == "all":
+                    raise _circle(child, where)
+        try:
+            return list(TopologicalSorter({name: group.children for name, group in self.groups.items()}).static_order())
+        except CycleError as error:
+            child, parent = error.args[1][:2]
+            raise _circle(child, self.groups[parent].children[child]) from None
+
+    def members(self, children_first: list[str]) -> dict[str, list[str]]:
+        """Each group's hosts, its own before its children's."""
+        found: dict[str, list[str]] = {}
+        for name in children_first:
+            group = self.groups[name]
+            below = [host for child in group.children for host in found[child]]
+            found[name] = list(dict.fromkeys([*group.hosts, *below]))
+        return {name: found[name] for name in self.groups}
+
+    def depths(self, children_first: list[str]) -> dict[str, int]:
+        """How far below `all` each group lies, by the longest way."""
+        depths = {**dict.fromkeys(self.groups, 1), "all": 0}
+        for name in reversed(children_first):
+            for child in self.groups[name].children:
+                depths[child] = max(depths[child], depths[name] + 1)
+        return depths
 
     def resolve(self, folders: list[Path]) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
-        depths: dict[str, int] = {}
-        groups = {name: self.members(name, depths) for name in self.groups}
+        children_first = self.children_first()
+        groups, depths = self.members(children_first), self.depths(children_first)
         grouped = {host for name, hosts in groups.items() if name not in ("all", "ungrouped") for host in hosts}
         groups["ungrouped"] = [host for host in self.hosts if host not in grouped]
         groups["all"] = list(dict.fromkeys([*groups["ungrouped"], *self.hosts]))
@@ -186,6 +205,10 @@ class _Inventory:
             for host in hosts:
                 variables[host].update(layer)
         return variables, groups
+
+
+def _circle(group: str, where: str) -> BadInput:
+    return BadInput(f"{where}: the group '{group}' contains itself", fix="Break the circle.")
 
 
 def _is_ini(path: Path, text: str) -> bool:
