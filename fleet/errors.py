@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+MAX_LISTED = 80
+UNIX_MODULES = ("fcntl", "grp", "pty", "pwd", "resource", "termios", "tty")
 
 
 class FleetError(Exception):
@@ -44,9 +48,58 @@ class Unreachable(FleetError):
     exit_code = 4
 
 
+@contextmanager
+def needing_unix() -> Iterator[None]:
+    """Explains an import that fails because this is Windows."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in UNIX_MODULES:
+            raise
+        raise BadInput(
+            "this needs Linux or macOS",
+            evidence=f"This Python has no module '{error.name}'.",
+            fix="On Windows, install fleet in WSL and run it there.",
+        ) from None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The fix for a name that does not exist: the nearest one, or else all of them."""
+    """The fix for a name that does not exist: the one that it is a typo of, or else all of them."""
     names = sorted(set(known))
-    if nearest := difflib.get_close_matches(word, names, n=1):
-        return f"Did you mean '{nearest[0]}'?"
+    typos = {name: count for name in names if (count := _typos(word, name)) is not None}
+    if typos:
+        return f"Did you mean '{min(typos, key=typos.__getitem__)}'?"
+    if len(names) > MAX_LISTED:
+        return f"Use one of: {', '.join(names[:MAX_LISTED])}, and {len(names) - MAX_LISTED} more."
     return f"Use one of: {', '.join(names)}." if names else ""
+
+
+def _typos(word: str, name: str) -> int | None:
+    """How many slips of the hand turn `name` into `word`. None if it is more likely another name."""
+    word, name = (text.lower().replace("_", "-") for text in (word, name))
+    allowed = 2 if min(len(word), len(name)) >= 8 else 1
+    if abs(len(word) - len(name)) > allowed or not word:
+        return None
+    if _numbers(word) != _numbers(name):  # a2 is not a slip for a5
+        return None
+    count = _edit_distance(word, name)
+    return count if count <= allowed and count * 2 < max(len(word), len(name)) else None
+
+
+def _numbers(text: str) -> list[str]:
+    """Without repeated digits, which a key that bounces gives."""
+    return re.findall(r"\d+", re.sub(r"(\d)\1+", r"\1", text))
+
+
+def _edit_distance(one: str, other: str) -> int:
+    """Letters to add, drop, replace, or swap with their neighbour."""
+    rows = [list(range(len(other) + 1))]
+    for i, letter in enumerate(one, 1):
+        row = [i]
+        for j, wanted in enumerate(other, 1):
+            cost = min(rows[-1][j] + 1, row[-1] + 1, rows[-1][j - 1] + (letter != wanted))
+            if i > 1 and j > 1 and letter == other[j - 2] and one[i - 2] == wanted:
+                cost = min(cost, rows[-2][j - 2] + 1)
+            row.append(cost)
+        rows = [rows[-1], row]
+    return rows[-1][-1]
