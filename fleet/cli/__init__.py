@@ -5,13 +5,13 @@ from __future__ import annotations
 import atexit
 import gc
 import importlib
-import io
 import sys
 
 import typer
 
+from fleet.cli import output
 from fleet.cli.common import report
-from fleet.errors import BadInput, FleetError
+from fleet.errors import BadInput, FleetError, needing_unix
 
 VERBS = {
     "up": "up",
@@ -51,16 +51,22 @@ def build(verbs: list[str]) -> typer.Typer:
 def main() -> None:
     gc.set_threshold(100_000)  # start-up makes many objects and little garbage
     atexit.register(gc.freeze)  # or exit walks them all again
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # a log may hold what the terminal's encoding cannot
+    words = sys.argv[1:] or ["--help"]
+    output.guard(stop_when_lost=words[0] == "logs")  # it has no work but to print, and with -f no end
     try:
-        sys.exit(_run(sys.argv[1:] or ["--help"]))
+        with needing_unix():
+            status = _run(words)
+    except output.Lost:
+        status = 0
     except FleetError as error:
         report(error)
-        sys.exit(error.exit_code)
+        status = error.exit_code
     except KeyboardInterrupt:
-        sys.exit(130)
+        status = 130
+    if failure := output.finish():
+        report(failure)
+        status = status or failure.exit_code
+    sys.exit(status)
 
 
 def _run(words: list[str]) -> int:

@@ -23,7 +23,7 @@ def command(
 
     which = which or target
     if not which and nothing_is_up(name):
-        return print_json({"stopped": 0}) if as_json else console().print("Nothing is up.")
+        return print_json({"name": name, "stopped": 0}) if as_json else console().print("Nothing is up.")
     session = find_session(which, name)
     left = "Some of it may still be running: `fleet down` goes on from here."
     with watched(session, as_json, left) as (deployment, view):

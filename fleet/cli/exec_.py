@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fleet.cli import output
 from fleet.cli.common import Json, Name, Which, console, print_json
-from fleet.errors import FleetError
+from fleet.errors import Failed, FleetError
 from fleet.text import masked, plain
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def command(
     else:
         _fold(outputs)
     errors = [result.exit_code for result in results.values() if isinstance(result, FleetError)]
-    codes = [output["rc"] for output in outputs.values()]
+    codes = [each["rc"] for each in outputs.values()]
     raise typer.Exit(max(errors) if errors else codes[0] if once else int(any(codes)))
 
 
@@ -59,6 +60,8 @@ def _stream(venue: Venue, line: str, secrets: list[str]) -> int:
                 text = masked(part[key].decode(errors="surrogateescape"), secrets)
                 stream.buffer.write(text.encode(errors="surrogateescape"))
                 stream.flush()
+        if output.is_lost():  # the command may never end, as `tail -f` does not
+            return Failed.exit_code
     return status
 
 
@@ -72,8 +75,8 @@ def _collect(venue: Venue, line: str, secrets: list[str]) -> dict[str, Any]:
 
 def _fold(outputs: dict[str, dict[str, Any]]) -> None:
     groups: dict[tuple[Any, ...], list[str]] = {}
-    for host, output in outputs.items():
-        groups.setdefault((output["rc"], output["stdout"], output["stderr"]), []).append(host)
+    for host, each in outputs.items():
+        groups.setdefault((each["rc"], each["stdout"], each["stderr"]), []).append(host)
     for (status, out, err), hosts in groups.items():
         how = {0: "", None: " (no result)"}.get(status, f" (exit {status})")
         console().print(f"{', '.join(hosts)}{how}", style="bold red" if how else "bold green")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fleet.cli.common import Name, Which
-from fleet.errors import BadInput
+from fleet.errors import BadInput, Failed
 
 
 def command(
@@ -24,5 +24,9 @@ def command(
             raise BadInput(
                 "fleet shell needs a terminal", fix=f"In a script, use `fleet exec {target} --once -- COMMAND`."
             )
-        # Without the start-up files, which could undo the launch environment.
-        raise typer.Exit(next(iter(venues.values())).terminal(r"PS1='(fleet) \u@\h:\w\$ ' exec bash --norc -i"))
+        try:
+            # Without the start-up files, which could undo the launch environment.
+            status = next(iter(venues.values())).terminal(r"PS1='(fleet) \u@\h:\w\$ ' exec bash --norc -i")
+        except OSError as error:  # the terminal is relayed past sys.stdout
+            raise Failed(f"the shell ended: {error.strerror or error}", fix="Check where its output goes.") from None
+    raise typer.Exit(status)
