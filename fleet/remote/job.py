@@ -11,9 +11,11 @@ import fcntl
 import json
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import zlib
@@ -24,6 +26,7 @@ SILENCE_SECONDS = 25
 
 _chunks: queue.Queue[bytes] = queue.Queue(maxsize=16)
 _children: set[int] = set()
+_secret_folders: set[str] = set()
 _heard = time.monotonic()
 
 
@@ -92,8 +95,10 @@ def run(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
 
 
 @contextlib.contextmanager
-def locked(path: str, waiting: str) -> Iterator[None]:
+def locked(path: str, waiting: str) -> Iterator[bool]:
+    """Yields whether the lock is held. The job goes on without it where the file system has none."""
     with open(path, "a") as file:
+        held = True
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -101,7 +106,15 @@ def locked(path: str, waiting: str) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX)
         except OSError:
             _print(f"{path}: this file system has no locks\n")
-        yield
+            held = False
+        yield held
+
+
+def secret_folder() -> str:
+    """A private folder that is deleted when the job ends, also if the controller hangs up."""
+    folder = tempfile.mkdtemp(prefix="fleet-")
+    _secret_folders.add(folder)
+    return folder
 
 
 def _listen() -> None:
@@ -126,4 +139,6 @@ def _end() -> None:
     for pid in list(_children):
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
+    for folder in list(_secret_folders):
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)

@@ -9,17 +9,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.errors import BadInput, Failed, Refused
+from fleet.events import Event
+from fleet.inventory import Model
 from fleet.plan.model import Process
 from fleet.playbook.task import Call, Result, Task
-from fleet.remote.weights import CLIENTS
+from fleet.remote.weights import CLIENTS, DEFAULT_BRANCH, TOKENS, login
 from fleet.ssh import RemoteError
 from fleet.tasks.container import bind, outside_path, require_existing, user_mounts
+from fleet.tasks.hub_access import HUBS, Access, Login, choose_access
 from fleet.tasks.image import runs_in_image
-from fleet.tasks.job import Job, beside, on_the_host
+from fleet.tasks.job import Job, beside, on_the_host, without_passwords
 from fleet.tasks.progress import Progress, not_asked_for, outcome
 from fleet.tasks.rollout import Rollout, rollout_of
 
-TOKENS = {"hf": "HF_TOKEN", "modelscope": "MODELSCOPE_API_TOKEN"}
+_COMMIT = re.compile(r"[0-9a-f]{7,40}")
 _FOR_CLIENTS = re.compile(r"(HF|MODELSCOPE)_\w+|SSL_CERT_FILE|REQUESTS_CA_BUNDLE|(?i:(https?|no)_proxy)")
 _OFFLINE = {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0"}  # meant for the engine
 
@@ -29,8 +32,13 @@ def run(call: Call) -> Result:
     folders: dict[str, dict[str, _Folder]] = {}
     for process in rollout.plan.processes:
         if process.model and process.model.source and process.kind != "proxy":
-            folder = _folder_of(rollout, process, process.model.source, process.model.path or "")
-            folders.setdefault(process.host, {}).setdefault(folder.path, folder)
+            folder = _folder_of(rollout, process, process.model)
+            first = folders.setdefault(process.host, {}).setdefault(folder.path, folder)
+            if (first.revision, first.exclude) != (folder.revision, folder.exclude):
+                raise BadInput(
+                    f"{folder.host}: {first.process.role} and {process.role} want different files in {folder.path}",
+                    fix="Give them the same model.revision and model.exclude, or each its own model.path.",
+                )
     if not folders:
         return not_asked_for()
     require_existing(rollout)
@@ -47,17 +55,19 @@ def run(call: Call) -> Result:
                     folder.download()
 
         rollout.pool.all(list(folders), download)
-    return outcome(call, (f"download {folder.source} to {folder.path} on {folder.host}" for folder in lacking))
+    return outcome(call, (f"download {folder.label} to {folder.path} on {folder.host}" for folder in lacking))
 
 
-def _folder_of(rollout: Rollout, process: Process, source: str, path: str) -> _Folder:
+def _folder_of(rollout: Rollout, process: Process, model: Model) -> _Folder:
+    source, path = model.source or "", model.path or ""
     on_host = outside_path(process, os.path.normpath(path)) if runs_in_image(process) else path
     if not on_host.startswith("/"):
         raise BadInput(
             f"model.source needs a folder on the host to download {source} into, and {on_host!r} is not one",
             fix="Set model.path to an absolute path.",
         )
-    return _Folder(rollout, process, process.host, source, on_host)
+    exclude = sorted(f"{pattern}*" if pattern.endswith("/") else pattern for pattern in model.exclude)
+    return _Folder(rollout, process, process.host, source, model.revision, exclude, on_host)
 
 
 @dataclass
@@ -66,59 +76,120 @@ class _Folder:
     process: Process
     host: str
     source: str
+    revision: str | None
+    exclude: list[str]
     path: str
 
+    @property
+    def hub(self) -> str:
+        return self.source.partition(":")[0]
+
+    @property
+    def label(self) -> str:
+        return f"{self.source} at {self.revision}" if self.revision else self.source
+
     def is_whole(self) -> bool:
-        seen = self._call("look")
+        seen = self._call("look", exclude=self.exclude)
         if seen["source"] not in (None, self.source):
             raise Refused(
                 f"{self.host}: {self.path} holds {seen['source']}, not {self.source}",
                 fix="Give each model a folder of its own. If they are the same model, leave model.source out.",
             )
+        held, wanted = self._revision_held(seen), self.revision or DEFAULT_BRANCH[self.hub]
+        if held and held != wanted:
+            raise Refused(
+                f"{self.host}: {self.path} holds revision {held} of {self.source}, not {wanted}",
+                fix=f"Give each revision a model.path of its own, or set model.revision to {held}.",
+            )
+        if self.revision and not held and seen["whole"]:
+            text = f"fleet did not fill {self.path}, so cannot tell whether it holds revision {self.revision}"
+            self.rollout.emit(Event("warning", "weights", text, self.host))
         return bool(seen["whole"])
 
+    def _revision_held(self, seen: dict[str, Any]) -> str | None:
+        """As fleet's mark says, or as huggingface_hub noted beside each file, whoever ran it."""
+        marked = (seen["revision"] or DEFAULT_BRANCH[self.hub]) if seen["source"] else None
+        if self.revision and self.revision != marked and _COMMIT.fullmatch(self.revision) and seen["commits"]:
+            others = [commit for commit in seen["commits"] if not commit.startswith(self.revision)]
+            return others[0] if others else self.revision
+        return marked
+
     def begin(self, token: str) -> bool:
-        return bool(self._call("begin", source=self.source, run=token, host=self.host) == self.host)
+        mark = {"source": self.source, "revision": self.revision, "run": token, "host": self.host}
+        return bool(self._call("begin", **mark, umask=self._umask()) == self.host)
 
     def download(self) -> None:
         try:
             self._download()
-        except Failed:
-            self._call("give_up")
+        except Failed as error:
+            if lacking := self._call("give_up", exclude=self.exclude):
+                names = ", ".join(lacking[:4]) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
+                error.fix += f" To go on without the hub, copy in {names}, or name what is not needed in model.exclude."
             raise
 
     def _download(self) -> None:
-        hub = self.source.partition(":")[0]
+        argv, engine = self._find_client()
+        access = self._access(engine)
+        job = self._job(argv)
+        job.env = self._variables()
+        job.progress.begin(f"downloading {self.label}")
+        try:
+            job.run(
+                "weights.download",
+                path=self.path,
+                source=self.source,
+                revision=self.revision,
+                exclude=self.exclude,
+                mirror=access.mirror,
+                token=access.token,
+                umask=self._umask(),
+            )
+        except Failed as error:
+            endpoint = without_passwords(access.mirror or HUBS[self.hub])
+            error.fix = error.fix or (
+                f"Check that {self.host} reaches {endpoint}, and that it has {self.label}. It was asked with "
+                f"{access.credential}; a private model needs {TOKENS[self.hub]} on the controller. "
+                "The next run resumes."
+            )
+            raise
+
+    def _find_client(self) -> tuple[list[str], Login]:
+        """The command for a job that can import the hub's client, and the login that it would find."""
         inside = None
         if image := self.rollout.runtime(self.process).image:
             # As the user who logged in, so that the files are theirs.
             owner = self.rollout.pool.link(self.host).call("weights.user")
             mounts = [bind(self.path), *(m for m in user_mounts(self.process) if m.split(":")[1] != self.path)]
             inside = (image, [*mounts, f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"])
-        for argv in (beside(self.rollout, self.process, inside), on_the_host):
+        places = [beside(self.rollout, self.process, inside)]
+        if not self.process.existing_container:
+            places.append(on_the_host)
+        for argv in places:
             job = self._job(argv)
-            job.env = self._variables(hub)
-            job.progress.begin(f"downloading {self.source}")
-            try:
-                if job.run("weights.download", path=self.path, source=self.source):
-                    return
-            except Failed as error:
-                error.fix = error.fix or (
-                    f"Check model.source, and that {self.host} reaches the hub. A private model needs {TOKENS[hub]} "
-                    "on the controller. The next run resumes."
-                )
-                raise
-            if self.process.existing_container:
-                break
-        raise Failed(
-            f"{self.host}: {CLIENTS[hub]} is needed to download {self.source}, and is not installed",
-            fix=f"Run `pip install {CLIENTS[hub]}` where the engine runs, or with the host's python3.",
-        )
+            job.env = self._variables()
+            if found := job.run("weights.client_login", hub=self.hub):
+                return argv, Login(**found)
+        client = CLIENTS[self.hub]
+        if image:
+            fix = f"Add it to the image with `install: {{{client}: {{pip: {client}}}}}`."
+        else:
+            fix = (
+                f"Run `{self.process.python} -m pip install {client}` where the engine runs. If pip calls that Python "
+                "externally managed, add `--user --break-system-packages`."
+            )
+        raise Failed(f"{self.host}: {client} is needed to download {self.source}, and is not installed", fix=fix)
 
-    def _variables(self, hub: str) -> dict[str, str]:
-        token = {TOKENS[hub]: os.environ[TOKENS[hub]]} if os.environ.get(TOKENS[hub]) else {}
+    def _access(self, engine: Login) -> Access:
+        host = Login(**self.rollout.pool.link(self.host).call("weights.login", hub=self.hub))
+        stated = [name for name, value in self.process.env.items() if value]
+        return choose_access(self.hub, stated, Login(**login(self.hub)), host, engine)
+
+    def _variables(self) -> dict[str, str]:
         env = {name: value for name, value in self.process.env.items() if value and "$" not in value}
-        return {**token, **{name: env[name] for name in env if _FOR_CLIENTS.fullmatch(name)}, **_OFFLINE}
+        return {**{name: env[name] for name in env if _FOR_CLIENTS.fullmatch(name)}, **_OFFLINE}
+
+    def _umask(self) -> int:
+        return int(self.rollout.pool.link(self.host).call("attributes.umask"))
 
     def _job(self, argv: list[str]) -> Job:
         return Job(self.rollout.pool.link(self.host), argv, Progress(self.rollout.emit, "weights", self.host))
