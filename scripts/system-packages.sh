@@ -9,6 +9,7 @@ need /usr/sbin/sshd openssh-server
 need ssh openssh-client
 need dockerd docker.io
 need docker-registry docker-registry
+need podman podman
 need ip iproute2
 need nft nftables
 need ps procps

@@ -6,9 +6,11 @@ import hashlib
 import json
 import posixpath
 import tarfile
-from typing import IO, Any, Collection, Iterator, Mapping, Sequence
+from typing import IO, Any, Collection, Iterator, Mapping, NamedTuple, Sequence
 
 CHUNK = 2**20
+MAX_DOCUMENT_BYTES = 2**21
+GZIP_MAGIC = b"\x1f\x8b"
 # What decides how an image runs. Engines add keys of their own, and disagree about empty ones.
 CONFIG_KEYS = ("Cmd", "Entrypoint", "Env", "ExposedPorts", "Labels", "StopSignal", "User", "Volumes", "WorkingDir")
 
@@ -36,6 +38,35 @@ def shared(layers: Sequence[str], other: Sequence[str]) -> int:
 def spare(layers: Sequence[str], held: int) -> set[str]:
     """The layers that an engine holding the first `held` can do without. One that comes again higher up is needed."""
     return set(layers[:held]) - set(layers[held:])
+
+
+class Member(NamedTuple):
+    """A file in an archive."""
+
+    name: str
+    size: int
+    unpacked: int  # at least
+    document: bytes  # its content, if that is JSON
+
+
+def members(archive: tarfile.TarFile) -> Iterator[Member]:
+    """Reads only forwards, so the archive may be a stream."""
+    for member in archive:
+        content = archive.extractfile(member) if member.isfile() else None
+        head = content.read(MAX_DOCUMENT_BYTES) if content else b""
+        whole, unpacked = len(head) == member.size, member.size
+        if content and head.startswith(GZIP_MAGIC):
+            unpacked = max(member.size, _gzip_size(head, content))
+        document = head if whole and head.lstrip()[:1] in (b"{", b"[") else b""
+        yield Member(posixpath.normpath(member.name), member.size, unpacked, document)
+
+
+def _gzip_size(head: bytes, rest: IO[bytes]) -> int:
+    """The last four bytes of a gzip file are its unpacked size, modulo 4 GiB."""
+    trailer = head[-4:]
+    for chunk in iter(lambda: rest.read(CHUNK), b""):
+        trailer = (trailer + chunk[-4:])[-4:]
+    return int.from_bytes(trailer, "little")
 
 
 def pieces(

@@ -1,12 +1,18 @@
 """The Docker set-ups that a test host can have."""
 
 import json
+import os
 from pathlib import Path
 
 from tests.lab.support import CACHE, require, unavailable
 
 DOCKER_SETUPS = ("18.09", "debian", "containerd")
 NEWER_DOCKER = CACHE / "docker"
+CLIENTS = {
+    "18.09": Path(__file__).with_name("docker_1809.py"),
+    "debian": Path("/usr/bin/docker"),
+    "containerd": NEWER_DOCKER / "docker",
+}
 # openEuler's engine starts containers with umask 0027. Here the runtime's configuration asks for it.
 RUNC_WITH_UMASK = """#!/bin/sh
 for word; do
@@ -37,8 +43,18 @@ def install_docker(host, setup):
     host.write("/etc/docker/daemon.json", json.dumps(settings))
 
 
+def lend_docker(host, monkeypatch):
+    """Gives the controller a host's engine, and the client that goes with it."""
+    folder = host.lab.folder / f"client-of-{host.name}"
+    if not folder.exists():
+        folder.mkdir()
+        (folder / "docker").symlink_to(CLIENTS[host.docker_setup])
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setenv("DOCKER_HOST", host.docker_url)
+
+
 def _imitate_openeuler(host):
-    host.write("/usr/local/bin/docker", Path(__file__).with_name("docker_1809.py").read_text(), 0o755)
+    host.write("/usr/local/bin/docker", CLIENTS["18.09"].read_text(), 0o755)
     host.write("/usr/local/bin/runc", RUNC_WITH_UMASK, 0o755)
     host.path("/usr/bin").joinpath("docker-init").unlink()
 

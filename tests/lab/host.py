@@ -84,8 +84,9 @@ class Host:
         self.write("/etc/ssh/first.conf", sshd + "\n")
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.path("/etc/ssh/host_key"))
         self.host_key = self.read("/etc/ssh/host_key.pub").strip()
+        self.docker_setup = "debian" if docker is True else docker
         if docker:
-            install_docker(self, "debian" if docker is True else docker)
+            install_docker(self, self.docker_setup)
 
     def mount(self, folder, path):
         """Shows a folder of this machine at `path`, read-only, from the next boot on."""

@@ -1,25 +1,40 @@
-"""Images, between real Docker engines and a real registry."""
+"""Images, between real Docker engines and a real registry. The cases run on each Docker set-up."""
 
 import gzip
-import io
-import json
 import os
-import tarfile
+import re
 import uuid
-from hashlib import sha256
 
 import pytest
 
 from fleet.errors import BadInput, Failed, Refused, Unreachable
-from tests.lab import BASE_IMAGE, image_archive
+from tests.lab import BASE_IMAGE, DOCKER_SETUPS, Lab, image_archive, require
+from tests.lab.docker import lend_docker
+from tests.prepare.archives import layers, load, small_archive, tar
 from tests.prepare.support import prepare, serving, traffic, write
 
 slow = pytest.mark.slow
+on_one_setup = pytest.mark.parametrize("docker_setup", ["debian"], indirect=True)
+
+
+@pytest.fixture(
+    scope="module", params=[setup if setup == "debian" else pytest.param(setup, marks=slow) for setup in DOCKER_SETUPS]
+)
+def docker_setup(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def hosts(module_lab):
-    return module_lab.add_all(["a", "b"], docker=True)
+def module_lab(docker_setup):
+    """A lab for each set-up."""
+    require()
+    with Lab() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def hosts(module_lab, docker_setup):
+    return module_lab.add_all(["a", "b"], docker=docker_setup)
 
 
 @pytest.fixture(scope="module")
@@ -30,39 +45,6 @@ def registry(module_lab):
 @pytest.fixture
 def name():
     return f"test/{uuid.uuid4().hex[:8]}:1"
-
-
-def small_archive(path, name, layers, arch=None):
-    """An image of these layers alone, which is quick to load."""
-    members = {}
-    for number, content in enumerate(layers):
-        members[f"{number}/layer.tar"] = _tar({f"file{number}": content})
-    stack = [f"sha256:{sha256(data).hexdigest()}" for data in members.values()]
-    arch = arch or {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
-    config = {"architecture": arch, "os": "linux", "config": {"Cmd": ["a && b <é>"]}}
-    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": list(members)}]
-    members["config.json"] = json.dumps({**config, "rootfs": {"type": "layers", "diff_ids": stack}}).encode()
-    path.write_bytes(_tar({**members, "manifest.json": json.dumps(manifest).encode()}))
-    return path
-
-
-def _tar(files):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, data in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(data)
-            archive.addfile(entry, io.BytesIO(data))
-    return buffer.getvalue()
-
-
-def load(host, archive):
-    host.write("/tmp/image.tar", archive.read_bytes())
-    host.docker("load", "-i", "/tmp/image.tar")
-
-
-def layers(host, name):
-    return host.docker("image", "inspect", "--format", "{{.RootFS.Layers}}", name)
 
 
 def test_an_archive_is_sent_once_and_then_only_its_new_layers(module_lab, hosts, name, tmp_path):
@@ -80,7 +62,9 @@ def test_an_archive_is_sent_once_and_then_only_its_new_layers(module_lab, hosts,
 
     archive.write_bytes(gzip.compress(small_archive(archive, name, [big, b"new"]).read_bytes(), 1))
     newer = prepare(path, "image")
-    assert all(0 < sent < 100_000 for sent in newer.results["image"]["sent"].values())
+    # This archive has the layout of Docker 24 and older, which the containerd store takes only whole.
+    least, most = (3_000_000, 3_100_000) if hosts[0].docker_setup == "containerd" else (0, 100_000)
+    assert all(least < sent < most for sent in newer.results["image"]["sent"].values())
     assert newer.runtime("a").identity != first.runtime("a").identity
     assert layers(hosts[0], name) == layers(hosts[1], name)
 
@@ -117,7 +101,8 @@ def test_an_image_for_another_cpu_is_refused(module_lab, hosts, name, tmp_path):
     assert name not in hosts[0].docker("images", "--format", "{{.Repository}}:{{.Tag}}")
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:3000], lambda data: _tar({"bin/sh": b""})])
+@on_one_setup
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:3000], lambda data: tar({"bin/sh": b""})])
 def test_a_bad_archive_is_bad_input(module_lab, hosts, name, tmp_path, damage):
     archive = small_archive(tmp_path / "image.tar", name, [os.urandom(50_000)])
     archive.write_bytes(damage(archive.read_bytes()))
@@ -149,7 +134,7 @@ def test_pulls_by_tag_and_by_digest_and_follows_a_moved_tag_only_on_update(modul
     assert not prepare(by_digest, "image").changed
     with pytest.raises(Failed, match="could not be pulled") as error:
         prepare(serving(module_lab, "typo", hosts, image=name + "x"), "image")
-    assert "manifest unknown" in error.value.evidence
+    assert re.search("manifest unknown|not found", error.value.evidence)
 
 
 @slow
@@ -160,7 +145,7 @@ def test_offline_hosts_get_it_through_the_controller(module_lab, hosts, registry
     desk.docker("push", name)
     pinned = desk.docker("image", "inspect", "--format", "{{index .RepoDigests 0}}", name).strip()
     desk.docker("rmi", name)
-    monkeypatch.setenv("DOCKER_HOST", desk.docker_url)
+    lend_docker(desk, monkeypatch)
     b.run(f"ip route add unreachable {registry.split(':')[0]}")
     try:
         for image in (name, pinned):
@@ -169,6 +154,7 @@ def test_offline_hosts_get_it_through_the_controller(module_lab, hosts, registry
             assert f"copy {image} from the controller to b" in done.results["image"]["msg"]
             assert layers(b, done.runtime("b").image) == layers(desk, image)
             assert not prepare(path, "image").changed
+            b.docker("rmi", done.runtime("b").image)
     finally:
         b.run(f"ip route del unreachable {registry.split(':')[0]}")
 
@@ -204,6 +190,7 @@ def test_a_full_disk_is_found_first_and_holds_no_other_host_back(module_lab, hos
 
 
 @slow
+@on_one_setup
 def test_a_link_cut_in_the_middle_of_a_push_is_reported_and_the_next_run_finishes(module_lab, hosts, name, tmp_path):
     archive = small_archive(tmp_path / "image.tar", name, [os.urandom(40_000_000)])
     path = serving(module_lab, "cut", hosts, image={"name": name, "archive": str(archive)})
@@ -226,15 +213,19 @@ def test_docker_that_is_missing_forbidden_or_behind_sudo(module_lab, hosts):
     image = {"name": BASE_IMAGE, "archive": str(image_archive())}
     with pytest.raises(Failed, match="docker group"):
         prepare(serving(module_lab, "bob", [a], image=image, ssh=module_lab.ssh("bob")), "image", check=True)
-    a.run("echo 'bob ALL=(ALL) NOPASSWD: /usr/bin/docker' >>/etc/sudoers")
+    client = a.out("command -v docker")
+    a.run(f"echo 'bob ALL=(ALL) NOPASSWD: {client}' >>/etc/sudoers")
     done = prepare(serving(module_lab, "bob", [a], image=image, ssh=module_lab.ssh("bob")), "image", check=True)
     assert done.runtime("a").docker == ["sudo", "-n", "docker"]
 
     path = serving(module_lab, "missing", [a], image=image)
-    a.run("mv /usr/bin/docker /usr/bin/docker.away")
+    clients = {client, "/usr/bin/docker"}
+    for each in clients:
+        a.run(["mv", each, f"{each}.away"])
     try:
         with pytest.raises(Failed, match="a: Docker is not installed"):
             prepare(path, "image")
     finally:
-        a.run("mv /usr/bin/docker.away /usr/bin/docker")
+        for each in clients:
+            a.run(["mv", f"{each}.away", each])
     assert prepare(path, "image").runtime("a").image == BASE_IMAGE

@@ -15,9 +15,9 @@ from fleet.inventory import Image
 from fleet.plan.model import Process
 from fleet.playbook.task import Call, Result, Task
 from fleet.tasks.image import dockerfile
-from fleet.tasks.image.engine import Copy, Engine, look, look_here
+from fleet.tasks.image.engine import CONTROLLER, Copy, Engine, Origin, look, look_here
 from fleet.tasks.image.push import push, require_arch
-from fleet.tasks.image.sources import Source, from_archive, from_engine
+from fleet.tasks.image.sources import Source, from_archive, from_engine, too_old_for
 from fleet.tasks.progress import Progress, not_asked_for, outcome
 from fleet.tasks.rollout import Rollout, rollout_of
 
@@ -84,6 +84,8 @@ class _Supply:
         return str(self.image.name)
 
     def provide(self) -> None:
+        if CONTROLLER in self.copies:
+            self.copies[CONTROLLER] = self.copies[CONTROLLER].for_cpu(self.arch)
         before = dict(self.copies)
         if self.image.archive:
             source: Source | None = from_archive(Path(self.image.archive))
@@ -131,9 +133,8 @@ class _Supply:
 
     def _pulled(self) -> Copy | None:
         newest = self._newest()
-        from_registry = any(copy.pulled for copy in self.copies.values() if newest and copy.digest == newest.digest)
-        if newest and not from_registry:
-            return newest  # it was built or loaded by hand, and a registry's image of that name is a stranger's
+        if newest and not self._may_pull(newest):
+            return newest
         hosts = self._lacking(newest.digest) if newest and not self.rollout.update else list(self.engines)
         if self.check and hosts:
             self.changes.append(f"pull {self.name} on {', '.join(hosts)}, or copy it there")
@@ -150,26 +151,43 @@ class _Supply:
             self.rollout.emit(Event("warning", self.name, f"{errors[0].message}; using a copy that is at hand"))
         return self._newest()
 
+    def _may_pull(self, newest: Copy) -> bool:
+        """If an image was built or patched by hand, a registry's image of that name is a stranger's."""
+        same = [copy for copy in self.copies.values() if copy.digest == newest.digest]
+        origins = {copy.origin for copy in same}
+        if Origin.REGISTRY in origins:
+            return True
+        if any(copy.committed for copy in same):
+            return False
+        return Origin.UNKNOWN in origins and self.rollout.update
+
     def _last_resort(self, errors: list[FleetError]) -> None:
         """No host can pull it, so the controller tries. It would not overwrite an image of its own for that."""
-        own = self.copies.get(self.controller.host) if self.controller else None
-        if errors and self.controller and (own is None or own.pulled):
+        controller, own = self.controller, self.copies.get(CONTROLLER)
+        if errors and controller and (own is None or own.origin is not Origin.LOCAL):
+            if controller.arch != self.arch and not controller.serves_other_cpus:
+                raise self._not_pulled(errors, too_old_for(controller, self.arch))
+            # A pull by digest adds the hosts' CPU to an image that came from the registry, and never moves its tag.
+            digest = own.facts["Id"] if own and own.origin is Origin.UNKNOWN else None
             try:
-                self._pull(self.controller, elsewhere=False)
+                self._pull(controller, elsewhere=False, digest=digest)
             except Failed as error:
                 errors.append(error)
         if self._newest():
             return
         for copy in self.copies.values():
             require_arch(self.name, copy.engine.host, copy.arch, next(iter(self.engines.values())))
-        raise Failed(
+        fix = "Check the name and `docker login`. Without a registry, load it on the controller or set image.archive."
+        raise self._not_pulled(errors, errors[0].fix or fix)
+
+    def _not_pulled(self, errors: list[FleetError], fix: str) -> Failed:
+        return Failed(
             f"no host has {self.name}, and it could not be pulled",
             evidence="\n".join(f"{e.message.partition(':')[0]}: {e.evidence.rpartition(chr(10))[2]}" for e in errors),
-            fix=errors[0].fix
-            or "Check the name and `docker login`. Without a registry, load it on the controller or set image.archive.",
+            fix=fix,
         )
 
-    def _pull(self, engine: Engine, elsewhere: bool) -> None:
+    def _pull(self, engine: Engine, elsewhere: bool, digest: str | None = None) -> None:
         def may_pass(error: BaseException) -> bool:
             last = error.evidence.rpartition("\n")[2] if isinstance(error, Failed) else None
             # With another source at hand, a registry that is out of reach is not worth waiting for.
@@ -183,12 +201,20 @@ class _Supply:
         )
         platform = [f"--platform=linux/{self.arch}"] if engine.arch != self.arch else []
         progress = Progress(self.rollout.emit, self.name, engine.host)
-        retrying(engine.run, progress, f"pulling {self.name}", "pull", *platform, self.name)
-        before, after = self.copies.get(engine.host), engine.copy_of(self.name)
-        if after:
-            self.copies[engine.host] = after
-            if before is None or before.digest != after.digest:
-                self.changes.append(f"pull {self.name} on {engine.host}")
+        reference = f"{self.name}@{digest}" if digest and "@" not in self.name else self.name
+        retrying(engine.run, progress, f"pulling {self.name}", "pull", *platform, reference)
+        if pulled := engine.copy_of(self.name):
+            self._note_pull(pulled.for_cpu(self.arch))
+
+    def _note_pull(self, after: Copy) -> None:
+        host = after.engine.host
+        before, self.copies[host] = self.copies.get(host), after
+        if before and before.digest == after.digest:
+            return
+        self.changes.append(f"pull {self.name} on {host}")
+        if before and before.origin is Origin.UNKNOWN and host != CONTROLLER:
+            text = f"{self.name} on {host} was replaced; Docker keeps the old image as {before.facts['Id']}"
+            self.rollout.emit(Event("note", self.name, text))
 
 
 TASK = Task(run)

@@ -11,7 +11,7 @@ from fleet.errors import Failed, Refused, Unreachable
 from fleet.events import Listener
 from fleet.remote import layers
 from fleet.tasks.image.engine import FREE_SOME_SPACE, Engine, fix_for
-from fleet.tasks.image.sources import Source, with_tag
+from fleet.tasks.image.sources import Contents, Source, with_tag
 from fleet.tasks.progress import Progress
 from fleet.text import size
 
@@ -22,15 +22,17 @@ def push(source: Source, name: str, engines: Sequence[Engine], emit: Listener) -
     """Returns the bytes sent to each host. One that fails does not hold the others back."""
     for engine in engines:
         require_arch(name, source.origin, source.arch, engine)
-    sizes = source.sizes()
-    targets = [_Target(engine, source, name, sizes, emit) for engine in engines]
-    _send(source, targets)
-    # An engine that keeps images in containerd may refuse an archive with layers left out.
+    for engine in engines:
+        Progress(emit, name, engine.host).begin(f"listing its layers on {source.origin}")
+    contents = source.contents()
+    targets = [_Target(engine, source, name, contents, emit) for engine in engines]
+    _send(source, contents, targets)
+    # The containerd store can do without a layer only if it has the very same file, compressed the same way.
     refused = [t for t in targets if t.spare and isinstance(t.error, Failed) and not t.error.fix]
     for target in refused:
-        target.spare, target.expected, target.error = set(), sum(sizes), None
+        target.prepare(skip_held=False)
     if refused:
-        _send(source, refused)
+        _send(source, contents, refused)
     for target in targets:
         if target.error:
             raise target.error
@@ -45,12 +47,12 @@ def require_arch(name: str, origin: str, arch: str, engine: Engine) -> None:
         )
 
 
-def _send(source: Source, targets: list[_Target]) -> None:
+def _send(source: Source, contents: Contents, targets: list[_Target]) -> None:
     threads = [threading.Thread(target=target.receive, daemon=True) for target in targets]
     for thread in threads:
         thread.start()
     whole = False
-    pieces = source.read(set.intersection(*(target.spare for target in targets)))
+    pieces = source.read(contents, set.intersection(*(target.spare for target in targets)))
     try:
         for layer, data in pieces:
             if all(target.error for target in targets):
@@ -69,21 +71,29 @@ def _send(source: Source, targets: list[_Target]) -> None:
 
 
 class _Target:
-    def __init__(self, engine: Engine, source: Source, name: str, sizes: list[int], emit: Listener) -> None:
-        self.engine, self.source, self.name = engine, source, name
+    def __init__(self, engine: Engine, source: Source, name: str, contents: Contents, emit: Listener) -> None:
+        self.engine, self.source, self.name, self.contents = engine, source, name, contents
         self.progress = Progress(emit, name, engine.host)
         self.chunks: queue.Queue[bytes | bool] = queue.Queue(QUEUED_CHUNKS)  # a bool ends it: was that all?
         self.error: Exception | None = None
         self.sent = 0
         self._whole: bool | None = None
-        room = engine.call("room", docker=engine.docker, wanted=source.layers)
-        self.spare = layers.spare(source.layers, room["held"])
-        self.expected = sum(sizes[: len(source.layers) - room["held"]])
-        # Docker unpacks the archive, and then each layer from it.
-        if room["free"] is not None and room["free"] < 2 * self.expected:
+        self.prepare(skip_held=True)
+
+    def prepare(self, skip_held: bool) -> None:
+        """Decides what to send, and sets `error` if the host has no room for it."""
+        engine, stack = self.engine, self.source.layers
+        room = engine.call("room", docker=engine.docker, wanted=stack)
+        held = room["held"] if skip_held else 0
+        self.spare = layers.spare(stack, held)
+        self.expected = sum(self.contents.sizes[: len(stack) - held])
+        # Docker stores the archive's files, and then unpacks each layer from them.
+        needed = self.expected + sum(self.contents.unpacked[: len(stack) - held])
+        self.error = None
+        if room["free"] is not None and room["free"] < needed:
             self.error = Failed(
-                f"{engine.host}: not enough disk space for {name}",
-                evidence=f"Loading it takes {size(2 * self.expected)}; {room['folder']} has {size(room['free'])} free.",
+                f"{engine.host}: not enough disk space for {self.name}",
+                evidence=f"Loading it takes {size(needed)}; {room['folder']} has {size(room['free'])} free.",
                 fix=FREE_SOME_SPACE,
             )
 
@@ -112,6 +122,12 @@ class _Target:
             else:
                 yield chunk
 
+    def _report(self, moved: int) -> None:
+        if moved < self.expected:
+            self.progress.say(f"{size(moved)} of {size(self.expected)}", min(moved / self.expected, 0.99))
+        else:  # the archive holds more than layers
+            self.progress.say(size(moved), 0.99)
+
     def _load(self) -> None:
         engine, before = self.engine, self.sent
         assert engine.link
@@ -123,8 +139,7 @@ class _Target:
                 if self.sent == before:
                     self.progress.begin("receiving it")
                 self.sent += len(chunk)
-                moved = self.sent - before
-                self.progress.say(f"{size(moved)} of {size(self.expected)}", min(moved / (self.expected + 1), 0.99))
+                self._report(self.sent - before)
             if self._whole is False:
                 return
             self.progress.begin("unpacking")
