@@ -8,7 +8,7 @@ import yaml
 
 from tests.lab import image_archive
 from tests.lab.furnished import INVENTORIES, furnish_host, standin_layer
-from tests.prepare.support import commit, git, project
+from tests.prepare.support import commit, git, project, traffic
 
 pytestmark = pytest.mark.slow
 JEMALLOC = "usr/lib/aarch64-linux-gnu/libjemalloc.so.2"
@@ -44,25 +44,27 @@ def image_and_forks(folder):
     return image_archive("engine:a3", [layer])
 
 
-def test_two_bare_hosts_come_up_with_the_forks_and_go_back_as_they_were(lab, tmp_path):
-    hosts = lab.add_all(["a3-0", "a3-1"], docker=True)
+@pytest.mark.timeout(600)
+def test_two_bare_hosts_come_up_with_the_forks_and_go_back_as_they_were(lab, docker_setup, tmp_path):
+    hosts = lab.add_all(["a3-0", "a3-1"], docker=docker_setup)
     for host in hosts:
         furnish_host(host, model="/weights/Kimi-K2.5-W4A8", quantization="ascend")
     untuned = hosts[1].tuning()
     roles = [["prefill", "proxy"], ["decode"]]
+    archive = image_and_forks(tmp_path)
     overrides = {
         "extends": str(INVENTORIES / "a3-2node.yaml"),
         "hosts": {
             h.name: {"address": h.address, "ssh": lab.ssh(), "roles": r} for h, r in zip(hosts, roles, strict=True)
         },
-        "image": {"name": "engine:a3", "archive": str(image_and_forks(tmp_path))},
+        "image": {"name": "engine:a3", "archive": str(archive)},
         "install": {name: {"git": str(tmp_path / name)} for name in ("vllm", "vllm-ascend")},
     }
     path = tmp_path / "lab.yaml"
     path.write_text(yaml.safe_dump(overrides))
 
     def up(*flags):
-        return json.loads(lab.fleet("up", path, "--json", *flags).stdout)["changed"]
+        return json.loads(lab.fleet("up", path, "--json", *flags, timeout=400).stdout)["changed"]
 
     def read_back(role):
         return json.loads(lab.fleet("exec", role, "--once", "--", "python3", "-c", READ_BACK).stdout)
@@ -70,8 +72,10 @@ def test_two_bare_hosts_come_up_with_the_forks_and_go_back_as_they_were(lab, tmp
     def images():
         return [sorted(host.docker("images", "--all", "--quiet").split()) for host in hosts]
 
+    assert images() == [[], []]
     assert up()
     assert "simulated" in lab.fleet("ask", "你好").stdout
+    assert "Application startup complete" in lab.fleet("logs", "decode").stdout
     seen = read_back("decode")
     assert seen == read_back("prefill")  # the stamps too: it was built once
     assert (seen["words"], seen["chips"], seen["hccn"]) == (["fork", "fork"], 16, True)
@@ -84,7 +88,9 @@ def test_two_bare_hosts_come_up_with_the_forks_and_go_back_as_they_were(lab, tmp
     before, source = images(), tmp_path / "vllm-ascend/vllm_ascend/__init__.py"
     head = commit(tmp_path / "vllm-ascend", {source: source.read_text() + "WORD = 'moved'\n"})
     assert (up(), images()) == (0, before)
+    moved = traffic(hosts[1])
     assert up("--update")
+    assert traffic(hosts[1]) - moved < archive.stat().st_size / 10  # the base image is not sent again
     assert read_back("decode") == {**seen, "words": ["fork", "moved"]}
     assert head in lab.fleet("status", "--json").stdout
 
