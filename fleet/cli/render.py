@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -29,7 +30,8 @@ def command(
     written = _write(output, scripts) if output else []
     if as_json:
         fields = ("id", "role", "instance", "rank", "host", "port", "devices", "files")
-        processes = [{**{name: getattr(one, name) for name in fields}, **shown(one)} for one in plan.processes]
+        listed = [replace(one, env=one.with_defaults().env) for one in plan.processes]
+        processes = [{**{name: getattr(one, name) for name in fields}, **shown(one)} for one in listed]
         print_json({"name": plan.name, "endpoint": plan.endpoint, "processes": processes})
     else:
         print("\n".join(scripts.values() if printing else map(str, written)).rstrip("\n"))

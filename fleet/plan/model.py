@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from fleet.inventory import Container, Image, Inventory, Model
 
 Kind = Literal["helper", "encode", "prefill", "decode", "serve", "proxy"]
+START_ID = "FLEET_START_ID"  # a variable that is new at each start of an instance, and the same for all its ranks
 
 
 class Expanding(str):
@@ -92,6 +93,13 @@ class Process:
     args: Mapping[str, Any] = field(default_factory=dict)  # argv's flags as data, derived ones included
     sizes: Sizes = Sizes()  # of its instance
     key_file: str | None = None  # a file under $FLEET_FILES that gets the API key, for an engine with no such variable
+    # These two are not in the fingerprint. A release can correct them, and that applies at the next start.
+    default_env: Mapping[str, str] = field(default_factory=dict)  # `env` wins over it
+    start_argv: tuple[str, ...] = ()  # where it differs from argv
+
+    def with_defaults(self) -> Process:
+        """The process as its script starts it."""
+        return replace(self, argv=self.start_argv or self.argv, env={**self.default_env, **self.env})
 
     @property
     def existing_container(self) -> str | None:

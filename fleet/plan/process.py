@@ -33,6 +33,8 @@ def make_process(site: Site, unit: Unit, rank: Rank) -> Process:
         program[0] = from_home(python)
 
     port = site.ports.of(unit, "http", rank.number) if rank.serves else None
+    argv = (*program, *flags.words(args, launch.negates))
+    start_argv = (*program, *flags.words(launch.at_start(args), launch.negates))
     bound = str(args.get("host", ""))
     return Process(
         id=f"{unit.id}.{rank.number}",
@@ -44,7 +46,7 @@ def make_process(site: Site, unit: Unit, rank: Rank) -> Process:
         host=host,
         address=bound if port and is_loopback(bound) else role.address(host),
         hardware=role.hardware(host).name,
-        argv=(*program, *flags.words(args, launch.negates)),
+        argv=argv,
         env=_env(site, launch, unit, rank, references),
         gate=_gate(role, rank, launch.gate),
         port=port,
@@ -62,6 +64,8 @@ def make_process(site: Site, unit: Unit, rank: Rank) -> Process:
         model=role.model,
         args=args,
         sizes=unit.sizes,
+        default_env=launch.default_env,
+        start_argv=() if start_argv == argv else start_argv,
     )
 
 

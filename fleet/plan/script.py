@@ -6,6 +6,7 @@ import re
 import shlex
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,18 +26,30 @@ if TYPE_CHECKING:
 
 SCRIPT_REFUSED = 78  # the launch script's own exit status for something that is missing
 TEMPLATE = "launch.sh.j2"
+# Bash evaluates or ignores what is assigned to these, until they have been unset.
+_SPECIAL_UNTIL_UNSET = re.compile(
+    r"BASH(PID|_ALIASES|_ARGV0|_CMDS|_COMMAND|_MONOSECONDS|_SUBSHELL)|DIRSTACK|EPOCH(REALTIME|SECONDS)|FUNCNAME|GROUPS"
+    r"|HISTCMD|LINENO|MAILCHECK|OPTIND|PIPESTATUS|S?RANDOM|SECONDS"
+)
+# Bash cannot pass these on at all, so `env` sets them.
+_ALWAYS_SPECIAL = re.compile(
+    r"BASH(OPTS|_ARG[CV]|_COMPAT|_LINENO|_SOURCE|_VERSINFO|_XTRACEFD)|E?UID|PPID|SHELLOPTS|SHLVL|_"
+)
 _DOLLAR = re.compile(r"\$(?:\$|([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})")
 
 
 def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = None) -> str:
     """A script that stands alone and ends in exec. With `argv` it runs that, in the same environment."""
+    process = process.with_defaults()
     words = list(process.argv if argv is None else argv)
     expanded = [*process.env.values(), *(word for word in words if isinstance(word, Expanding))]
     used = {found[1] or found[2] for text in expanded for found in _DOLLAR.finditer(text or "")}
     addresses = [plan.inventory.hosts[host].address for host in plan.hosts]
+    special = {name: value for name, value in process.env.items() if _ALWAYS_SPECIAL.fullmatch(name)}
     context = {
         "plan": plan,
-        "process": process,
+        "process": replace(process, env={name: value for name, value in process.env.items() if name not in special}),
+        "special_env": [Expanding(f"{name}={value}") for name, value in special.items() if value is not None],
         "vars": {**plan.inventory.vars, **plan.inventory.hosts[process.host].vars},
         "argv": words,
         "launching": argv is None,
@@ -46,6 +59,7 @@ def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = Non
         "alone": all(other == address or is_loopback(other) for other in addresses),
         "cluster": ",".join(dict.fromkeys(["localhost", "127.0.0.1", *addresses])),
         "vendor_scripts": [choices.split("|") for choices in HARDWARE[process.hardware].scripts],
+        "library_path": _library_path(process),
         "proxy_script": SCRIPTS.get(process.engine) if "FLEET_PROXY_DIR" in used else None,
     }
     own = plan.inventory.templates.launch
@@ -59,6 +73,15 @@ def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = Non
         line = getattr(error, "lineno", None) or (frames[-1].lineno if frames else 1)
         problem = f"{own}:{line}: {type(error).__name__}: {error}"
         raise BadInput(problem, fix="Mend the template. docs/inventory.md lists its variables and blocks.") from None
+
+
+def _library_path(process: Process) -> str | None:
+    """LD_LIBRARY_PATH with the hardware's folders at its end, unless `env` unsets it."""
+    folders = HARDWARE[process.hardware].library_folders
+    in_container = process.image or process.existing_container
+    if not (folders and in_container) or process.env.get("LD_LIBRARY_PATH", "") is None:
+        return None
+    return ":".join(["$LD_LIBRARY_PATH", *folders])
 
 
 def own_template(plan: Plan) -> str:
@@ -106,6 +129,11 @@ def export(name: str, value: str | None) -> str:
     """The line that sets a variable. A `$NAME` that is a whole element of a path list goes with its colon if empty."""
     if value is None:
         return f"unset {name}"
+    line = _assignment(name, value)
+    return f"unset {name}; {line}" if _SPECIAL_UNTIL_UNSET.fullmatch(name) else line
+
+
+def _assignment(name: str, value: str) -> str:
     if not any(found[1] or found[2] for found in _DOLLAR.finditer(value)):
         return f"export {name}={quoted(value.replace('$$', '$'))}"
     parts = value.split(":")
@@ -121,14 +149,17 @@ def export(name: str, value: str | None) -> str:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r'([$`"\\])', r"\\\1", text)
+    escaped = re.sub(r'([$`"\\])', r"\\\1", text)
+    # In a GBK locale, bash would read a backslash as the second half of the character before it.
+    return re.sub(r"(?<=[^\x00-\x7f])\\", r'""\\', escaped)
 
 
 def _expanding(text: str) -> str:
     result, end = "", 0
     for found in _DOLLAR.finditer(text):
         name = found[1] or found[2]
-        result += _escaped(text[end : found.start()]) + (f"${{{name}:-}}" if name else r"\$")
+        before = text[end : found.start()]
+        result += _escaped(before) + f"${{{name}:-}}" if name else _escaped(before + "$")
         end = found.end()
     return result + _escaped(text[end:])
 

@@ -168,3 +168,90 @@ def test_a_broken_template_names_its_line(tmp_path, text):
     result = serve(templates={"launch": str(put(tmp_path / "mine.j2", text))})
     with pytest.raises(BadInput, match=r"mine\.j2:2: "):
         render_script(result, result.processes[0])
+
+
+def bash_variables():
+    """Every name that this bash sets itself, and those that it only reads."""
+    listed = subprocess.check_output([shutil.which("bash"), "--norc", "-c", "compgen -v"], env={}, text=True).split()
+    return sorted({*listed, "BASH_COMPAT", "BASH_XTRACEFD", "FUNCNAME", "FUNCNEST", "MAILCHECK", "TMOUT"} - {"PATH"})
+
+
+def test_text_stays_text_under_every_name_that_bash_treats_specially(run, tmp_path):
+    (tmp_path / "bin/env").symlink_to(shutil.which("env"))
+    env = dict.fromkeys(bash_variables(), "a[$(echo >made)]")
+    assert {"OPTIND", "RANDOM", "UID"} <= env.keys()
+    seen = run(serve(env=env))
+    assert {name: seen["env"].get(name) for name in env} == env
+    assert not (tmp_path / "made").exists()
+
+
+def test_text_stays_text_in_a_gbk_locale(run, tmp_path):
+    made = subprocess.run(["localedef", "-f", "GBK", "-i", "zh_CN", tmp_path / "zh_CN.GBK"], capture_output=True)
+    if made.returncode:
+        pytest.skip("needs the locales package")
+    seen = run(serve(env={"A": "中$(echo >made)"}, args={"b": "中`echo >made`"}), LOCPATH=tmp_path, LC_ALL="zh_CN.GBK")
+    assert not (tmp_path / "made").exists()
+    assert len(seen["env"]["A"]) >= len("中$(echo >made)")
+
+
+@pytest.mark.parametrize(
+    ("role", "limit"),
+    [
+        ({}, "3600"),
+        ({"ready": {"timeout": "120m"}}, "7200"),
+        ({"ready": {"timeout": 5}}, "600"),
+        ({"env": {"VLLM_ENGINE_READY_TIMEOUT_S": 90}}, "90"),
+        ({"env": {"VLLM_ENGINE_READY_TIMEOUT_S": None}}, None),
+    ],
+)
+def test_vllm_waits_for_its_engines_as_long_as_fleet_does(run, role, limit):
+    assert run(serve(role))["env"].get("VLLM_ENGINE_READY_TIMEOUT_S") == limit
+
+
+@pytest.mark.parametrize(
+    ("keys", "path"),
+    [
+        ({"image": "i"}, "/usr/local/lib:/usr/local/lib64"),
+        ({"container": {"existing": "c"}, "env": {"LD_LIBRARY_PATH": "/a"}}, "/a:/usr/local/lib:/usr/local/lib64"),
+        ({"image": "i", "env": {"LD_LIBRARY_PATH": None}}, None),
+        ({"image": "i", "hardware": "cpu"}, None),
+        ({}, None),
+    ],
+)
+def test_an_ascend_container_finds_mooncakes_libraries(run, keys, path):
+    assert run(serve(**keys))["env"].get("LD_LIBRARY_PATH") == path
+
+
+WHOLE = {"kv_connector": "NixlConnector", "kv_role": "kv_producer", "engine_id": "p$HOME", "kv_buffer_size": 1e9}
+
+
+@pytest.mark.parametrize(
+    ("role", "keys", "engine_id"),
+    [
+        ({}, {}, "0-abc"),
+        ({}, {"kv": {"pool": "mooncake"}}, "0-abc"),
+        ({"args": {"kv-transfer-config": WHOLE}}, {}, "p$HOME-abc"),
+        ({"args": {"kv-transfer-config": json.dumps(WHOLE)}}, {}, "p$HOME-abc"),
+        ({}, {"kv": {"connector": "LMCacheConnectorV1"}}, "0"),
+    ],
+)
+def test_the_engine_id_is_new_at_each_start(run, role, keys, engine_id):
+    made = plan({"prefill": role, "decode": {}}, LOCAL, **keys)
+    which = [process.role for process in made.processes].index("prefill")
+    configs = [
+        json.loads(argv[argv.index("--kv-transfer-config") + 1])
+        for argv in (made.processes[which].argv, run(made, which, FLEET_START_ID="abc")["argv"])
+    ]
+    assert configs[1] == {**configs[0], "engine_id": engine_id}
+
+
+@pytest.mark.parametrize(
+    ("hardware", "config", "protocol"),
+    [("ascend-a3", {}, "device_sdma"), ("ascend-a2", {}, "device_rdma"), ("ascend-a3", {"protocol": "x"}, "x")],
+)
+def test_sglangs_pool_gets_what_its_back_end_requires(run, hardware, config, protocol):
+    made = serve(engine="sglang", hardware=hardware, kv={"pool": {"backend": "memcache", "config": config}})
+    argv = run(made, 1)["argv"]
+    given = json.loads(argv[argv.index("--hicache-storage-backend-extra-config") + 1])
+    assert (given["protocol"], given["dram_size"]) == (protocol, "1GB")
+    assert "dram_size" not in " ".join(made.processes[1].argv)  # or an upgrade would restart it

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -52,6 +52,8 @@ class Launch:
     milestones: tuple[Milestone, ...] = ()
     key_variables: tuple[str, ...] = ()
     key_file: str | None = None
+    default_env: dict[str, str] = field(default_factory=dict)  # not in the fingerprint
+    at_start: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from the flags in the fingerprint to those passed
 
 
 class Engine(Protocol):

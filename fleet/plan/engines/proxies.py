@@ -34,7 +34,8 @@ def _choose(proxy: Unit, units: Sequence[Unit]) -> str:
         found = " and ".join(sorted(kinds)) or "nothing"
         raise proxy.role.error(f"has {found} behind it", "A proxy needs both prefill and decode, or else serve.")
     if proxy.role.inventory.engine == "sglang":
-        return "sglang-router"
+        program = (proxy.role.own.entrypoint or ("",))[0].rpartition("/")[2]
+        return "sgl-router" if program == "sgl-router" else "sglang-router"
     layerwise = any(transfer.connector(unit.role, units) == transfer.LAYERWISE for unit in units)
     if "encode" in kinds:
         return "epd-layerwise-proxy" if layerwise else "epd-proxy"
@@ -53,6 +54,8 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
     for behind in site.of_kind(*BACK_ENDS):
         if not site.ports.of(behind, "http"):
             raise behind.role.error("has no port for the proxy to call", "Add port: N.")
+    if name == "sgl-router":
+        return _sgl_router(site, unit, rank)
     settled = listening(site, unit, rank)
     if name in _ROUTERS:
         keyed = name == "sglang-router" and role.inventory.api_key_env
@@ -73,6 +76,29 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
         args=_back_ends(site, name),
         settled=settled,
         key_variables=("OPENAI_API_KEY",),
+    )
+
+
+def _sgl_router(site: Site, unit: Unit, rank: Rank) -> Launch:
+    """The router in SGLang 1.0's images. It asks each worker for its role and its bootstrap port."""
+    role = unit.role
+    if role.inventory.api_key_env:
+        fix = "Remove it, and add `sglang-router: {pip: sglang-router}` under install."
+        raise role.error("fleet cannot give sgl-router the API key", fix, "entrypoint")
+    servers = site.servers(*BACK_ENDS)
+    first = servers[0][0]
+    model = first.role.model
+    served_as = first.role.args(first.head.host).get("served-model-name") or (model and (model.name or model.path))
+    return Launch(
+        "sgl-router",
+        role.own.entrypoint or (),
+        Gate("http", site.ports.of(unit, "http", rank.number), "/readiness"),  # /health does not wait for workers
+        args={
+            "model-id": served_as,
+            "worker-urls": [f"http://{joined(address, port)}" for _, address, port in servers],
+            "no-tokenizer": True,
+        },
+        settled=listening(site, unit, rank),
     )
 
 

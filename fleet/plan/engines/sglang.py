@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 from fleet.plan import ports
 from fleet.plan.engines import pool
@@ -22,6 +24,7 @@ MILESTONES = (
     Milestone("starting the server", r"max_total_num_tokens="),
 )
 _BOOTSTRAP, _STORE_URL = "disaggregation-bootstrap-port", "ASCEND_MF_STORE_URL"
+_POOL_CONFIG, _POOL_FILE = "hicache-storage-backend-extra-config", "SGLANG_HICACHE_MEMCACHE_CONFIG_PATH"
 _DP_ATTENTION_PORTS = (0, 1, 2, 3, 4, 5, 6, 13)
 
 
@@ -117,10 +120,19 @@ def _join_pool(launch: Launch, site: Site, unit: Unit) -> None:
     launch.args |= {
         "enable-hierarchical-cache": True,
         "hicache-storage-backend": "npu_memcache",
-        "hicache-storage-backend-extra-config": {
+        _POOL_CONFIG: {
             "meta_service_url": f"tcp://{pool.master_at(site)}",
             "config_store_url": f"tcp://{pool.master_at(site, 'config-store')}",
             **settings.config,
             **settings.extra,
         },
     }
+    protocol = unit.role.hardware(unit.head.host).pool_protocol
+    if protocol and not unit.role.env(unit.head.host).get(_POOL_FILE):  # the flag would override that file
+        launch.at_start = partial(_with_pool_defaults, {"protocol": protocol, "dram_size": "1GB"})
+
+
+def _with_pool_defaults(defaults: dict[str, str], args: dict[str, Any]) -> dict[str, Any]:
+    """The back end requires these two, and its own default protocol needs RDMA cards in the host."""
+    config = args.get(_POOL_CONFIG)
+    return {**args, _POOL_CONFIG: {**defaults, **config}} if isinstance(config, dict) else args

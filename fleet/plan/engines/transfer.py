@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,7 @@ from fleet.inventory.values import merged, without_nulls
 from fleet.plan import ports
 from fleet.plan.engines import pool
 from fleet.plan.engines.base import Launch, Site, is_ip
-from fleet.plan.model import Sizes
+from fleet.plan.model import START_ID, Expanding, Sizes
 from fleet.plan.ports import Wish
 from fleet.plan.roles import RoleView
 from fleet.plan.topology import Rank, Unit
@@ -31,11 +32,15 @@ def _written(role: RoleView, host: str) -> tuple[dict[str, Any], bool]:
     value = args.get(_KV, {})
     if isinstance(value, dict):
         return value, {"kv_connector", "kv_role"} <= value.keys()
+    return _parsed(value), True
+
+
+def _parsed(text: Any) -> dict[str, Any]:
     try:
-        parsed = json.loads(value)
+        parsed = json.loads(text)
     except (TypeError, ValueError, RecursionError):
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {}, True
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
 
 
 def _mover(config: dict[str, Any]) -> dict[str, Any]:
@@ -118,6 +123,23 @@ def _engine_id(unit: Unit) -> str:
     if role.name == role.kind != "serve":
         return str(2 * unit.number + (role.kind == "decode"))
     return f"{role.name}-{unit.number}"
+
+
+def with_new_engine_id(args: dict[str, Any]) -> dict[str, Any]:
+    """Makes the engine id differ from one start to the next.
+
+    A peer remembers the addresses of an engine's memory by its id, and would use them again after a restart.
+    """
+    value = args.get(_KV)
+    if isinstance(value, Expanding):
+        return args
+    config = copy.deepcopy(value) if isinstance(value, dict) else _parsed(value)
+    mover = _mover(config)
+    owner = mover if "engine_id" in mover else config  # a MultiConnector's children inherit its id
+    if mover.get("kv_connector") not in (*_SIZED, _NIXL) or owner.get("engine_id") is None:
+        return args  # without an id, vLLM draws a new one itself
+    owner["engine_id"] = Expanding(str(owner["engine_id"]).replace("$", "$$") + f"-${START_ID}")
+    return {**args, _KV: config}
 
 
 def _connector_config(site: Site, unit: Unit, rank: Rank, name: str, written: dict[str, Any]) -> dict[str, Any]:

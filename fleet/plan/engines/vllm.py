@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ MILESTONES = (
     Milestone("starting the server", r"init engine \(.*\) took|Starting vLLM (?:API )?server"),
 )
 _RPC, _MASTER = "data-parallel-rpc-port", "master-port"
+_OWN_READY_LIMIT = 600  # vLLM's default, in seconds
 
 
 def wishes(unit: Unit, units: Sequence[Unit]) -> Iterable[Wish]:
@@ -55,6 +57,8 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
         negates=True,
         milestones=MILESTONES,
         key_variables=("VLLM_API_KEY",),
+        default_env={"VLLM_ENGINE_READY_TIMEOUT_S": str(_ready_limit(unit))},
+        at_start=transfer.with_new_engine_id,
     )
     for flag, use in ((_RPC, "dp-rpc"), (_MASTER, "master")):
         if granted := site.ports.of(unit, use):
@@ -65,6 +69,11 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
         result.args["speculative-config"] = {"model": model.draft}
     transfer.connect(result, site, unit, rank)
     return result
+
+
+def _ready_limit(unit: Unit) -> int:
+    """vLLM ends itself when its engines take longer than this to load, so it must wait as long as fleet does."""
+    return max(math.ceil(unit.role.own.ready.timeout or Gate.timeout), _OWN_READY_LIMIT)
 
 
 def _rank_flags(unit: Unit, rank: Rank) -> dict[str, Any]:
