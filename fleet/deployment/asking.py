@@ -50,4 +50,4 @@ def stream_answer(service: Service, body: dict[str, Any]) -> Iterator[str]:
     if not answer and (answer := text_in(parsed(reply["body"]))):  # a server that does not stream
         yield answer
     if problem := problem_with(reply, answer):
-        raise service.failure(CHAT, problem, reply["body"].decode(errors="replace"))
+        raise service.failure(service.front, CHAT, problem, reply["body"].decode(errors="replace"))

@@ -28,7 +28,7 @@ from fleet.tasks.processes.chips import held_by_others
 from fleet.tasks.processes.launching import Launch, chips_taken
 from fleet.tasks.processes.sites import Sites
 from fleet.tasks.processes.specs import Unit, key_digest
-from fleet.tasks.processes.steps import changes_of, claimed, prove, raise_worst
+from fleet.tasks.processes.steps import changes_of, claimed, raise_worst, report_proof
 from fleet.tasks.processes.stopping import stop_all
 from fleet.tasks.rollout import Rollout
 
@@ -105,10 +105,11 @@ def down(session: Session, emit: Listener, take_over: bool, forget: bool) -> Dow
             session.mark_down(sites)
             return Down(0)
         record = sites.record
-        inventory = inventory_for_down(sites, None if record is None or record["down"] else record, emit)
+        inventory, mistakes = inventory_for_down(sites, None if record is None or record["down"] else record, emit)
         rollout = _rollout(session, _no_processes(inventory), sites, emit, take_over=take_over)
         errors = {}
-        for play in plays_of("down", inventory) if sites.surveys else ():
+        plays = plays_of("down", inventory) if sites.surveys else []
+        for play in plays:
             try:
                 perform([play], rollout, list(sites.surveys))
             except FleetError as error:  # a hook that fails does not keep the servers running
@@ -119,7 +120,7 @@ def down(session: Session, emit: Listener, take_over: bool, forget: bool) -> Dow
             if record:
                 sites.store({**record, "down": True}, sites.surveys)
             session.mark_down(sites)
-        raise_worst(list(errors.values()))
+        raise_worst(list(errors.values()) or mistakes)
     return Down(len(rollout.touched))
 
 
@@ -150,7 +151,8 @@ def restart(session: Session, emit: Listener, role: str, timeout: float | None, 
             raise_worst(stop_all(sites.pool, sites.name, ranks, emit))
             Launch(rollout, [unit], [unit.id]).run()
         if record["verify"] is not None and record["front"]:
-            emit(Event("note", text=f"A real request went through: {prove(rollout, record)}."))
+            sites.survey()
+            emit(Event("note", text=f"A real request went through: {report_proof(rollout, record)}."))
     return Up(record["endpoint"], len(rollout.touched), record["model"])
 
 

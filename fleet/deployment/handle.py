@@ -133,8 +133,12 @@ class Deployment:
         status = status_of(sites, record)
         if not probe:
             return status
+        from fleet.tasks.processes.proof import TransferFailed, prove
+
         try:
-            proof = Service(sites, record, api_key(record["api_key_env"])).prove(PROBE_SECONDS)
+            proof = prove(Service(sites, record, api_key(record["api_key_env"])), PROBE_SECONDS)
+        except TransferFailed as error:
+            return dataclasses.replace(status, answering=False, probe=str(error))
         except (Failed, Unreachable) as error:
             return dataclasses.replace(status, answering=False, probe=error.message)
         return dataclasses.replace(status, answering=True, probe=proof.answer[:200])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from fleet import assets
+from fleet.errors import BadInput, FleetError
 from fleet.events import Event, Listener
 from fleet.inventory import Host, Inventory, Ssh, parse_inventory
 from fleet.playbook.hosts import hosts_of
@@ -51,17 +53,37 @@ def perform(plays: list[Play], rollout: Rollout, hosts: list[str], check: bool =
     return changed
 
 
-def inventory_for_down(sites: Sites, record: Record | None, emit: Listener) -> Inventory:
-    """The inventory as launched, on the hosts that answer. Whatever became of its files, `down` goes ahead."""
-    launched = parse_inventory(record["inventory"], sites.name) if record else Inventory(name=sites.name)
+def inventory_for_down(sites: Sites, record: Record | None, emit: Listener) -> tuple[Inventory, list[FleetError]]:
+    """The inventory as launched, on the hosts that answer, and the mistakes in the hooks that it leaves out.
+
+    Whatever became of its files, `down` goes ahead.
+    """
+    mistakes: list[FleetError] = []
+    try:
+        launched = parse_inventory(record["inventory"], sites.name) if record else Inventory(name=sites.name)
+    except BadInput as error:
+        emit(Event("warning", text=f"The stored inventory cannot be read, so no hook runs: {error.message}"))
+        launched = Inventory(name=sites.name)
     known = {sites.via(name): host for name, host in launched.hosts.items()}
     hosts = {
         key: known.get(key) or Host(address=sites.hosts[key]["address"], ssh=Ssh(**sites.hosts[key]["ssh"]))
         for key in sites.surveys
     }
-    hooks = {}
-    for key in ("before_down", "after_down"):
-        hooks[key] = tuple(file for file in launched.hooks.get(key, ()) if Path(file).is_file())
-        for file in set(launched.hooks.get(key, ())) - set(hooks[key]):
+
+    def loads(key: str, file: str) -> bool:
+        if not os.path.isfile(file):
             emit(Event("warning", text=f"The {key} hook {file} is not on this controller, so it is skipped."))
-    return launched.model_copy(update={"hosts": hosts, "hooks": hooks})
+            return False
+        try:
+            load_playbook(Path(file), catalog())
+        except BadInput as error:
+            fix = f"{error.fix}\nThis {key} hook was skipped, and the rest of `down` was done.".strip()
+            mistakes.append(BadInput(error.message, evidence=error.evidence, fix=fix))
+            return False
+        return True
+
+    hooks = {
+        key: tuple(file for file in launched.hooks.get(key, ()) if loads(key, file))
+        for key in ("before_down", "after_down")
+    }
+    return launched.model_copy(update={"hosts": hosts, "hooks": hooks}), mistakes

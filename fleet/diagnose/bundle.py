@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import tarfile
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from fleet.credentials import without_credentials
 from fleet.diagnose.lines import blocks
 from fleet.errors import BadInput
 from fleet.remote.loglines import LONGEST
 from fleet.text import MASK
 
 _MASK = MASK.encode()
-# The name must end here: max_tokens, tokenizer and password_env hold no secret.
-_NAME = rb"(?:token|secret|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credentials?|(?:api|[_-])key)"
-_QUOTED = rb"""\[[^\]\n]*\]|\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
-_SECRETS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rb"(%s\\?[\"']?[ \t]*[=:][ \t]*)(?!None\b|null\b)(?:%s|\S+)" % (_NAME, _QUOTED),
-        rb"(--[\w-]{0,30}%s[\"']?,?(?:[ \t]|\\?\n)+(?:- )?)(?!--|\\\n)(?:%s|\S+)" % (_NAME, _QUOTED),
-        rb"(\bbearer[ \t]+|authorization[\"']?: [\"']?basic )[\w.~+/=-]+",
-        rb"(://)[^/\s]{1,512}(?=@)",
-        rb"()\b(?:hf_[a-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|sk-|ms-)[\w-]{20,}|AKIA\w{16}|eyJ[\w.-]{30,})",
-        rb"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]*",
-    )
-]
 
 
 def write_bundle(path: Path, members: Mapping[str, str | bytes | Iterable[bytes]], secrets: Iterable[str] = ()) -> None:
@@ -64,8 +50,7 @@ def _cleaned(content: str | bytes | Iterable[bytes], known: list[bytes]) -> Iter
         block = held + block
         for secret in known:
             block = block.replace(secret, _MASK)
-        for pattern in _SECRETS:
-            block = pattern.sub(rb"\1" + _MASK, block)
+        block = without_credentials(block)
         # A flag's value, or the rest of a key, may be in the next block.
         cut = max(block.rfind(b"\n", 0, -8192), block.rfind(b"\r", 0, -8192)) + 1
         yield block[:cut]

@@ -22,6 +22,12 @@ def _path(folder: str, start: int) -> str:
     return os.path.join(folder, f"log.{start}")
 
 
+def end(folder: str) -> int:
+    """The offset at which the next output will be written."""
+    starts = segments(folder)
+    return starts[-1] + os.path.getsize(_path(folder, starts[-1])) if starts else 0
+
+
 def read(folder: str, offset: int) -> tuple[int, bytes]:
     """The next block at or after an offset, and where it starts: later than asked if that part was rotated away."""
     starts = segments(folder)

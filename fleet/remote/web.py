@@ -11,10 +11,17 @@ from typing import Any
 
 
 def stream(
-    address: str, port: int, path: str, body: bytes | None = None, key: str = "", timeout: float = 30
+    address: str,
+    port: int,
+    path: str,
+    body: bytes | None = None,
+    key: str = "",
+    timeout: float = 30,
+    more_headers: dict[str, str] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """The status, then the body as it arrives. A request that fails ends with an `error`."""
     headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+    headers.update(more_headers or {})
     deadline = time.monotonic() + timeout
     try:
         with contextlib.closing(http.client.HTTPConnection(address, port, timeout=timeout)) as connection:

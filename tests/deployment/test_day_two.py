@@ -284,3 +284,15 @@ def test_ls_finds_npu_smi_off_the_path(lab):
     wait_for(lambda: host.processes("sleep 999"))
     (held,) = document(lab, "ls", "-i", lab.inventory("hosts"))["holdings"]
     assert (held["devices"], held["deployment"]) == ([3], None)
+
+
+def test_a_down_hook_that_was_broken_since_is_reported_and_stops_nothing_from_stopping(lab, tmp_path):
+    host = lab.add("h1")
+    hook = tmp_path / "hook.yaml"
+    hook.write_text("- {hosts: all, gather_facts: false, tasks: [{shell: 'true'}]}")
+    lab.fleet("up", inventory(lab, {"a": server(8001)}, hooks={"before_down": str(hook)}))
+    hook.write_text("- {hosts: all, tasks: [{shel: 'true'}]}")
+    said = lab.fleet("down", expect=2).stderr
+    assert "hook.yaml:1" in said and "the rest of `down` was done" in said
+    wait_until_idle(host)
+    assert "Nothing is up" in lab.fleet("down").stdout

@@ -1,9 +1,10 @@
 import tempfile
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.remote import logfile
+from fleet.remote import kv_proof, logfile
 
 seeded = settings(derandomize=True, max_examples=80, deadline=None)
 
@@ -38,3 +39,17 @@ def test_reading_backward_gives_the_same_lines_and_offsets(chunks):
         backward = list(logfile.lines_backward(folder))
     assert [line for _, line in reversed(backward)] == whole.splitlines(keepends=True)
     assert all(whole.startswith(line, offset) for offset, line in backward)
+
+
+def test_the_proof_reads_a_line_that_arrives_in_two_parts_across_a_rotation(tmp_path, monkeypatch):
+    monkeypatch.setattr(kv_proof, "latest", lambda name, process: SimpleNamespace(folder=str(tmp_path)))
+    writer = logfile.Writer(str(tmp_path), segment_bytes=40)
+    writer.write(b"an old transfer failed\n")
+    offset, patterns = kv_proof.log_end("d", "p"), {"failed": "transfer failed"}
+    writer.write(b"noise\n" * 5 + b"a new tran")
+    offset, found = kv_proof.first_matches("d", "p", offset, patterns)
+    assert found == {}
+    writer.write(b"sfer failed: -1\nnoise\n")
+    offset, found = kv_proof.first_matches("d", "p", offset, patterns)
+    assert found == {"failed": b"a new transfer failed: -1"}
+    assert kv_proof.first_matches("d", "p", offset, patterns) == (logfile.end(str(tmp_path)), {})

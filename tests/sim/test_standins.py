@@ -36,7 +36,7 @@ def start_pd(bench, connector=V1, script="server", prefill_env=None, **decode_kv
 
 
 def hits(address, port):
-    return float(http(address, port, "/metrics")[1].split()[-1])
+    return float(http(address, port, "/metrics")[1].split()[1])
 
 
 def core_of(server):
@@ -86,15 +86,28 @@ def test_kv_moves_and_a_dead_decoder_gives_an_empty_200(bench, connector, script
 @pytest.mark.parametrize(
     ("mistake", "line"),
     [
-        ({"prefill_tp": 4}, "conflicting tensor parallel size"),
-        ({"engine_id": "kv_producer"}, "Conflict engine id"),
+        ({"prefill_tp": 4}, "Mooncake transfer failed"),
+        ({"prefill_env": {"FLEET_SIM_KV_LINK_DOWN": "all"}}, "Mooncake transfer failed"),
         ({"prefill_env": {"VLLM_HOST_IP": "0.0.0.0"}}, "cannot connect to 0.0.0.0:30100"),
     ],
 )
-def test_a_kv_mistake_shows_at_the_first_transfer(bench, mistake, line):
+def test_a_failed_pull_is_logged_and_counted_and_gives_nonsense(bench, mistake, line):
     _, decode, _ = start_pd(bench, **mistake)
-    assert http(bench.a, 8008, body=CHAT) == (200, "")
-    assert line in decode.log
+    status, text = http(bench.a, 8008, body=CHAT)
+    assert status == 200 and "nonsense" in text
+    assert hits(bench.b, 1026) > 0
+    assert line in decode.log and "took" not in decode.log.partition(standins.READY)[2]
+
+
+def test_a_nixl_decoder_mistakes_a_restarted_prefiller_that_keeps_its_id(bench):
+    prefill, decode, _ = start_pd(bench, "NixlConnector")
+    http(bench.a, 8008, body=CHAT)
+    assert "NIXL transfer failure" not in decode.log
+    prefill.terminate()
+    prefill.wait(60)
+    bench.start(bench.a, "vllm serve m --port 1025 -tp 2", *kv("kv_producer", "NixlConnector")).ready()
+    http(bench.a, 8008, body=CHAT)
+    assert "NIXL transfer failure" in decode.log
 
 
 def test_the_wrong_proxy_moves_no_kv(bench):
@@ -113,6 +126,7 @@ def test_mistakes_that_stop_the_start(bench):
         ("greater than or equal to the decode_tp_size", ["vllm serve m -tp 2", *kv("kv_producer", decode_tp=4)], {}),
         ("Unsupported connector type", ["vllm serve m", *kv("kv_producer", "Mooncake")], {}),
         ("needs 2 chips and can see 1", ["vllm serve m -tp 2"], {"ASCEND_RT_VISIBLE_DEVICES": "3,16"}),
+        ("Timed out waiting for engines", ["vllm serve m -dp 2"], {"FLEET_SIM_PRETEND_LOAD_SECONDS": "601"}),
         ("api_server_count", ["vllm serve m --headless --api-server-count 2"], {}),
         ("Cannot assign requested address", [f"vllm serve m --host {bench.b}"], {}),
         ("Unable to find address for: nic9", ["vllm serve m"], {"GLOO_SOCKET_IFNAME": "nic9"}),

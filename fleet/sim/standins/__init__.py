@@ -8,6 +8,7 @@ PROGRAMS = {
     "vllm": "vllm.main",
     "sglang": "sglang.main",
     "vllm-router": "routers.vllm_router",
+    "sgl-router": "routers.sgl_router",
     "mooncake_master": "services.mooncake_master",
     "mmc_meta_service": "services.meta_service",
     "npu-smi": "npu_smi.main",

@@ -32,11 +32,16 @@ def models(names: list[str]) -> web.Reply:
     return web.document({"object": "list", "data": [{"id": name, "object": "model"} for name in names]})
 
 
-def infer(request: web.Request, model: str, **extra: Any) -> web.Reply:
+def request_id(request: web.Request) -> str:
+    """As vLLM names a request. Prefill and decode agree on it because the proxy sends both one header."""
+    return f"chatcmpl-{request.id}" if request.path == CHAT else f"cmpl-{request.id}-0"
+
+
+def infer(request: web.Request, model: str, garbled: bool = False, **extra: Any) -> web.Reply:
     if request.method != "POST":
         return web.NOT_FOUND
     if request.path in COMPLETIONS:
-        return _completion(request.body, request.path == CHAT, {"id": "simulated", "model": model, **extra})
+        return _completion(request.body, request.path == CHAT, {"id": "simulated", "model": model, **extra}, garbled)
     if request.path == "/v1/embeddings":
         inputs = request.body["input"] if isinstance(request.body["input"], list) else [request.body["input"]]
         data = [{"object": "embedding", "index": n, "embedding": [0.5] * 4} for n in range(len(inputs))]
@@ -44,11 +49,13 @@ def infer(request: web.Request, model: str, **extra: Any) -> web.Reply:
     return web.document({"text": "simulated"}) if OTHERS.fullmatch(request.path) else web.NOT_FOUND
 
 
-def _completion(body: Any, chat: bool, head: dict[str, Any]) -> web.Reply:
+def _completion(body: Any, chat: bool, head: dict[str, Any], garbled: bool) -> web.Reply:
     if not body.get("messages" if chat else "prompt"):
         return web.error(400, f"Field required: {'messages' if chat else 'prompt'}")
     images = len(parts(body, "image_url"))
     text = f'[simulated] No model ran. A stand-in for {head["model"]} got "{prompt(body)[:200]}"'
+    if garbled:
+        text = "[simulated] nonsense from an empty KV cache"
     words = re.findall(r"\S+\s*", text + (f" and {images} image(s)." if images else "."))[: body.get("max_tokens")]
 
     def choices(key: str, text: str, finish: str | None) -> list[Any]:

@@ -11,6 +11,7 @@ import socket
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,6 +28,26 @@ def knob(name: str, default: str = "") -> str:
 def say(line: str) -> None:
     with contextlib.suppress(OSError):
         os.write(1, line.encode(errors="replace") + b"\n")
+
+
+def log_as_vllm(text: str, level: str = "INFO", who: str = "APIServer", pid: int = 0) -> None:
+    if level == "INFO" and os.environ.get("VLLM_LOGGING_LEVEL", "INFO").upper() not in ("INFO", "DEBUG"):
+        return
+    prefix = f"({who} pid={pid or os.getpid()})"
+    coloured = prefix if os.environ.get("NO_COLOR") else f"\x1b[0;36m{prefix}\x1b[0;0m"
+    say(f"{coloured} {level} {time.strftime('%m-%d %H:%M:%S')} [simulated.py:1] {text}")
+
+
+def kv_link_is_down(dp_rank: int) -> bool:
+    return knob("KV_LINK_DOWN") in ("all", str(dp_rank))
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + host.PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"timed out waiting for {what}")
+        time.sleep(0.005)
 
 
 def begin(program: str) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -85,15 +84,14 @@ def layerwise(flags: Flags) -> None:
     def prepare(request: web.Request) -> web.Request:
         if flags.has("encoder-hosts"):
             _encode(next(encoders), request)
-        name = uuid.uuid4().hex
-        waiting[name] = request
-        asked = {"do_remote_prefill": True, "request_id": name, "metaserver": f"http://{proxy.address}:{proxy.port}"}
+        waiting[answers.request_id(request)] = request
+        asked = {"do_remote_prefill": True, "metaserver": f"http://{proxy.address}:{proxy.port}/v1/metaserver"}
         return request._replace(body={**request.body, "kv_transfer_params": asked})
 
     def app(request: web.Request) -> web.Reply:
         if request.path != "/v1/metaserver":
             return proxy.answer(request, prepare)
-        original = waiting.pop(request.body["remote_request_id"])
+        original = waiting.pop(request.body["request_id"])
         body: Any = {**original.body, "stream": False, "max_tokens": 1, "kv_transfer_params": request.body}
         return web.document(web.fetch(next(proxy.prefills), original._replace(body=body)))
 

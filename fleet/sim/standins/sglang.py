@@ -93,11 +93,10 @@ class _Api:
         keys = [key.replace("''", "'") for key in re.findall(r"(?m)^api-key: '(.*)'$", config)]
         self.name, self.peers, self.key = name, peers, flags.text("api-key", default="".join(keys))
         self.mode = flags.text("disaggregation-mode", default="null")
+        self.bootstrap_port = flags.number("disaggregation-bootstrap-port", default=8998)
         self.rooms: dict[int, Any] = {}
         if self.mode == "prefill":
-            port = flags.number("disaggregation-bootstrap-port", default=8998)
-            missing = {"error": "KVTransferError: no such bootstrap room"}
-            host.answer(flags.text("host"), port, lambda asked: self.rooms.pop(asked["room"], missing))
+            host.answer(flags.text("host"), self.bootstrap_port, lambda asked: self.rooms.pop(asked["room"], {}))
 
     def answer(self, request: web.Request) -> web.Reply:
         if ranks.lost(self.peers):
@@ -108,12 +107,30 @@ class _Api:
             return web.UNAUTHORIZED
         if request.path == "/v1/models":
             return answers.models([self.name])
+        if request.path == "/server_info":
+            return web.document(
+                {"disaggregation_mode": self.mode, "disaggregation_bootstrap_port": self.bootstrap_port}
+            )
         if self.mode != "null" and request.method == "POST":
             if "bootstrap_room" not in request.body:
                 return web.error(400, "Disaggregated request received without bootstrap room id")
             room = request.body["bootstrap_room"]
             if self.mode == "prefill":
-                self.rooms[room] = {}
-            else:
-                host.ask(request.body["bootstrap_host"], request.body["bootstrap_port"], {"room": room})
+                self.rooms[room] = {"sent": not life.kv_link_is_down(0)}
+            elif not _received(request.body) or life.kv_link_is_down(0):
+                problem = f"Decode transfer failed for request rank=0 decode_req.req.bootstrap_room={room}"
+                _log(f"{problem} with exception KVTransferError(bootstrap_room={room}): Failed to get kvcache")
+                return web.error(500, problem)
         return answers.infer(request, self.name)
+
+
+def _received(body: Any) -> bool:
+    """Prefill and decode get a request at the same time, so decode waits for prefill's part."""
+    cache: dict[str, bool] = {}
+
+    def arrived() -> bool:
+        cache.update(host.ask(body["bootstrap_host"], body["bootstrap_port"], {"room": body["bootstrap_room"]}))
+        return bool(cache)
+
+    life.wait_until(arrived, "prefill")
+    return cache["sent"]

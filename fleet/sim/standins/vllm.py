@@ -47,6 +47,7 @@ def serve(flags: Flags) -> None:
     peers = ranks.meet(*meeting, workers, world, sizes)
     connector = kv.Connector(flags.document("kv-transfer-config"), sizes, workers)
     _load(flags, model, core, shows_bar=workers.start == 0)
+    _check_ready_limit(sizes["dp_size"])
     if listener:
         _log(f"Starting vLLM API server 0 on http://{address}:{port}")
         web.serve(listener, _Api(flags, names, connector, peers).answer)
@@ -76,9 +77,7 @@ def _layout(flags: Flags, sizes: dict[str, int]) -> tuple[range, int, tuple[str,
 
 
 def _log(text: str, core: int = 0, level: str = "INFO") -> None:
-    who = f"(EngineCore_DP0 pid={core})" if core else f"(APIServer pid={os.getpid()})"
-    coloured = who if os.environ.get("NO_COLOR") else f"\x1b[0;36m{who}\x1b[0;0m"
-    life.say(f"{coloured} {level} {time.strftime('%m-%d %H:%M:%S')} [simulated.py:1] {text}")
+    life.log_as_vllm(text, level, "EngineCore_DP0" if core else "APIServer", core)
 
 
 def _load(flags: Flags, model: str, core: int, shows_bar: bool) -> None:
@@ -91,6 +90,13 @@ def _load(flags: Flags, model: str, core: int, shows_bar: bool) -> None:
         life.say("Capturing CUDA graphs (decode, FULL):   0%| | 0/2\rCapturing CUDA graphs (decode, FULL): 100%|#| 2/2")
         _log("Graph capturing finished in 0 secs, took 0.00 GiB", core)
     _log("init engine (profile, create kv cache, warmup model) took 0.00 seconds", core)
+
+
+def _check_ready_limit(dp_size: int) -> None:
+    """From 0.15, each DP rank has an API server, which waits only so long for the weights."""
+    limit = int(os.environ.get("VLLM_ENGINE_READY_TIMEOUT_S", "600"))
+    if dp_size > 1 and float(life.knob("PRETEND_LOAD_SECONDS", "0")) > limit:
+        life.fail("TimeoutError: Timed out waiting for engines to send initial message on input socket.")
 
 
 class _Api:
@@ -109,9 +115,13 @@ class _Api:
             return answers.models(self.names)
         if request.path == "/metrics":
             labels = f'engine="0",model_name="{self.names[0]}"'
-            line = f"vllm:external_prefix_cache_hits_total{{{labels}}} {self.connector.hits:.1f}\n"
-            return web.Reply(200, line.encode(), "text/plain")
+            counters = {"external_prefix_cache_hits_total": self.connector.hits}
+            if self.connector.name == kv.NIXL:
+                counters["nixl_bytes_transferred_sum"] = self.connector.nixl_bytes
+            page = "".join(f"vllm:{name}{{{labels}}} {count:.1f}\n" for name, count in counters.items())
+            return web.Reply(200, page.encode(), "text/plain")
         model = request.body.get("model") or self.names[0]
         if model not in self.names:
             return web.error(404, f"The model `{model}` does not exist.")
-        return answers.infer(request, model, kv_transfer_params=self.connector.transfer(request.body))
+        outcome = self.connector.transfer(request)
+        return answers.infer(request, model, garbled=outcome.garbled, kv_transfer_params=outcome.params)

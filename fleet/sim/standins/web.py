@@ -8,6 +8,7 @@ import http.server
 import json
 import socket
 import threading
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ class Request(NamedTuple):
     path: str
     body: Any = None
     authorization: str = ""
+    id: str = ""
+    dp_rank: int = 0
 
 
 class Reply(NamedTuple):
@@ -46,7 +49,9 @@ def serve(listener: socket.socket, app: Callable[[Request], Reply]) -> None:
         def do_GET(self) -> None:
             try:
                 body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-                reply = app(Request(self.command, self.path.split("?")[0], body, self.headers.get("Authorization", "")))
+                key, name = self.headers.get("Authorization", ""), self.headers.get("X-Request-Id") or uuid.uuid4().hex
+                dp_rank = int(self.headers.get("X-data-parallel-rank", 0))
+                reply = app(Request(self.command, self.path.split("?")[0], body, key, name, dp_rank))
             except (ValueError, LookupError, TypeError, AttributeError) as problem:
                 reply = error(400, f"{type(problem).__name__}: {problem}")
             except OSError as problem:
@@ -75,7 +80,8 @@ def call(url: str, request: Request) -> Reply:
     with contextlib.closing(http.client.HTTPConnection(*host.split(url))) as connection:
         connection.sock = host.dial(*host.split(url))
         body = json.dumps(request.body) if request.method == "POST" else None
-        connection.request(request.method, request.path, body, {"Authorization": request.authorization})
+        headers = {"Authorization": request.authorization, "X-Request-Id": request.id}
+        connection.request(request.method, request.path, body, headers)
         response = connection.getresponse()
         return Reply(response.status, response.read(), response.getheader("Content-Type", ""))
 

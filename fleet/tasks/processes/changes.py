@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fleet.credentials import masked_value
 from fleet.records import Spec, instance_of, role_of
 from fleet.tasks.processes.sites import Sighting
 from fleet.tasks.processes.specs import Unit
@@ -69,7 +70,7 @@ def differences(old: Spec, new: Spec, ignore: Collection[str] = ()) -> Iterator[
     # A setting that the stored attempt does not know came with an upgrade of fleet, which restarts nothing.
     for key in [key for key in after if key in before and key not in ignore and before[key] != after[key]]:
         if key == "argv":
-            yield from list(_changed(_flags(before[key]), _flags(after[key])))
+            yield from list(_changed(flags_of(before[key]), flags_of(after[key])))
         elif key in ("template", "api key"):
             yield f"the {key} changed"
         elif key == "files":
@@ -80,7 +81,7 @@ def differences(old: Spec, new: Spec, ignore: Collection[str] = ()) -> Iterator[
             yield from _changed({key: before[key]}, {key: after[key]})
 
 
-def _flags(argv: list[str]) -> dict[str, str]:
+def flags_of(argv: list[str]) -> dict[str, str]:
     """Each flag with its words. Moving a flag is no change."""
     flags: dict[str, list[str]] = {"command": []}
     current = "command"
@@ -118,7 +119,8 @@ def _changed(before: Mapping[str, Any], after: Mapping[str, Any], prefix: str = 
         if isinstance(old, dict) and isinstance(new, dict) and old != new:
             yield from _changed(old, new, f"{prefix}{key}{' ' if key.startswith('-') else '.'}")
         else:
-            yield f"{prefix}{key}: {_shown(before.get(key))} → {_shown(after.get(key))}"
+            name = masked_value("", key)  # a flag written as --name=value
+            yield f"{prefix}{name}: {_shown(key, before.get(key))} → {_shown(key, after.get(key))}"
 
 
 def _structure(value: Any) -> Any:
@@ -128,8 +130,10 @@ def _structure(value: Any) -> Any:
         return value
 
 
-def _shown(value: Any) -> str:
-    return "(none)" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _shown(name: str, value: Any) -> str:
+    if value is None:
+        return "(none)"
+    return masked_value(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def ended(ending: Mapping[str, Any] | None) -> str:

@@ -1,9 +1,8 @@
-"""Talk to a running service from its own host, and prove that it answers."""
+"""Talk to a running service from its own host."""
 
 from __future__ import annotations
 
 import json
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,23 +12,24 @@ from typing import Any
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from fleet.errors import Failed
-from fleet.records import Record, Slot
+from fleet.records import Record, Slot, Spec
 from fleet.remote.web import gather
+from fleet.ssh import Link
 from fleet.tasks.processes.sites import Sites
 from fleet.text import masked, plain
 
 CHAT = "/v1/chat/completions"
-_KV_HITS = re.compile(rb"^vllm:external_prefix_cache_hits(?:_total)?(?:\{.*\})? (\S+)", re.MULTILINE)
+COMPLETIONS = "/v1/completions"
+PROMPT = "Say hello."
 
 
 class _NoAnswer(Failed):
     """Worth asking again: a router can take a moment to find its workers."""
 
 
-@dataclass(frozen=True)
-class Proof:
-    answer: str
-    kv_tokens: int | None = None  # that the decoders took from prefill; None where their metrics do not say
+def long_prompt() -> str:
+    """New each time and longer than a cache block, so that no prefix cache can stand in for the KV transfer."""
+    return f"Note {uuid.uuid4().hex[:8]}. " + "The sky is blue. " * 30 + PROMPT
 
 
 def text_in(reply: Any) -> str:
@@ -64,67 +64,76 @@ class Service:
                 return slot
         raise Failed(f"{self.record['name']} has no process that takes requests")
 
-    def request(self, slot: Slot, path: str, body: Any, timeout: float) -> Iterator[dict[str, Any]]:
-        link = self.sites.pool.link(self.sites.reach(slot["host"]))
+    @property
+    def disaggregated(self) -> bool:
+        return any(slot["kind"] == "decode" for slot in self.record["processes"])
+
+    @property
+    def has_fixed_prompt(self) -> bool:
+        return (self.record["verify"] or {}).get("body") is not None
+
+    def ready_specs(self) -> list[Spec]:
+        """The processes that were ready at the last survey, as they were started."""
+        pairs = [(slot, self.sites.sighting(slot)) for slot in self.record["processes"]]
+        return [{**seen.spec, "host": slot["host"]} for slot, seen in pairs if seen and seen.state == "ready"]
+
+    def link_to(self, slot: Slot) -> Link:
+        return self.sites.pool.link(self.sites.reach(slot["host"]))
+
+    def request(
+        self, slot: Slot, path: str, body: Any, timeout: float, headers: dict[str, str] | None = None
+    ) -> Iterator[dict[str, Any]]:
         data = None if body is None else json.dumps(body).encode()
-        details = {"path": path, "body": data, "key": self.key, "timeout": timeout}
-        with closing(link.stream("readiness.request", name=self.sites.name, process=slot["id"], **details)) as parts:
+        details = {"path": path, "body": data, "key": self.key, "timeout": timeout, "more_headers": headers}
+        stream = self.link_to(slot).stream("readiness.request", name=self.sites.name, process=slot["id"], **details)
+        with closing(stream) as parts:
             yield from parts
+
+    def fetch(
+        self, slot: Slot, path: str, body: Any, timeout: float, headers: dict[str, str] | None = None
+    ) -> dict[str, Any]:
+        return gather(self.request(slot, path, body, timeout, headers))
 
     def with_model(self, body: dict[str, Any]) -> dict[str, Any]:
         return {"model": self.record["model"], **body} if self.record["model"] else body
 
-    def prove(self, timeout: float, tries: int = 1) -> Proof:
-        before = self._kv_hits()
-        answer: str = Retrying(
+    def answer(self, slot: Slot, timeout: float, tries: int = 1) -> str:
+        """A server's answer to the request that `verify` describes."""
+        retrying = Retrying(
             retry=retry_if_exception_type(_NoAnswer),
             stop=stop_after_attempt(tries),
             wait=wait_exponential(0.5),
             reraise=True,
-        )(self._answer, timeout)
-        after = None if before is None else self._kv_hits()
-        return Proof(answer, None if before is None or after is None else round(after - before))
+        )
+        return retrying(self._answer, slot, timeout)
 
-    def _answer(self, timeout: float) -> str:
+    def _answer(self, slot: Slot, timeout: float) -> str:
         verify = self.record["verify"] or {}
         path, expect = verify.get("path") or CHAT, verify.get("expect")
-        body = self.with_model(verify["body"]) if verify.get("body") is not None else self._default_body(path)
-        reply = gather(self.request(self.front, path, body, timeout))
+        body = self.with_model(verify["body"]) if self.has_fixed_prompt else self._default_body(path)
+        reply = self.fetch(slot, path, body, timeout)
         if reply["status"] in (400, 500) and b"chat template" in reply["body"] and not verify.get("path"):
-            path = "/v1/completions"  # a base model
-            reply = gather(self.request(self.front, path, self._default_body(path), timeout))
+            path = COMPLETIONS  # a base model
+            reply = self.fetch(slot, path, self._default_body(path), timeout)
         raw = reply["body"].decode(errors="replace")
         answer = text_in(parsed(reply["body"])) if path.endswith("completions") else raw
         if problem := problem_with(reply, answer):
-            raise self.failure(path, problem, raw, Failed if reply["timeout"] else _NoAnswer)
+            raise self.failure(slot, path, problem, raw, Failed if reply["timeout"] else _NoAnswer)
         if expect and expect not in answer and expect not in raw:
-            raise self.failure(path, f"the answer does not contain {expect!r}", answer)
+            raise self.failure(slot, path, f"the answer does not contain {expect!r}", answer)
         return answer
 
     def _default_body(self, path: str) -> dict[str, Any] | None:
-        # New each time and longer than a cache block, so that no prefix cache can stand in for the KV transfer.
-        filler = f"Note {uuid.uuid4().hex[:8]}. " + "The sky is blue. " * 30 if self._decoders() else ""
-        prompt = filler + "Say hello."
+        prompt = long_prompt() if self.disaggregated else PROMPT
         if path.endswith("chat/completions"):
             return self.with_model({"messages": [{"role": "user", "content": prompt}], "max_tokens": 8})
         if path.endswith("completions"):
             return self.with_model({"prompt": prompt, "max_tokens": 8})
         return self.with_model({"input": prompt}) if path.endswith("embeddings") else None
 
-    def _decoders(self) -> list[Slot]:
-        return [slot for slot in self.record["processes"] if slot["kind"] == "decode" and slot["port"]]
-
-    def _kv_hits(self) -> float | None:
-        if (self.record["verify"] or {}).get("body") is not None:
-            return None  # a fixed prompt is served from the decoder's own cache the second time
-        decoders = {slot["id"]: slot for slot in self._decoders()}
-        pages = self.sites.pool.all(decoders, lambda key: gather(self.request(decoders[key], "/metrics", None, 5)))
-        counts = [_KV_HITS.findall(page["body"]) for page in pages.values()]
-        return sum(float(count) for found in counts for count in found) if counts and all(counts) else None
-
-    def failure(self, path: str, problem: str, body: str, kind: type[Failed] = Failed) -> Failed:
+    def failure(self, slot: Slot, path: str, problem: str, body: str, kind: type[Failed] = Failed) -> Failed:
         return kind(
-            f"{self.front['label']} on {self.front['host']} does not answer {path}: {problem}",
+            f"{slot['label']} on {slot['host']} does not answer {path}: {problem}",
             evidence=masked(plain(body[:600]), [self.key]).strip(),
             fix="`fleet status` shows what is down, and `fleet diagnose` why. What is frozen needs `fleet restart`.",
         )

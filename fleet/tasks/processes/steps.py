@@ -14,9 +14,10 @@ from fleet.plan import layout, make_plan, wants_free
 from fleet.playbook.task import Call, Result, Task
 from fleet.records import Record, Slot, instance_of, role_of
 from fleet.tasks.image import runs_in_image
-from fleet.tasks.processes.changes import Change, can_wait, compare
+from fleet.tasks.processes.changes import Change, can_wait, compare, ended
 from fleet.tasks.processes.chips import held_by_others, idle_chips
 from fleet.tasks.processes.launching import Launch, in_the_way
+from fleet.tasks.processes.proof import prove
 from fleet.tasks.processes.service import Service
 from fleet.tasks.processes.sites import Sites
 from fleet.tasks.processes.specs import PREPARED, Unit, units_of
@@ -214,23 +215,30 @@ def verify(call: Call) -> Result:
     stored = None if call.check else claimed(rollout).record
     if not stored or stored["verify"] is None or stored["front"] is None:
         return {"changed": False, "skipped": True}
-    if rollout.only:
-        ready = {seen.id for seen in rollout.sites.survey().sightings if seen.state == "ready"}
-        if not ready >= {slot["id"] for slot in stored["processes"]}:
+    if rollout.touched or rollout.only or any(seen.state != "ready" for seen in rollout.sites.sightings):
+        rollout.sites.survey()
+    for slot in stored["processes"]:
+        seen = rollout.sites.sighting(slot)
+        if seen and seen.state == "ready":
+            continue
+        if rollout.only:
             rollout.partial = True
             return {"changed": False, "msg": "left out, as not every role is up"}
-    return {"changed": False, "msg": prove(rollout, stored)}
-
-
-def prove(rollout: Rollout, stored: Record) -> str:
-    proof = Service(rollout.sites, stored, rollout.api_key).prove(VERIFY_SECONDS, tries=3)
-    if proof.kv_tokens == 0:
-        text = (
-            "It answers, but no KV cache moved: decode computed the prompt itself. Check the connector and the proxy."
+        raise Failed(
+            f"{slot['label']} on {slot['host']} is not ready",
+            evidence=(seen.why or ended(seen.ending)) if seen else "It has not been started.",
+            fix=f"`fleet logs {slot['role']}` shows its log, and `fleet up` starts it again.",
         )
-        rollout.emit(Event("warning", text=text))
-    moved = f"; KV cache for {proof.kv_tokens} tokens moved from prefill to decode" if proof.kv_tokens else ""
-    return f"it answered {proof.answer.strip()[:60]!r}{moved}"
+    return {"changed": False, "msg": report_proof(rollout, stored)}
+
+
+def report_proof(rollout: Rollout, stored: Record) -> str:
+    proof = prove(Service(rollout.sites, stored, rollout.api_key), VERIFY_SECONDS, tries=3, emit=rollout.emit)
+    answered = f"it answered {proof.answer.strip()[:60]!r}"
+    if proof.in_doubt:
+        rollout.emit(Event("warning", text=f"{proof.kv}."))
+        return f"{answered}; KV transfer not confirmed"
+    return f"{answered}; {proof.kv}" if proof.kv else answered
 
 
 def raise_worst(errors: list[FleetError]) -> None:

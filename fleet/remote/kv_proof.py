@@ -1,0 +1,61 @@
+"""The host's part in proving that KV moves: what an engine logs meanwhile, and the layerwise connector's callback."""
+
+from __future__ import annotations
+
+import http.server
+import json
+import re
+import socketserver
+from collections.abc import Iterator
+from typing import Any
+
+from . import logfile
+from .attempt import latest
+
+LINE_BYTES = 2000
+
+
+def log_end(name: str, process: str) -> int:
+    return logfile.end(latest(name, process).folder)
+
+
+def first_matches(name: str, process: str, offset: int, patterns: dict[str, str]) -> tuple[int, dict[str, bytes]]:
+    """The first line after `offset` that each pattern matches, and the offset at which to go on."""
+    folder = latest(name, process).folder
+    end = logfile.end(folder)
+    found: dict[str, bytes] = {}
+    while offset < end:
+        start, data = logfile.read(folder, offset)
+        for key, pattern in patterns.items():
+            match = re.search(pattern.encode(), data)
+            if match and key not in found:
+                begin = data.rfind(b"\n", 0, match.start()) + 1
+                found[key] = data[begin:].partition(b"\n")[0][:LINE_BYTES]
+        whole = data.rfind(b"\n") + 1
+        if not whole and len(data) < logfile.BLOCK:
+            break  # the rest of this line is still being written
+        offset = start + (whole or len(data))
+    return offset, found
+
+
+def metaserver(address: str) -> Iterator[dict[str, Any] | None]:
+    """Take the place of a layerwise proxy for one request. Yields its `url`, then the `params` that decode posts."""
+    posted: list[Any] = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_POST(self) -> None:
+            posted.append(json.loads(self.rfile.read(min(int(self.headers["Content-Length"]), 2**20))))
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    loopback = address if address.startswith("127.") else "127.0.0.1"
+    with socketserver.TCPServer((loopback, 0), Handler) as server:
+        server.timeout = 0.5
+        yield {"url": f"http://{loopback}:{server.server_address[1]}/v1/metaserver"}
+        while not posted:
+            server.handle_request()
+            yield None
+    yield {"params": posted[0]}

@@ -1,0 +1,147 @@
+"""What the engines log and count while a request runs. The lines are those of the connectors' own source."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fleet.errors import Failed
+from fleet.records import Spec, instance_of
+from fleet.tasks.processes.evidence import lines_in
+from fleet.tasks.processes.proof.handoff import in_background
+from fleet.tasks.processes.proof.routes import Route, is_sglang_pd
+from fleet.tasks.processes.service import Service
+
+T = TypeVar("T")
+
+PATTERNS = {
+    # Mooncake logs the first after a read has succeeded. The second follows a failed layerwise write too, but
+    # prefill has logged that failure by then.
+    "moved": r"KV cache transfer for requests? .* took |Number of completed KV cache recv requests",
+    "failed": (
+        r"Failed to transfer KV cache|Failed to reformat KV cache|Error in KVCacheTransferThread"
+        r"|Error handling KV cache transfer|Mooncake (transfer|transfer task|batch pull) failed"
+        r"|Mooncake D receive failed|Push transfer failed|KV transfer task failed"
+        r"|MooncakeLayerwiseConnector transfer fail|Got FAILED_SENDING_MSG|Access metaserver fail"
+        r"|Query to port and kv base addr for request.*fail"
+        r"|NIXL transfer failure: (?!\w*notif|transfer_release)"
+    ),
+    # These also follow another client's aborted request or a miss in a KV pool, so they only explain a failure.
+    "explains": r"(Decode|Prefill) (transfer|handshake|bootstrap) failed for request|KV load failure",
+}
+PROMISED_TOKENS = "vllm:external_prefix_cache_hits"  # counted before the transfer, whatever becomes of it
+NIXL_BYTES = "vllm:nixl_bytes_transferred_sum"  # counted after a transfer has succeeded
+POLL_SECONDS = 0.5
+EVIDENCE_SECONDS = 3  # a log line or a counter can arrive after the answer
+LAST_LINES_SECONDS = 0.1
+ADVICE = (
+    "Decode did not get the prompt's KV cache. Run `fleet check` for the links between the hosts, "
+    "and see that no firewall closes the KV ports."
+)
+
+
+class TransferFailed(Failed):
+    pass
+
+
+@dataclass(frozen=True)
+class Seen:
+    moved: bool
+    computed_by_decode: bool = False
+
+
+class Witness:
+    def __init__(self, service: Service, engines: list[Spec]) -> None:
+        self._service, self._pool = service, service.sites.pool
+        self._engines = {spec["id"]: spec for spec in engines}
+        self._offsets: dict[str, int] = self._pool.all(self._engines, self._log_end)
+        self._patience = EVIDENCE_SECONDS
+        self._moved_to: set[str] = set()  # instances
+        self._explanation: tuple[Spec, bytes] | None = None
+
+    def during(self, request: Callable[[], T], route: Route | None = None) -> tuple[T, Seen]:
+        """Run a request, along a route or else through the front. A logged failure ends the wait for it."""
+        decoders = [spec for spec in self._engines.values() if spec["kind"] == "decode" and spec["port"]]
+        if route:
+            decoders = [route.decode.spec]
+        before = self._counters(decoders)
+        self._read_logs(None)
+        self._moved_to, self._explanation = set(), None
+        running = in_background(request)
+        while not wait([running], POLL_SECONDS).done:
+            self._read_logs(route)
+        if isinstance(running.exception(), Failed):
+            self.read_last_lines(route)
+            if self._explanation:
+                raise self._failure(*self._explanation, route)
+        return running.result(), self._await_evidence(decoders, before, route)
+
+    def read_last_lines(self, route: Route | None = None) -> None:
+        """A worker's line can take a moment longer to reach the log than the answer took to reach us."""
+        time.sleep(LAST_LINES_SECONDS)
+        self._read_logs(route)
+
+    def _await_evidence(self, decoders: list[Spec], before: dict[str, float], route: Route | None) -> Seen:
+        if decoders and all(map(is_sglang_pd, decoders)):
+            return Seen(moved=True)  # its decode server cannot compute a prompt, so an answer is evidence
+        deadline = time.monotonic() + self._patience
+        while True:
+            self._read_logs(route)
+            if self._moved_to & {instance_of(spec["id"]) for spec in decoders}:
+                return Seen(moved=True)
+            after = self._counters(decoders)
+            if after.get(NIXL_BYTES, 0) > before.get(NIXL_BYTES, float("inf")):
+                return Seen(moved=True)
+            if time.monotonic() >= deadline:
+                self._patience = 0  # the result is "not confirmed" by now, however long the other routes are given
+                promised = before.get(PROMISED_TOKENS)
+                return Seen(False, computed_by_decode=promised is not None and promised == after.get(PROMISED_TOKENS))
+            time.sleep(LAST_LINES_SECONDS)
+
+    def _log_end(self, process: str) -> int:
+        link = self._service.link_to(self._engines[process])
+        return int(link.call("kv_proof.log_end", name=self._service.sites.name, process=process))
+
+    def _read_logs(self, route: Route | None) -> None:
+        def read(process: str) -> dict[str, bytes]:
+            where = {"name": self._service.sites.name, "process": process, "offset": self._offsets[process]}
+            link = self._service.link_to(self._engines[process])
+            self._offsets[process], found = link.call("kv_proof.first_matches", **where, patterns=PATTERNS)
+            return dict(found)
+
+        for process, found in self._pool.all(self._engines, read).items():
+            spec = self._engines[process]
+            if "failed" in found:
+                raise self._failure(spec, found["failed"], route)
+            if "explains" in found:
+                self._explanation = self._explanation or (spec, found["explains"])
+            if "moved" in found:
+                self._moved_to.add(instance_of(process))
+
+    def _counters(self, decoders: list[Spec]) -> dict[str, float]:
+        """The sum of each counter that all of these servers have."""
+        by_id = {spec["id"]: spec for spec in decoders}
+        pages = self._pool.all(by_id, lambda process: self._service.fetch(by_id[process], "/metrics", None, 5)["body"])
+        sums = {}
+        for name in (PROMISED_TOKENS, NIXL_BYTES):
+            sample = re.compile(rb"^%b(?:_total)?(?:\{.*\})? ([\d.e+]+)$" % name.encode(), re.MULTILINE)
+            values = [sample.findall(page) for page in pages.values()]
+            if values and all(values):
+                sums[name] = sum(float(value) for found in values for value in found)
+        return sums
+
+    def _failure(self, spec: Spec, logged: bytes, route: Route | None) -> TransferFailed:
+        from fleet.diagnose.signatures import load_knowledge  # slow to import, and only a failure needs it
+
+        line = lines_in(logged, [self._service.key, *self._pool.secrets])[0]
+        known = load_knowledge().match(line)
+        advice = known.advice if known else ADVICE
+        return TransferFailed(
+            f"the KV transfer from {route or 'prefill to decode'} failed, so answers may be nonsense",
+            evidence=f"{spec['label']} on {spec['host']}: {line}",
+            fix=f"{advice}\nThe servers are still running. Full log: fleet logs {spec['role']}",
+        )

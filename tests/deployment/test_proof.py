@@ -1,0 +1,143 @@
+"""`up` and `status --probe` say that KV moved only on evidence, and fail when an engine logs that it did not."""
+
+import json
+import os
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+import fleet
+from fleet.inventory import to_data, to_yaml
+from fleet.plan import shown
+from fleet.tasks.processes.proof import witness
+from fleet.tasks.processes.proof.routes import protocol_of, routes_of
+from tests.deployment.test_service import QUICK, SAMPLE, cli
+from tests.plan.build import inventory, on, plan
+
+MOVED = "KV cache moved from prefill to decode"
+V1, LAYERWISE, NIXL = "MooncakeConnectorV1", "MooncakeLayerwiseConnector", "NixlConnector"
+LINK_DOWN = {"FLEET_SIM_KV_LINK_DOWN": "all"}
+STRAIGHT_TO_DECODE = {
+    "command": ["vllm-router", "--port", "8000", "--worker-urls", "http://{{ roles.decode.address }}:8200"],
+    "port": 8000,
+}
+
+
+def two_pairs(prefill=None, decode=None):
+    """Each role on h0 and h1, with these variables on h1. A proxy's first request goes to the pair on h0."""
+    roles = {
+        role: on(0, 1, tp=2, per_host={"h1": {"env": env or {}}})
+        for role, env in {"prefill": prefill, "decode": decode}.items()
+    }
+    return {**roles, "proxy": {}}
+
+
+@pytest.fixture
+def simulated(tmp_path):
+    @contextmanager
+    def load(roles, **keys):
+        path = tmp_path / "test.yaml"
+        path.write_text(to_yaml(to_data(inventory(roles, 2, **keys))))
+        with fleet.load(path, sim=True, set=QUICK) as deployment:
+            try:
+                yield deployment
+            finally:
+                deployment.down()
+
+    return load
+
+
+def said_by_up(deployment):
+    events = []
+    deployment.up(on_event=events.append)
+    return "\n".join(event.text for event in events)
+
+
+def test_a_decoder_that_counts_its_kv_but_logs_a_failed_pull_fails_up_and_the_probe():
+    try:
+        done = cli(
+            "up", SAMPLE, "--sim", "--set", *QUICK, "--set", "roles.decode.env.FLEET_SIM_KV_LINK_DOWN=3", expect=1
+        )
+        assert "to decode on a3-1 (DP rank 3) failed" in done.stderr
+        assert "Failed to transfer KV cache" in done.stderr and "fleet check" in done.stderr
+        assert "moved" not in done.stdout and "is up" not in done.stdout
+        cli("status")
+        status = json.loads(cli("status", "--probe", "--json", expect=1).stdout)
+        assert status["answering"] is False
+        assert "Failed to transfer KV cache" in status["probe"] and "fleet check" in status["probe"]
+    finally:
+        cli("down")
+
+
+@pytest.mark.parametrize(
+    ("keys", "side", "line"),
+    [
+        ({"kv": {"connector": V1}}, "prefill", "decode.1.0 on h1: .*Failed to transfer KV cache"),
+        ({"kv": {"connector": LAYERWISE}}, "decode", "prefill.1.0 on h1: .*Mooncake transfer failed"),
+        ({"kv": {"connector": NIXL}}, "decode", "decode.1.0 on h1: .*NIXL transfer failure"),
+        ({"engine": "sglang"}, "prefill", "decode.1.0 on h1: .*Decode transfer failed"),
+    ],
+    ids=["v1", "layerwise", "nixl", "sglang"],
+)
+def test_the_pair_that_the_proxy_does_not_pick_is_proved_too(simulated, keys, side, line):
+    with simulated(two_pairs(**{side: LINK_DOWN}), **keys) as broken:
+        with pytest.raises(fleet.Failed, match=rf"prefill\.1\.0 on h1 to decode\.1\.0 on h1 failed.*\n  {line}"):
+            broken.up()
+        with simulated(two_pairs(), **keys) as mended:
+            assert MOVED in said_by_up(mended)
+
+
+@pytest.mark.parametrize(
+    ("keys", "proxy", "why"),
+    [
+        ({"env": {"VLLM_LOGGING_LEVEL": "WARNING"}}, {}, "decode reported no finished transfer"),
+        ({"kv": {"connector": "P2pNcclConnector"}}, {}, "decode reported no finished transfer"),
+        ({}, STRAIGHT_TO_DECODE, "computed the prompt itself"),
+    ],
+    ids=["quiet log", "unknown connector", "a proxy that skips prefill"],
+)
+def test_without_evidence_it_is_not_confirmed(simulated, monkeypatch, keys, proxy, why):
+    monkeypatch.setattr(witness, "EVIDENCE_SECONDS", 0.2)
+    with simulated({"prefill": on(0), "decode": on(1), "proxy": proxy}, **keys) as deployment:
+        said = said_by_up(deployment)
+    assert "not confirmed" in said and why in said and "moved" not in said
+
+
+def test_a_frozen_replica_fails_the_probe_although_the_front_answers(simulated, monkeypatch):
+    monkeypatch.setattr("fleet.deployment.handle.PROBE_SECONDS", 2)
+    with simulated({"serve": on(0, 1)}) as deployment:
+        deployment.up()
+        os.kill(deployment.status().processes[1].pid, signal.SIGSTOP)
+        status = deployment.status(probe=True)
+    assert status.answering is False and "serve.1.0 on h1 does not answer" in status.probe
+
+
+def specs_of(made):
+    fields = ("id", "kind", "port", "host")
+    return [{**{key: getattr(p, key) for key in fields}, "label": p.id, "settings": shown(p)} for p in made.processes]
+
+
+@pytest.mark.parametrize(
+    ("decode", "expected"),
+    [
+        (on(1, tp=4), [("decode.0.0", None)]),
+        (on(1, 2, tp=8, dp=4), [("decode.0.0", rank) for rank in range(4)]),
+        (on(1, 2, tp=8, dp=4, dp_mode="external"), [(f"decode.0.{rank}", None) for rank in range(4)]),
+        (on(1, 2, tp=8, dp=4, dp_mode="hybrid"), [(f"decode.0.{n}", rank) for n in range(2) for rank in range(2)]),
+    ],
+)
+def test_every_server_and_dp_rank_is_on_a_route(decode, expected):
+    routes = routes_of(specs_of(plan({"prefill": on(0, tp=8), "decode": decode}, 3, kv={"pool": "mooncake"})))
+    assert [(route.decode.spec["id"], route.decode.dp_rank) for route in routes] == expected
+    assert {protocol_of(route) for route in routes} == {"pull"}
+
+
+def test_sgl_router_finds_prefill_and_decode_in_one_list(simulated):
+    roles = {"prefill": on(0), "decode": on(1), "proxy": {"entrypoint": ["sgl-router"]}}
+    assert " ".join(plan(roles, 2, engine="sglang").processes[-1].argv) == (
+        "sgl-router --host 0.0.0.0 --port 8000 --model-id /weights/m "
+        "--worker-urls http://198.51.100.1:8100 http://198.51.100.2:8200 --no-tokenizer"
+    )
+    with simulated(roles, engine="sglang") as deployment:
+        assert MOVED in said_by_up(deployment)
