@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs the real programs behind `make demo-real` and `make test-real`, outside the checkout, and prints where.
 #
-#     scripts/install-real.sh [vllm] [ray] [sglang]       default: vllm
+#     scripts/install-real.sh [vllm] [ray] [sglang] [upstream]      default: vllm
 #
 # A step that finished is not repeated, and one that was interrupted starts afresh.
 # Needs x86-64 Linux, Python 3.10 to 3.13 with its headers, g++ and libnuma-dev; for sglang also micromamba.
@@ -92,6 +92,19 @@ proxies() {
     tar xzf scratch/vllm_ascend-*.tar.gz -C vllm-ascend --strip-components=1 --wildcards '*/examples'
 }
 
+# The Python of the guide's release and of the newest, against which the tests judge fleet's plan and its stand-ins.
+upstream() {
+    export PATH=$REAL/venv/bin:$PATH
+    rm -rf upstream
+    for release in 0.14.0rc1 0.35.0rc1; do
+        mkdir -p "upstream/$release"
+        SOC_VERSION=ascend910b1 \
+            pip download --no-deps --no-binary vllm-ascend --no-build-isolation -d scratch "vllm-ascend==$release"
+        tar xzf "scratch/vllm_ascend-$release.tar.gz" -C "upstream/$release" --strip-components=1 \
+            "vllm_ascend-$release"/{examples,vllm_ascend}
+    done
+}
+
 ray() {
     rm -rf ray
     "$PYTHON" -m venv --without-pip ray
@@ -111,7 +124,7 @@ sglang() {
 [[ $(uname -sm) == "Linux x86_64" ]] || fail "vLLM's CPU build is only set up for x86-64 Linux"
 (($#)) || set -- vllm
 for part; do
-    [[ $part =~ ^(vllm|ray|sglang)$ ]] || fail "unknown part '$part': choose from vllm, ray and sglang"
+    [[ $part =~ ^(vllm|ray|sglang|upstream)$ ]] || fail "unknown part '$part': choose from vllm, ray, sglang, upstream"
 done
 mkdir -p "$REAL"/{done,logs}
 cd "$REAL"
