@@ -24,6 +24,7 @@ class SimulatedPool(Pool):
         super().__init__({})
         self._folder = premises.folder_of(name)
         self._sandboxed = Pool({})
+        self._sandboxed.patience = self.patience
         self._tried: Once[bool] = Once()
 
     def add(self, host: str, ssh: Ssh) -> None:
@@ -45,6 +46,10 @@ class SimulatedPool(Pool):
     def revive(self) -> None:
         super().revive()
         self._sandboxed.revive()
+
+    def end_stuck_helpers(self) -> None:
+        super().end_stuck_helpers()
+        self._sandboxed.end_stuck_helpers()
 
     def close(self) -> None:
         try:

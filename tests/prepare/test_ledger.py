@@ -3,30 +3,19 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.prepare.support import prepare, serving
+from tests.product import test_upgrade
 
-RELEASE = "f4046b9"
+release = test_upgrade.release  # a fixture
 CLEAR_OUT = "rm -rf /var/tmp/fleet-* /run/fleet; true"
 
 
 @pytest.fixture
 def host(lab):
     return lab.add("a")
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """The released source, from this repository's history."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks {RELEASE}")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
 
 
 def released_fleet(release, *words, expect=0):
