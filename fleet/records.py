@@ -38,6 +38,7 @@ class Spec(Slot):
     gate: dict[str, Any]
     milestones: list[list[str]]
     place: dict[str, Any]
+    checkouts: dict[str, str]  # by fork, for `status`; an attempt of an older release has none
     settings: dict[str, Any]  # the fingerprint: a change here, and only here, is a restart
 
 

@@ -28,10 +28,10 @@ def members_of(sites: Sites, record: Record, specs: list[Spec]) -> dict[str, str
 
     def packages(role: str) -> str:
         spec = firsts[role]
-        argv = pool.link(spec["host"]).call(
-            "visits.command", name=name, process=spec["id"], env={"FLEET_COMMAND": _PACKAGES}
+        items = pool.link(spec["host"]).stream(
+            "visits.run", name=name, process=spec["id"], env={"FLEET_COMMAND": _PACKAGES}, stdin=b"", timeout=60
         )
-        return output(spec["host"], argv)
+        return b"".join(item.get("out", item.get("err", b"")) for item in items).decode(errors="replace")
 
     firsts = {spec["role"]: spec for spec in reversed(specs)}
     versions = {

@@ -76,8 +76,6 @@ def _in_role(sites: Sites, record: Record, slot: Slot, key: str) -> Venue:
         )
 
     def terminal(line: str) -> int:
-        return link().terminal(
-            link().call("visits.command", **where, env={**env, "FLEET_COMMAND": line}, terminal=True)
-        )
+        return link().terminal(link().call("visits.command", **where, env={**env, "FLEET_COMMAND": line}))
 
     return Venue(run, terminal)

@@ -22,6 +22,8 @@ class Attempt:
         number, self.token = os.path.basename(folder).split("-")
         self.number = int(number)
         self.id = os.path.basename(os.path.dirname(folder))
+        self.deployment_folder = os.path.dirname(os.path.dirname(folder))
+        self.deployment = os.path.basename(self.deployment_folder)
         self.record = store.read_record(self.path("attempt.json")) or {}
         self.spec: dict[str, Any] = self.record.get("spec") or {}
 
@@ -47,6 +49,29 @@ class Attempt:
     def running(self) -> bool:
         return self.supervised and not self.marked("exit.json")
 
+    @property
+    def age(self) -> float | None:
+        """Seconds since it was started, even if the host's clock has been set since."""
+        if "monotonic" in self.record and not self.from_another_boot:
+            return _elapsed(self.record["monotonic"], time.monotonic())
+        return _elapsed(self.record.get("time"), time.time())
+
+    @property
+    def previous(self) -> Attempt | None:
+        earlier = [folder for folder in attempts_of(self.deployment, self.id) if number_of(folder) < self.number]
+        return Attempt(earlier[-1]) if earlier else None
+
+    @property
+    def tries(self) -> int:
+        """This attempt, and the failures in a row that led to it. A deliberate stop begins the count again."""
+        if "tries" in self.record:
+            return int(self.record["tries"])
+        previous = self.previous
+        ending = previous.ending() if previous else None
+        if previous and ending and ending["how"] in ("exited", "lost"):
+            return previous.tries + 1
+        return 1
+
     def ending(self) -> dict[str, Any] | None:
         """How and when it ended, or None while it runs."""
         if self.running:
@@ -62,9 +87,13 @@ class Attempt:
         return {
             "how": how,
             "status": ended.get("status"),
-            "ago": time.time() - when if when else None,
-            "ran": when - began if when and began else None,
+            "ago": _elapsed(when, time.time()),
+            "ran": _elapsed(began, when),
         }
+
+
+def _elapsed(start: float | None, end: float | None) -> float | None:
+    return None if start is None or end is None else max(0.0, end - start)  # a clock can be set back
 
 
 def attempts_of(name: str, process: str) -> list[str]:

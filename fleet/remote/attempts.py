@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from . import claims, containers, places, procs, readiness, store
@@ -26,18 +27,14 @@ def survey(name: str) -> dict[str, Any]:
     table = procs.Table()
     _restore_deleted(name, table)
     attempts = [latest(name, process) for process in processes_of(name)]
-    described: dict[str, dict[str, Any]] = {}
-    threads = [threading.Thread(target=lambda a=a: described.update({a.id: _describe(a, table)})) for a in attempts]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    with ThreadPoolExecutor(len(attempts) or 1) as threads:
+        described = list(threads.map(lambda attempt: _describe(attempt, table), attempts))
     top = store.user_dir(create=False)
     found = os.stat(top) if os.path.isdir(top) else None
     return {
         "site": f"{store.boot_id()}/{found.st_dev}/{found.st_ino}" if found else None,
         "deployment": store.read_record(os.path.join(top, name, "deployment.json")),
-        "processes": [described[attempt.id] for attempt in attempts],
+        "processes": described,
         "claims": claims.of_others(name),
     }
 
@@ -56,17 +53,19 @@ def _restore_deleted(name: str, table: procs.Table) -> None:
 def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
     ending, why = attempt.ending(), ""
     ours = [] if attempt.from_another_boot else list(table.ours(attempt.token))
-    if ending:
+    if attempt.marked("stopped") and not (attempt.marked("tidy") or attempt.from_another_boot):
+        # Only `stop` can tell that all of it has gone: this user may not see into its container.
+        state, why = "failed", "it was told to stop, and that has not finished"
+    elif ending:
         state = "stopped" if ending["how"] in ("stopped", "rebooted") else "failed"
     elif not attempt.spec:
         state, why = "failed", "its record is damaged"
-    elif attempt.marked("stopped"):
-        state, why = "failed", "a stop was interrupted"
     else:
         state, why = _health(attempt)
     return {
         "id": attempt.id,
         "attempt": attempt.number,
+        "tries": attempt.tries,
         "state": state,
         "why": why,
         "ending": ending,
@@ -76,7 +75,7 @@ def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
         "pids": ours,
         "devices": attempt.spec.get("devices", []),
         "ports": attempt.spec.get("ports", []),
-        "age": time.time() - attempt.record["time"] if "time" in attempt.record else None,
+        "age": attempt.age,
         "owner": attempt.record.get("owner"),
         "spec": attempt.spec,
     }
@@ -119,7 +118,7 @@ def record(name: str, deployment: dict[str, Any]) -> None:
 def scripts(name: str, process: str) -> dict[str, str]:
     attempt, found = latest(name, process), {}
     for script in ("launch.sh", "enter.sh"):
-        with open(attempt.path(script), encoding="utf-8") as file:
+        with open(attempt.path(script), encoding="utf-8", newline="") as file:
             found[script] = file.read()
     return found
 
@@ -142,9 +141,10 @@ def start(
     try:
         store.user_dir(name, spec["id"], f"{number}-{token}")
         _furnish(folder, scripts, code)
-        fields = {"spec": spec, "owner": owner, "boot": store.boot_id(), "time": time.time()}
+        clocks = {"boot": store.boot_id(), "time": time.time(), "monotonic": time.monotonic()}
+        fields = {"spec": spec, "owner": owner, "tries": Attempt(folder).tries, **clocks}
         store.write_record(os.path.join(folder, "attempt.json"), fields)
-        _spawn(Attempt(folder), name, scripts["launch.sh"], secret, claim)
+        _spawn(Attempt(folder), secret, claim)
     except OSError:
         shutil.rmtree(folder, ignore_errors=True)
         os.unlink(claims.path_of(token))
@@ -165,15 +165,15 @@ def _furnish(folder: str, scripts: dict[str, str], code: dict[str, str]) -> None
         store.write_bytes(os.path.join(folder, path), text.encode())
 
 
-def _spawn(attempt: Attempt, name: str, script: str, secret: str, claim: int) -> None:
+def _spawn(attempt: Attempt, secret: str, claim: int) -> None:
     """The supervisor inherits two locks and nothing else: they say that it lives, and that its claim stands."""
-    argv, env, afterwards = places.launch(attempt, name, script, bool(secret))
-    job = {"argv": argv, "afterwards": afterwards, "secret": secret, "claim": claims.path_of(attempt.token)}
+    launch = places.launch(attempt, bool(secret))
+    job = {**launch._asdict(), "secret": secret, "claim": claims.path_of(attempt.token)}
     with open(attempt.path("alive"), "w") as alive:
         fcntl.flock(alive, fcntl.LOCK_EX)
         supervisor = subprocess.Popen(
             [sys.executable, "-I", "-B", attempt.path("supervisor"), attempt.folder],
-            env={**os.environ, **env, procs.KEEPER: attempt.token},
+            env={**os.environ, **launch.env, procs.KEEPER: attempt.token},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -1,4 +1,7 @@
-"""Builds every `docker run` line, with nothing that Docker 18.09 lacks: no `--pull` and no `--init`."""
+"""Builds the commands that start containers and run scripts. No I/O, so the controller uses it too.
+
+They need nothing that Docker 18.09 lacks: no `--pull`, and no `--init`.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,20 @@ exec 2>/dev/null
 printf {INIT_NAME} >/proc/self/comm
 while interrupted=; wait $!; status=$?; [ -n "$interrupted" ]; do :; done
 exit $status"""
+
+# A script holds the user's `env` and `files`. On a command line, every account could read them in `ps`, and they
+# could not exceed 128 kB. So this command reads it from standard input, and leaves what follows for the script.
+RUN_SCRIPT = (
+    "bash",
+    "-c",
+    'read -r fleet_size && IFS= LC_ALL=C read -r -N "$fleet_size" fleet_script || exit; eval "$fleet_script"',
+)
+
+
+def script_input(script: str) -> bytes:
+    """What RUN_SCRIPT reads: a size in bytes, and the script."""
+    data = script.replace("\0", "").encode()  # bash would skip a NUL without counting it, and wait for more
+    return b"%d\n%b" % (len(data), data)
 
 
 def run_command(

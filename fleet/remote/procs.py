@@ -158,8 +158,8 @@ def listeners(token: str, port: int) -> dict[str, Any]:
     return found
 
 
-def spawn_kept(argv: list[str], token: str, secret: bytes, **options: Any) -> subprocess.Popen[bytes]:
-    """Start a child whose orphans come to this process, and hand it the secret on its standard input."""
+def spawn_kept(argv: list[str], token: str, stdin: bytes, **options: Any) -> subprocess.Popen[bytes]:
+    """Start a child whose orphans come to this process, and feed it `stdin`. Its input stays open."""
     with contextlib.suppress(ImportError):  # without ctypes, the token alone finds the orphans
         import ctypes
 
@@ -168,10 +168,11 @@ def spawn_kept(argv: list[str], token: str, secret: bytes, **options: Any) -> su
         signal.signal(number, lambda *_: None)  # not SIG_IGN, which the child would inherit
     env = {name: value for name, value in os.environ.items() if name != KEEPER}
     env[TOKEN] = token
-    child = subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **options)
+    child = subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, start_new_session=True, **options)
     assert child.stdin
     with contextlib.suppress(OSError):
-        child.stdin.write(secret + b"\n")
+        child.stdin.write(stdin)
+        child.stdin.flush()
     return child
 
 
@@ -184,15 +185,17 @@ def reap_until(child: subprocess.Popen[bytes]) -> int:
             return child.returncode
 
 
-def keep(token: str, grace: float, script: str) -> int:
-    """Run a script in a container that is not ours, and end all of it when the supervisor outside goes away."""
-    secret = b""
-    while not secret.endswith(b"\n"):
-        more = os.read(0, 4096)
-        if not more:
-            return 1
-        secret += more
-    child = spawn_kept(["bash", "-c", script], token, secret[:-1])
+def keep(token: str, grace: float, argv: list[str]) -> int:
+    """Run a script in a container that holds other work too, and end all of it when the supervisor goes away.
+
+    Standard input has a size, a script of that size and a line with the API key. They are passed on to `argv`.
+    """
+    size = sys.stdin.buffer.readline()
+    script = sys.stdin.buffer.read(int(size or 0))
+    secret = sys.stdin.buffer.readline()
+    if not secret.endswith(b"\n"):
+        return 1
+    child = spawn_kept(argv, token, size + script + secret)
 
     def stop_at_end_of_input() -> None:
         os.read(0, 1)

@@ -45,7 +45,7 @@ def probe(attempt: Attempt, timeout: float) -> tuple[str, str]:
 
 def _has_settled(attempt: Attempt) -> bool:
     if not places.container_of(attempt):
-        return bool(time.time() - attempt.record["time"] >= SETTLE_SECONDS)
+        return (attempt.age or 0) >= SETTLE_SECONDS
     if not places.container_runs(attempt):  # a busy Docker takes seconds to start it, and those do not count
         return False
     time.sleep(SETTLE_SECONDS)

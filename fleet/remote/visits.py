@@ -10,19 +10,19 @@ from . import places, procs, shell
 from .attempt import latest
 
 
-def command(name: str, process: str, env: dict[str, str], terminal: bool = False) -> list[str]:
-    attempt = latest(name, process)
-    with open(attempt.path("enter.sh"), encoding="utf-8") as file:
-        return places.enter(attempt, file.read(), env, terminal)
+def command(name: str, process: str, env: dict[str, str]) -> list[str]:
+    """For a terminal, which the controller joins to it."""
+    return places.enter(latest(name, process), env, terminal=True)[0]
 
 
-def run(name: str, process: str, env: dict[str, str], stdin: bytes) -> Iterator[Any]:
+def run(name: str, process: str, env: dict[str, str], stdin: bytes, timeout: float | None = None) -> Iterator[Any]:
     token = os.urandom(16).hex()
+    attempt = latest(name, process)
+    argv, script = places.enter(attempt, {**env, procs.TOKEN: token}, terminal=False)
     finished = False
     try:
-        yield from shell.lines(command(name, process, {**env, procs.TOKEN: token}), stdin=stdin)
+        yield from shell.lines(argv, stdin=script + stdin, timeout=timeout)
         finished = True
     finally:
-        attempt = latest(name, process)
         if not finished and places.container_of(attempt):  # ending `docker exec` does not end what it started
             places.inside(attempt, "stop", token, 2)

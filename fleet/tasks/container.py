@@ -20,10 +20,16 @@ from fleet.playbook.task import Call, Result, Task
 from fleet.tasks.image import runs_in_image
 from fleet.tasks.image.engine import engine_from
 from fleet.tasks.progress import not_asked_for
-from fleet.tasks.rollout import Rollout, rollout_of
+from fleet.tasks.rollout import Rollout, Sharing, rollout_of
 
 SHM_SIZE = "16g"  # a limit, not a reservation
 HUB_CACHES = ("huggingface", "modelscope")
+# The variable that moves each compile cache, and where root has it otherwise.
+COMPILE_CACHES = {
+    "VLLM_CACHE_ROOT": "/root/.cache/vllm",
+    "TRITON_CACHE_DIR": "/root/.triton/cache",
+    "TORCHINDUCTOR_CACHE_DIR": "/tmp/torchinductor_root",
+}
 
 
 @dataclass(frozen=True)
@@ -85,13 +91,41 @@ def run(call: Call) -> Result:
             runtime = rollout.runtime(process)
             runtime.options, variables = options_for(process, found)
             runtime.env.update(variables)
+            runtime.sharing = sharing_for(process, here, found)
+            runtime.caches = caches_for(process)
 
     rollout.pool.all(list(dict.fromkeys(process.host for process in processes)), furnish)
     return {"changed": False}
 
 
-def options_for(process: Process, found: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
-    """The options of `docker run`, and the variables that have to differ inside. `found` is from mounts.look."""
+def sharing_for(process: Process, neighbours: Sequence[Process], found: Mapping[str, Any]) -> Sharing | None:
+    """An instance's ranks on one host need one view of the chips, and the driver gives a chip to one container.
+
+    vllm-ascend divides the CPU cores by the chips that it sees, so ranks in separate containers bind the same cores.
+    """
+    instance = (process.role, process.instance)
+    ranks = [other for other in neighbours if (other.role, other.instance) == instance and other.devices]
+    if len(ranks) < 2 or not process.devices or not NEEDS.get(process.hardware, Needs()).exclusive:
+        return None
+    options, variables = options_for(process, found, sorted({chip for rank in ranks for chip in rank.devices}))
+    return Sharing([rank.id for rank in ranks], options, variables)
+
+
+def caches_for(process: Process) -> list[str]:
+    """The compile caches that fleet keeps for an engine: those that the user's own mounts do not keep."""
+    if process.kind in ("proxy", "helper"):
+        return []
+    mounted = mount_table(_settings(process))
+    return [name for name, path in COMPILE_CACHES.items() if not any(within(path, folder) for folder in mounted)]
+
+
+def options_for(
+    process: Process, found: Mapping[str, Any], shared: Sequence[int] = ()
+) -> tuple[list[str], dict[str, str]]:
+    """The options of `docker run`, and the variables that have to differ inside. `found` is from mounts.look.
+
+    `shared` is all the chips of a container that holds other ranks too.
+    """
     container, present = _settings(process), sorted(set(found["present"]))
     # A proxy has no chips, but imports the engine, which loads the driver's libraries.
     needs = NEEDS.get(process.hardware, Needs()) if process.devices or process.kind != "helper" else Needs()
@@ -100,7 +134,7 @@ def options_for(process: Process, found: Mapping[str, Any]) -> tuple[list[str], 
         options.append("--network=host")
     options.append(f"--shm-size={container.shm_size or SHM_SIZE}")
     options += ["--privileged"] if container.privileged else []
-    devices, variables = _devices(process, needs, present) if process.devices else ([], {})
+    devices, variables = _devices(process, needs, present, shared) if process.devices else ([], {})
     options += [f"--device={device}" for device in dict.fromkeys([*devices, *container.devices])]
 
     binds = {path: path for path in needs.mounts if path in present}
@@ -119,7 +153,9 @@ def options_for(process: Process, found: Mapping[str, Any]) -> tuple[list[str], 
     return [*options, *user_mounts(process), *container.args], variables
 
 
-def _devices(process: Process, needs: Needs, present: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def _devices(
+    process: Process, needs: Needs, present: Sequence[str], shared: Sequence[int]
+) -> tuple[list[str], dict[str, str]]:
     container = _settings(process)
     controls = [path for path in present if path in needs.controls]
     chips = sorted((path for path in present if fnmatchcase(path, needs.chips)), key=lambda path: (len(path), path))
@@ -127,10 +163,12 @@ def _devices(process: Process, needs: Needs, present: Sequence[str]) -> tuple[li
         return [*chips, *controls], {}
     # Take only our own, to leave colleagues theirs. Inside, the driver numbers the ones that it sees from 0.
     own = [chips[number] for number in process.devices if number < len(chips)]
-    seen = [path for path in chips if path in own or path in (device.split(":")[0] for device in container.devices)]
+    taken = [chips[number] for number in shared if number < len(chips)] or own
+    seen = [path for path in chips if path in taken or path in (device.split(":")[0] for device in container.devices)]
     inside = [seen.index(path) for path in own]
-    renumbered = len(own) == len(process.devices) and inside != list(process.devices)
-    return [*own, *controls], {"ASCEND_RT_VISIBLE_DEVICES": ",".join(map(str, inside))} if renumbered else {}
+    # In a shared container it is always set, since it replaces the numbers that the rank would have alone.
+    renumbered = len(own) == len(process.devices) and (bool(shared) or inside != list(process.devices))
+    return [*taken, *controls], {"ASCEND_RT_VISIBLE_DEVICES": ",".join(map(str, inside))} if renumbered else {}
 
 
 def _settings(process: Process) -> Container:

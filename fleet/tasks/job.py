@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +15,9 @@ from fleet import assets
 from fleet.errors import Failed, FleetError, Refused
 from fleet.plan import render_script
 from fleet.plan.model import Process
-from fleet.remote.containers import run_command
+from fleet.remote.containers import RUN_SCRIPT, script_input
 from fleet.remote.job import MARK
+from fleet.tasks.place import script_runner
 from fleet.tasks.progress import Progress
 from fleet.tasks.rollout import Rollout
 from fleet.tasks.trees import Tree
@@ -42,7 +44,7 @@ _CAUSE = re.compile(r"\berror\b[: ]|Error: |No space left", re.I)
 _FOR_SERVERS = re.compile(r"FLEET_(FILES|NIC|ADDRESS)")
 _PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 
-on_the_host = ["python3", "-c", _BOOT]
+on_the_host = [*RUN_SCRIPT, shlex.join(["exec", "python3", "-c", _BOOT])]
 
 
 def beside(rollout: Rollout, process: Process, inside: tuple[str, list[str]] | None = None) -> list[str]:
@@ -53,13 +55,8 @@ def beside(rollout: Rollout, process: Process, inside: tuple[str, list[str]] | N
     env = {name: value for name, value in process.env.items() if not _FOR_SERVERS.search(value or "")}
     bare = replace(process, env=env, workdir=None, files={}, key_file=None)
     script = render_script(rollout.plan, bare, [process.python, "-c", _BOOT])
-    runtime = rollout.runtime(process)
-    if process.existing_container:
-        return [*runtime.docker, "exec", "--interactive", process.existing_container, "bash", "-c", script]
-    if inside is None:
-        return ["bash", "-c", script]
-    options = ["--rm", "--interactive", "--network=host", "--log-driver=none", *inside[1]]
-    return run_command(runtime.docker, inside[0], options, ["bash", "-c", script])
+    image, options = inside or (None, [])
+    return [*script_runner(rollout, process, image, ["--network=host", "--log-driver=none", *options]), script]
 
 
 def without_passwords(text: str) -> str:
@@ -69,7 +66,7 @@ def without_passwords(text: str) -> str:
 @dataclass
 class Job:
     link: Link
-    argv: list[str]
+    argv: list[str]  # from `beside`, or `on_the_host`. The last word is a script, which travels on standard input
     progress: Progress
     trees: Mapping[str, Tree] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)  # travels on standard input, so it may hold secrets
@@ -81,9 +78,10 @@ class Job:
         modules = [(each, assets.remote_source(each)) for each in ("store", "job", *_MODULES[module])]
         order = {"modules": modules, "function": name, "arguments": arguments, "env": dict(self.env)}
         ended = threading.Event()
-        with self.link.pipe(self.argv) as pipe:
+        *command, script = self.argv
+        with self.link.pipe(command) as pipe:
             try:
-                pipe.write(json.dumps(order).encode() + b"\n")
+                pipe.write(script_input(script) + json.dumps(order).encode() + b"\n")
                 threading.Thread(target=self._beat, args=(pipe, ended), daemon=True).start()
                 last = self._converse(pipe)
                 if "result" in last and then:

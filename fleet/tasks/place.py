@@ -6,18 +6,26 @@ from collections.abc import Sequence
 
 from fleet.plan import render_script
 from fleet.plan.model import Process
-from fleet.remote.containers import run_command
+from fleet.remote.containers import RUN_SCRIPT, run_command, script_input
+from fleet.remote.shell import Completed
 from fleet.tasks.rollout import Rollout
 
 
-def command_in(rollout: Rollout, process: Process, argv: Sequence[str]) -> list[str]:
-    """The host command that runs `argv` in a process's exact launch environment."""
+def run_in(rollout: Rollout, process: Process, argv: Sequence[str], timeout: float) -> Completed:
+    """Run `argv` in a process's exact launch environment."""
     runtime = rollout.runtime(process)
     script = render_script(rollout.plan, rollout.as_prepared(process), argv)
+    # The running service may hold the published ports.
+    options = [word for word in runtime.options if not word.startswith("--publish=")]
+    command = script_runner(rollout, process, runtime.image, options)
+    return rollout.pool.link(process.host).run(command, stdin=script_input(script), timeout=timeout)
+
+
+def script_runner(rollout: Rollout, process: Process, image: str | None, options: Sequence[str]) -> list[str]:
+    """The host command that runs a script from its input: in the user's container, in `image`, or on the host."""
+    docker = rollout.runtime(process).docker
     if process.existing_container:
-        return [*runtime.docker, "exec", process.existing_container, "bash", "-c", script]
-    if runtime.image:
-        # The running service may hold the published ports.
-        options = [word for word in runtime.options if not word.startswith("--publish=")]
-        return run_command(runtime.docker, runtime.image, [*options, "--rm"], ["bash", "-c", script])
-    return ["bash", "-c", script]
+        return [*docker, "exec", "--interactive", process.existing_container, *RUN_SCRIPT]
+    if image:
+        return run_command(docker, image, [*options, "--rm", "--interactive"], RUN_SCRIPT)
+    return list(RUN_SCRIPT)

@@ -20,7 +20,7 @@ from fleet.events import Event
 from fleet.plan.model import Process
 from fleet.plan.script import SCRIPT_REFUSED
 from fleet.tasks.container import outside_path
-from fleet.tasks.place import command_in
+from fleet.tasks.place import run_in
 from fleet.tasks.rollout import Rollout
 
 PROBE_SECONDS = 300  # a first import of vLLM from a network disk takes minutes
@@ -84,8 +84,7 @@ def _run(rollout: Rollout, process: Process, module: str, arguments: list[str]) 
         rollout.emit(later)
         return None
     python = "python" if process.python == "python3" else process.python
-    command = command_in(rollout, process, [python, "-c", remote_source(module), *arguments])
-    done = rollout.pool.link(process.host).run(command, timeout=PROBE_SECONDS)
+    done = run_in(rollout, process, [python, "-c", remote_source(module), *arguments], PROBE_SECONDS)
     with contextlib.suppress(ValueError, TypeError):
         if _MARK in done.stdout:
             return dict(json.loads(done.stdout.rpartition(_MARK)[2].partition("\n")[0]))

@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     from fleet.tasks.processes.sites import Sites
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """The container that an instance's ranks on one host share. It is outside the fingerprint."""
+
+    ranks: list[str]
+    options: list[str]  # in place of the rank's own
+    env: dict[str, str]  # this rank's chips, as that container numbers them
+
+
 @dataclass
 class Runtime:
     """What one process will run in. The prepare tasks fill it in, and `launch` uses it."""
@@ -25,6 +34,8 @@ class Runtime:
     identity: dict[str, str] = field(default_factory=dict)  # image digest and commits; part of the fingerprint
     checkouts: dict[str, str] = field(default_factory=dict)  # by fork, as git shows it to the user; never compared
     env: dict[str, str] = field(default_factory=dict)  # laid over the process's own
+    sharing: Sharing | None = None
+    caches: list[str] = field(default_factory=list)  # the variables of the compile caches to keep; never compared
     install_pending: bool = False  # built, but not yet installed into the live environment
 
 

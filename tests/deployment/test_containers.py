@@ -75,10 +75,9 @@ def test_a_container_that_is_slow_to_start_is_not_ready_before_it_has(lab, host)
         deployment.up()
 
 
-def test_without_an_init_program_orphans_are_reaped_and_term_reaches_the_engine(lab, host):
-    refusing = 'for word; do case $word in --init|--pull*) echo "unknown flag: $word" >&2; exit 125;; esac; done'
-    host.write("/usr/local/bin/docker", f'#!/bin/sh\n{refusing}\nexec /usr/bin/docker "$@"\n')
-    host.run("chmod +x /usr/local/bin/docker")
+def test_without_an_init_program_orphans_are_reaped_and_term_reaches_the_engine(lab, docker_setup):
+    host = lab.add("h1", docker=docker_setup)
+    host.load_image()
     engine = """if True:
         import os, signal, sys, time
         os.system("sleep 0.1 &")

@@ -5,13 +5,13 @@ import pytest
 from fleet.inventory import inventory_from_data
 from fleet.plan import make_plan
 from fleet.remote import mounts
-from fleet.tasks.container import bind, options_for, outside_path
+from fleet.tasks.container import bind, caches_for, options_for, outside_path, sharing_for
 from tests.prepare.support import write
 
 A3 = [f"/dev/davinci{n}" for n in range(16)] + ["/dev/davinci_manager", "/dev/hisi_hdc", "/etc/hccn.conf"]
 
 
-def process_of(hardware="ascend-a3", tp=16, **keys):
+def processes_of(hardware="ascend-a3", tp=16, **keys):
     hosts = {"h": {"address": "10.0.0.1", "roles": ["serve"]}}
     data = {
         "hardware": hardware,
@@ -20,7 +20,11 @@ def process_of(hardware="ascend-a3", tp=16, **keys):
         "model": {"path": "/w/m"},
         "roles": {"serve": {"tp": tp}},
     }
-    return make_plan(inventory_from_data({**data, **keys}, "test")).processes[0]
+    return make_plan(inventory_from_data({**data, **keys}, "test")).processes
+
+
+def process_of(*args, **keys):
+    return processes_of(*args, **keys)[0]
 
 
 def found(present=A3):
@@ -83,3 +87,18 @@ def test_the_blobs_behind_a_snapshot_are_mounted_too(tmp_path):
     assert mounts.look([], [str(snapshot), "/no/such"], [], False)["models"] == {
         str(snapshot): {str(snapshot): str(snapshot), str(tmp_path / "blobs"): str(tmp_path / "blobs")}
     }
+
+
+def test_ranks_share_the_chips_of_their_own_instance_only():
+    role = {"tp": 2, "dp": 2, "dp_mode": "external", "instances": 2, "devices": list(range(8, 16))}
+    processes = processes_of(roles={"serve": role})
+    sharing = sharing_for(processes[3], processes, found())
+    assert sharing.ranks == ["serve.1.0", "serve.1.1"]
+    assert [word for word in sharing.options if word[-1].isdigit()] == [f"--device={path}" for path in A3[12:16]]
+    assert sharing.env == {"ASCEND_RT_VISIBLE_DEVICES": "2,3"}
+    assert sharing_for(process_of(), [process_of()], found()) is None
+
+
+def test_a_compile_cache_that_the_user_mounts_is_left_to_them():
+    assert "VLLM_CACHE_ROOT" in caches_for(process_of())
+    assert caches_for(process_of(container={"mounts": ["/data/home:/root"]})) == ["TORCHINDUCTOR_CACHE_DIR"]

@@ -2,12 +2,14 @@
 
 import json
 import os
+import subprocess
+import time
 import uuid
 
 import pytest
 
 from fleet import assets
-from fleet.remote import attempts, claims, logs, store
+from fleet.remote import attempts, claims, containers, logs, procs, readiness, store
 from fleet.remote.attempt import attempts_of, latest, number_of
 from tests.lab import wait_for
 
@@ -78,3 +80,56 @@ def test_a_record_from_a_newer_fleet_is_refused_not_misread(root):
     (root / "new.json").write_text(json.dumps({"format": store.FORMAT + 1}))
     with pytest.raises(RuntimeError, match="upgrade fleet"):
         store.read_record(str(root / "new.json"))
+
+
+def test_a_process_that_outlives_its_stop_is_never_stopped(monkeypatch):
+    start("(setsid sleep 60 &); exec sleep 60")
+    wait_for(lambda: len(seen()["pids"]) == 2, "its start")
+    supervisors = procs.Table().carriers(procs.KEEPER, latest("one", "a.0.0").token)
+    with monkeypatch.context() as patch:
+        patch.setattr(procs, "send", lambda *_: None)  # as for a process that is stuck in the driver
+        patch.setattr(procs, "KILL_WAIT", 0)
+        with pytest.raises(RuntimeError, match="still has processes"):
+            attempts.stop("one", "a.0.0", grace=0)
+    os.kill(*supervisors, 9)
+    wait_for(lambda: seen()["ending"], "the supervisor's end")
+    assert (seen()["state"], len(seen()["pids"])) == ("failed", 2)
+    attempts.stop("one", "a.0.0")
+    assert (seen()["state"], seen()["pids"]) == ("stopped", [])
+
+
+def test_failures_in_a_row_are_counted_and_deliberate_restarts_are_not():
+    for _ in range(2):
+        start("exit 1")
+        wait_for(lambda: seen()["ending"], "its end")
+    start("exec sleep 60")
+    assert (seen()["attempt"], seen()["tries"]) == (3, 3)
+    start("exec sleep 60")
+    assert (seen()["attempt"], seen()["tries"]) == (4, 1)
+
+
+def test_a_clock_that_is_set_back_gives_no_negative_times(monkeypatch):
+    start("exec sleep 60")
+    monkeypatch.setattr(time, "time", lambda: 1000.0)
+    assert 0 < seen()["age"] < 600
+    attempts.stop("one", "a.0.0")
+    assert seen()["ending"]["ago"] == 0
+
+
+def test_an_error_in_a_survey_comes_out_as_itself(monkeypatch):
+    def probe(*_):
+        raise OSError("too many open files")
+
+    start("exec sleep 60")
+    monkeypatch.setattr(readiness, "probe", probe)
+    with pytest.raises(OSError, match="too many open files"):
+        seen()
+
+
+def test_a_script_of_5_mb_is_read_exactly_and_leaves_the_rest_of_its_input():
+    text = "权重 x\r\n" * 500_000
+    stdin = containers.script_input(f"printf %s '{text}'; cat\n") + b"the key\n"
+    done = subprocess.run(containers.RUN_SCRIPT, input=stdin, capture_output=True, env={"LC_ALL": "C.UTF-8"})
+    assert done.stdout == text.encode() + b"the key\n"
+    cut_short = subprocess.run(containers.RUN_SCRIPT, input=b"99\necho half", capture_output=True)
+    assert (cut_short.returncode, cut_short.stdout) == (1, b"")

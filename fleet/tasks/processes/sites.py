@@ -35,6 +35,7 @@ class Sighting:
     age: float | None
     owner: str | None
     spec: Spec
+    tries: int = 1  # since it was last stopped on purpose
 
 
 def entries_of(inventory: Inventory, hosts: Iterable[str]) -> dict[str, HostEntry]:
@@ -94,7 +95,11 @@ class Sites:
                 self._keep({host: error}, required)
                 continue
             if other is not None:
-                who = f"{other['who']} has been changing it for {duration(other['age'])}" if "who" in other else ""
+                who = (
+                    f"{other['who']} has been changing it for {duration(max(0, other['age']))}"
+                    if "who" in other
+                    else ""
+                )
                 raise Refused(
                     f"{self.name} is locked on {host}",
                     evidence=who,

@@ -78,15 +78,20 @@ def units_of(rollout: Rollout) -> list[Unit]:
             place={
                 "docker": runtime.docker,
                 "image": runtime.image,
-                "options": runtime.options,
+                "options": runtime.sharing.options if runtime.sharing else runtime.options,
+                "ranks": runtime.sharing.ranks if runtime.sharing else [],
+                "caches": runtime.caches,
                 "existing": existing,
                 "python": process.python,
             },
+            checkouts=runtime.checkouts,
             settings=settings,
         )
 
     def scripts(wanted: Spec) -> dict[str, str]:
         process = rollout.as_prepared(processes[wanted["id"]])
+        if sharing := rollout.runtime(process).sharing:
+            process = dataclasses.replace(process, env={**process.env, **sharing.env})
         return {"launch.sh": render_script(plan, process), "enter.sh": render_script(plan, process, _ENTER)}
 
     def unit(instance: Instance) -> Unit:
