@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -59,19 +60,37 @@ def draw(status: fleet.Status) -> RenderableType:
     from rich.console import Group
     from rich.text import Text
 
-    roles = [process.role for process in status.processes]
     rows: list[list[str | Text]] = []
     notes = []
     for one in status.processes:
-        label = one.role if roles.count(one.role) == 1 else f"{one.role}.{one.instance}.{one.rank}"
+        label = _label(one, status.processes)
         uptime = "" if one.uptime is None else duration(one.uptime)
         numbers = [str(number or "") for number in (one.port, one.pid, one.attempts)]
         rows.append([label, one.host, Text(one.state, _STYLES[one.state]), ranges(one.devices), *numbers, uptime])
         notes += [f"{label}: {one.detail}"] if one.detail else []
-    commits = dict.fromkeys(f"{name} {commit[:12]}" for one in status.processes for name, commit in one.commits.items())
-    notes += [f"commits: {', '.join(commits)}"] if commits else []
+    notes += _commit_notes(status.processes)
     if status.answering is not None:
         notes.append(f"probe: it answered {status.probe!r}" if status.answering else f"probe: {status.probe}")
     title = Text.assemble((status.name, "bold"), f"  {status.endpoint or ''}  ", (plain(status.owner), "dim"))
     headers = ["PROCESS", "HOST", "STATE", "CHIPS", "PORT", "PID", "ATTEMPTS", "UPTIME"]
     return Group(title, table(headers, rows), *(Text(plain(note)) for note in notes))
+
+
+def _label(one: fleet.ProcessStatus, processes: list[fleet.ProcessStatus]) -> str:
+    alone = sum(other.role == one.role for other in processes) == 1
+    return one.role if alone else f"{one.role}.{one.instance}.{one.rank}"
+
+
+def _commit_notes(processes: list[fleet.ProcessStatus]) -> list[str]:
+    """A line for each set of commits, which names the processes that run it. A whole role goes by its name."""
+    users: dict[str, list[str]] = {}
+    for one in processes:
+        if one.commits:
+            text = ", ".join(f"{name} {_short(commit)}" for name, commit in one.commits.items())
+            whole_role = all(other.commits == one.commits for other in processes if other.role == one.role)
+            users.setdefault(text, []).append(one.role if whole_role else _label(one, processes))
+    return [f"commits of {', '.join(dict.fromkeys(labels))}: {text}" for text, labels in users.items()]
+
+
+def _short(commit: str) -> str:
+    return commit[:12] if re.fullmatch(r"[0-9a-f]+", commit) else commit

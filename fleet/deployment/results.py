@@ -31,7 +31,7 @@ class ProcessStatus:
     state: State
     pid: int | None = None
     uptime: float | None = None  # seconds
-    attempts: int = 0
+    attempts: int = 0  # since it was last stopped on purpose
     commits: dict[str, str] = field(default_factory=dict)
     detail: str = ""  # how and when it ended, or why its state is unknown
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from fleet.deployment.results import ProcessStatus, State, Status
-from fleet.records import Record, Slot
+from fleet.records import Record, Slot, Spec
 from fleet.tasks.processes.changes import ended
 from fleet.tasks.processes.sites import Sighting, Sites
 
@@ -30,14 +30,24 @@ def _process(sites: Sites, record: Record, slot: Slot, seen: Sighting | None) ->
         return ProcessStatus(*place, "unknown", detail=error.message)
     if seen is None:
         return ProcessStatus(*place, "stopped", detail="not started")
-    identity = seen.spec.get("settings", {}).get("identity", {})
     leftovers = f"; {len(seen.pids)} of its processes still run" if seen.ending and seen.pids else ""
     return ProcessStatus(
         *place,
-        state="stopped" if record["down"] and not seen.alive else cast(State, seen.state),
+        state="stopped" if record["down"] and not (seen.alive or seen.why) else cast(State, seen.state),
         pid=seen.pid,
         uptime=None if seen.ending else seen.age,
-        attempts=seen.attempt,
-        commits={name: commit for name, commit in identity.items() if name != "image"},
+        attempts=seen.tries,
+        commits=_commits(seen.spec),
         detail=(seen.why or ended(seen.ending)) + leftovers,
     )
+
+
+def _commits(spec: Spec) -> dict[str, str]:
+    """A git fork's identity is its commit, in full. Any other's is a digest, which would mean nothing to the user."""
+    identity = spec.get("settings", {}).get("identity", {})
+    if "checkouts" not in spec:
+        return {name: value for name, value in identity.items() if name != "image"}
+    return {
+        name: identity[name] if identity.get(name, "").startswith(checkout) else checkout
+        for name, checkout in spec["checkouts"].items()
+    }
