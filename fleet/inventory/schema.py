@@ -135,6 +135,12 @@ class Model(Section):
         return self
 
 
+def _require_source(model: Model, has_source: bool, *keys: str) -> None:
+    for key in ("revision", "exclude"):
+        if getattr(model, key) and not has_source:
+            raise Problem("goes only with model.source", "Name the hub's repository there, or remove this.", *keys, key)
+
+
 class KvPool(Section):
     shorthand = ("backend",)
     backend: Literal["mooncake", "memcache"] = "mooncake"
@@ -300,6 +306,17 @@ class Inventory(Settings):
     vars: Data = {}
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @model_validator(mode="after")
+    def _downloads_have_a_source(self) -> Inventory:
+        top = self.model or Model()
+        roles = {name: role.model for name, role in self.roles.items() if role.model}
+        inheriting = [model for model in roles.values() if top.path is None or model.path in (None, top.path)]
+        _require_source(top, any(model.source for model in [top, *inheriting]), "model")
+        for name, model in roles.items():
+            source = overlay(top, model).source if model in inheriting else model.source
+            _require_source(model, bool(source), "roles", name, "model")
+        return self
 
     def where(self, *path: str | int) -> str:
         """`FILE:LINE` of a key, or of the nearest key above it that was written."""

@@ -16,7 +16,10 @@ from fleet.sim import standins
 _M = TypeVar("_M", bound=BaseModel)
 
 # Keys that run the user's code, change a host, or name what only the real hosts have.
-SKIPPED = ("image", "container", "install", "pip", "tuning", "hooks", "templates", "source", "python", "workdir")
+SKIPPED = (
+    *("image", "container", "install", "pip", "tuning", "hooks", "templates", "source", "python", "workdir"),
+    *("revision", "exclude"),  # they go only with model.source
+)
 # Variables that load code, or that lead out of a host's folder.
 LOADERS = re.compile(
     r"(LD|BASH|OPENSSL|GCONV)_\w+|PYTHON(?!HASHSEED|UNBUFFERED)\w+|FLEET_(?!SIM_)\w+"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fleet.errors import Failed, Refused
+from fleet.errors import BadInput, Failed, Refused
+from fleet.inventory import parse_inventory
 from fleet.remote import weights
 from tests.lab import BASE_IMAGE, wait_for
 from tests.prepare.hub import COMMIT, Hub
@@ -109,6 +110,28 @@ def test_the_marks_of_the_first_release_still_open(tmp_path, name, mark):
     assert weights.look(str(tmp_path), []) == {"whole": True, "source": "hf:org/model", "revision": None, "commits": []}
     write(tmp_path, {SHARDS[0]: None})
     assert not weights.look(str(tmp_path), [])["whole"]
+
+
+@pytest.mark.parametrize(
+    ("refused", "keys"),
+    [
+        ("model.revision", "model: {path: /m, revision: v1}"),
+        ("model.exclude", "model: {path: /m, exclude: '*.pth'}"),
+        (
+            "roles.serve.model.revision",
+            "model: {path: /m, source: 'hf:a/b'}\nroles: {serve: {model: {path: /n, revision: v1}}}",
+        ),
+        (None, "model: {path: /m, source: 'hf:a/b'}\nroles: {serve: {model: {revision: v1}}}"),
+        (None, "model: {path: /m, revision: v1}\nroles: {serve: {model: {source: 'hf:a/b'}}}"),
+    ],
+)
+def test_revision_and_exclude_need_a_source(refused, keys):
+    text = f"hosts: {{a: {{address: 198.51.100.1, roles: [serve]}}}}\n{keys}"
+    if refused:
+        with pytest.raises(BadInput, match=rf"m.yaml:\d: {refused}: goes only with model.source"):
+            parse_inventory(text, "m.yaml")
+    else:
+        assert parse_inventory(text, "m.yaml").model.path == "/m"
 
 
 @pytest.fixture
