@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fleet.errors import needing_unix
+
 if TYPE_CHECKING:
     from fleet.api import find, load
     from fleet.checks import Finding
@@ -40,7 +42,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
-            return getattr(importlib.import_module(f"fleet.{module}"), name)
+            with needing_unix():
+                return getattr(importlib.import_module(f"fleet.{module}"), name)
     raise AttributeError(f"module 'fleet' has no attribute '{name}'")
 
 

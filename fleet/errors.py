@@ -68,7 +68,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = sorted(set(known))
     typos = {name: count for name in names if (count := _typos(word, name)) is not None}
     if typos:
-        return f"Did you mean '{min(typos, key=typos.__getitem__)}'?"
+        # Of two that are equally near, the one that begins alike: people rarely mistype the first letter.
+        nearest = min(typos, key=lambda name: (typos[name], name[:1] != word[:1]))
+        return f"Did you mean '{nearest}'?"
     if len(names) > MAX_LISTED:
         return f"Use one of: {', '.join(names[:MAX_LISTED])}, and {len(names) - MAX_LISTED} more."
     return f"Use one of: {', '.join(names)}." if names else ""

@@ -24,6 +24,11 @@ def server(name, port, *backends, **more):
     return {"command": command, "port": port, "ready": {"http": "/health"}, **more}
 
 
+def ledger_files(host, pattern):
+    top = host.path("/var/tmp")
+    return [*top.glob(f"fleet-claims-*/{pattern}"), *top.glob(f"fleet-ledger/{pattern}")]
+
+
 class World:
     def __init__(self, lab):
         self.lab = lab
@@ -125,9 +130,8 @@ class World:
             except AssertionError:
                 raise AssertionError(f"left on {host.name}: {self._strays(host)}") from None
             assert not (held := self._locks(host)), f"still locked on {host.name}: {held}"
-            ledger = host.path("/var/tmp/fleet-ledger")
-            claims = [path.name for path in ledger.glob("*.claim") if b'"colleague"' not in path.read_bytes()]
-            assert not [*claims, *ledger.glob(f"*-{NAME}.tuning")], f"the ledger of {host.name} still names us"
+            claims = [path for path in ledger_files(host, "*.claim") if b'"colleague"' not in path.read_bytes()]
+            assert not claims + ledger_files(host, f"*{NAME}.tuning"), f"the ledger of {host.name} still names us"
         self.check_bystanders()
 
     def _strays(self, host):
@@ -138,11 +142,11 @@ class World:
     def state_files(self, host):
         """What fleet stores of this deployment, logs aside."""
         top = host.path("/var/tmp")
-        found = list(top.glob("fleet-ledger/*tuning*"))
+        found = [*ledger_files(host, "*tuning*"), *host.path("/run").glob("fleet/*")]
         for home in top.glob(f"fleet-[0-9]*/{NAME}"):  # unlike `**`, a walk survives a folder that is pruned meanwhile
             found += [Path(folder, name) for folder, _, names in os.walk(home) for name in names]
         with contextlib.suppress(FileNotFoundError):  # claims come and go
-            found += [path for path in top.glob("fleet-ledger/*.claim") if b'"colleague"' not in path.read_bytes()]
+            found += [path for path in ledger_files(host, "*.claim") if b'"colleague"' not in path.read_bytes()]
         return sorted(path for path in found if path.is_file() and not path.name.startswith("log."))
 
     def _locks(self, host):
