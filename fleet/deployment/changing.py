@@ -28,7 +28,7 @@ from fleet.tasks.processes.chips import held_by_others
 from fleet.tasks.processes.launching import Launch, chips_taken
 from fleet.tasks.processes.sites import Sites
 from fleet.tasks.processes.specs import Unit, key_digest
-from fleet.tasks.processes.steps import changes_of, claimed, raise_worst, report_proof
+from fleet.tasks.processes.steps import changes_of, claimed, hand_over_claims, raise_worst, report_proof
 from fleet.tasks.processes.stopping import stop_all
 from fleet.tasks.rollout import Rollout
 
@@ -145,6 +145,9 @@ def restart(session: Session, emit: Listener, role: str, timeout: float | None, 
         bare = _no_processes(Inventory(name=sites.name))
         rollout = _rollout(session, bare, sites, emit, timeout=timeout, api_key=api_key(record["api_key_env"]))
         _require_restartable(rollout, units)
+        if record["owner"] != rollout.owner:
+            raise_worst(sites.store({**record, "owner": rollout.owner, "serial": record["serial"] + 1}, sites.surveys))
+            hand_over_claims(sites, rollout.owner)
         for unit in units:
             ranks = [seen for seen in sites.sightings if instance_of(seen.id) == unit.id]
             rollout.touched.update(seen.id for seen in ranks)

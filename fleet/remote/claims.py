@@ -101,6 +101,18 @@ def take(token: str, wanted: dict[str, Any]) -> int | dict[str, Any]:
         return descriptor
 
 
+def hand_over(name: str, owner: str) -> None:
+    """Put a deployment's claims under a new owner's name. Each is rewritten in place, since its flock must stay."""
+    with ledger.locked():
+        for folder in filter(None, (ledger.folders().get(os.geteuid()), ledger.shared())):
+            for path in ledger.files_in(folder, ".claim"):
+                found = ledger.read(path)
+                if found and found[1].st_uid == os.geteuid() and found[0].get("name") == name:
+                    record, seen = found
+                    with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb") as file:
+                        file.write(json.dumps({**record, "owner": owner}).encode().ljust(seen.st_size))
+
+
 def _remove_lapsed_copies() -> None:
     for path in ledger.files_in(ledger.shared(), COPY):
         with contextlib.suppress(OSError):

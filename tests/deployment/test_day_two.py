@@ -115,7 +115,14 @@ def test_a_colleague_reads_everything_and_changes_nothing_without_take_over(lab,
     assert "demo" in lab.fleet("up", path, "--name", "mine", expect=3, **theirs).stderr
     assert document(lab, "up", path, "--take-over", **theirs)["changed"] == 0
     assert "belongs to second" in lab.fleet("down", expect=3, env={"FLEET_OWNER": "first"}).stderr
-    lab.fleet("down", **theirs)
+
+    def owners():
+        return {document(lab, "status")["owner"], *(held["owner"] for held in document(lab, "ls")["holdings"])}
+
+    assert owners() == {"second"}
+    lab.fleet("restart", "a", "--take-over", env={"FLEET_OWNER": "3"})
+    assert owners() == {"3"}
+    lab.fleet("down", env={"FLEET_OWNER": "3"})
 
 
 def test_another_account_cannot_take_a_claimed_port_even_past_the_checks(lab):

@@ -164,6 +164,15 @@ def write_record(rollout: Rollout) -> None:
     sites.store({**new, "down": True, "serial": 0}, left)
     raise_worst(sites.store(new, sites.surveys.keys() - left))
     sites.bookmark, rollout.recorded = new, True
+    if rollout.take_over:
+        hand_over_claims(sites, rollout.owner)
+
+
+def hand_over_claims(sites: Sites, owner: str) -> None:
+    """So that `ls` names the same owner as `status`, also for the processes that keep running."""
+    sites.pool.all(
+        sites.surveys, lambda host: sites.pool.link(host).call("claims.hand_over", name=sites.name, owner=owner)
+    )
 
 
 def _busy(sites: Sites, host: str) -> bool:
