@@ -43,12 +43,18 @@ def prepare(deployment: str, steps: list[dict[str, Any]], wheels: dict[str, Any]
     os.makedirs(_home(), exist_ok=True)
     with job.locked(_home("lock"), "waiting for another install"):
         _refuse_if_used(except_by=deployment)
+        _fail_if_externally_managed()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(_home("prepared.json"))
         build.use_wheels(wheels, _home("links"))
-        packages = {step["name"]: _package(step) for step in steps}
-        _rehearse([packages[step["name"]] for step in steps if not _holds(step["name"], step["id"])])
-        kept = [{key: step[key] for key in ("name", "kind", "id")} for step in steps]
+        packages: dict[str, str] = {}
+        pins: dict[str, str] = {}
+        for step in steps:
+            packages[step["name"]] = package = _package(step, pins)
+            if step["kind"] != "tree":
+                pins[build.project_name(_project(package))] = package
+        _rehearse([step for step in steps if not _holds(step["name"], step["id"])], packages, pins)
+        kept = [{key: step.get(key) for key in ("name", "kind", "id", "native")} for step in steps]
         record = {"deployment": deployment, "steps": kept, "packages": packages, "links": bool(wheels)}
         store.write_record(_home("prepared.json"), record, mode=0o644)
 
@@ -64,10 +70,24 @@ def install(deployment: str) -> None:
         _install(prepared["steps"], prepared["packages"])
 
 
+def _installed_record(name: str) -> dict[str, Any]:
+    """What we installed under this name, unless somebody has installed over it since."""
+    record = store.read_record(_home(f"installed-{name}.json"))
+    return record if record and record["stamp"] == _stamp(record["package"]) else {}
+
+
 def _holds(name: str, wanted: str) -> bool:
-    """Whether we installed this, and nobody has installed over it since."""
-    record = store.read_record(_home(f"installed-{name}.json")) or {}
-    return record.get("id") == wanted and record["stamp"] == _stamp(record["package"])
+    return _installed_record(name).get("id") == wanted
+
+
+def _is_python_edit(step: dict[str, Any]) -> bool:
+    """Whether the same build of this tree is installed, and so are its requirements."""
+    return bool(step["kind"] == "tree" and _installed_record(step["name"]).get("native") == step["native"])
+
+
+def _project(package: str) -> str:
+    pin = PLAIN_PIN.match(package)
+    return pin.group(1) if pin else os.path.basename(package).split("-")[0]
 
 
 def _stamp(package: str) -> list[Any]:
@@ -75,7 +95,7 @@ def _stamp(package: str) -> list[Any]:
     return [path, os.stat(os.path.join(path, "METADATA")).st_mtime_ns] if path else []
 
 
-def _package(step: dict[str, Any]) -> str:
+def _package(step: dict[str, Any], pins: dict[str, str]) -> str:
     """A wheel, or a pin that pip can find."""
     name = step["name"]
     if step["kind"] == "pin" and PLAIN_PIN.match(step["requirement"]):
@@ -84,20 +104,24 @@ def _package(step: dict[str, Any]) -> str:
         build.sync(name, step["files"], _home("staged", name))
     folder = _home("wheels", name, step.get("native", step["id"]))
     if not os.path.isdir(folder):
-        _compile(step, folder)
+        _compile(step, folder, pins)
     build.add_links(folder)
     (wheel,) = glob.glob(glob.escape(folder) + "/*.whl")
     return _with_new_python(step, wheel) if step["kind"] == "tree" else wheel
 
 
-def _compile(step: dict[str, Any], folder: str) -> None:
+def _compile(step: dict[str, Any], folder: str, pins: dict[str, str]) -> None:
     name, scratch = step["name"], _home("scratch")
     source, built = os.path.join(scratch, name), os.path.join(scratch, ".built")
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         if step["kind"] == "tree":
             shutil.copytree(_home("staged", name), source, symlinks=True)
-            build.pip_tree(step, "wheel", "--no-deps", "--wheel-dir", built, source)
+            build.copy_folders(build.reusable_downloads(step), os.path.join(build.WORKSPACE, name), source)
+            project = build.project_folder(step, source)
+            _list_all_files(project)
+            env = _lend_requirements(step, project, pins, os.path.join(scratch, ".requirements"))
+            build.pip_tree(step, project, ["wheel", "--no-deps", "--wheel-dir", built], env)
             store.write_record(os.path.join(built, "files.json"), {"files": step["files"]}, mode=0o644)
         else:
             build.pip(f"fetching {name}", "wheel", "--no-deps", "--wheel-dir", built, build.package_of(step, source))
@@ -108,6 +132,33 @@ def _compile(step: dict[str, Any], folder: str) -> None:
         os.rename(built, folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _list_all_files(project: str) -> None:
+    """setuptools-scm asks git which data files belong in a wheel. Without git, the manifest has to say: all of them."""
+    settings = [os.path.join(project, name) for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    if any(re.search(rb"setuptools[-_]scm", build.read(path)) for path in settings if os.path.exists(path)):
+        manifest = os.path.join(project, "MANIFEST.in")
+        own = build.read(manifest) if os.path.exists(manifest) else b""
+        build.replace_file(manifest, b"graft .\nglobal-exclude *.pyc\n" + own)
+
+
+def _lend_requirements(step: dict[str, Any], project: str, pins: dict[str, str], folder: str) -> dict[str, str]:
+    """Put what the install will change in a folder, and return the variables with which a build finds that first."""
+    if not build.pip_has_reports():
+        return {}
+    required = _would_install(build.tree_requirements(step, project))
+    packages = [package for name, package in required.items() if name not in pins]
+    packages += _would_install([pin for pin in pins.values() if not os.path.isabs(pin)], "--no-deps").values()
+    packages += [pin for pin in pins.values() if os.path.isabs(pin)]
+    if not packages:
+        return {}
+    stage = f"fetching the requirements of {step['name']}"
+    build.pip(stage, "install", "--no-deps", "--no-compile", "--target", folder, *packages)
+    return {
+        "PYTHONPATH": build.search_path(folder, os.environ.get("PYTHONPATH")),
+        "PATH": build.search_path(os.path.join(folder, "bin"), os.environ.get("PATH")),
+    }
 
 
 def _with_new_python(step: dict[str, Any], wheel: str) -> str:
@@ -128,7 +179,7 @@ def _with_new_python(step: dict[str, Any], wheel: str) -> str:
         for name in sorted({*members, *edits} - {record}):
             if name in edits and edits[name] not in step["files"]:
                 continue
-            data = _read(_home("staged", step["name"], edits[name])) if name in edits else old.read(name)
+            data = build.read(_home("staged", step["name"], edits[name])) if name in edits else old.read(name)
             new.writestr(members.get(name, name), data, zipfile.ZIP_STORED)
             checksum = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
             rows.append((name, f"sha256={checksum}", str(len(data))))
@@ -154,48 +205,82 @@ def _members_of(changed: set[str], compiled: dict[str, Any], members: set[str]) 
     }
 
 
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
-
-
-def _rehearse(packages: list[str]) -> None:
-    """Fetch and build what the packages need, so that it is not found missing with the service stopped."""
+def _fail_if_externally_managed() -> None:
+    """pip knows whether the user has allowed it, so let it say so before anything is compiled."""
     if sys.prefix == sys.base_prefix and os.path.exists(sysconfig.get_path("stdlib") + "/EXTERNALLY-MANAGED"):
         build.pip("checking that pip may change this environment", "install", "--no-index", "--no-deps", "pip")
-    if int(build.versions("pip").get("pip", "0").split(".")[0]) < 23:
-        return  # it has no dry run with a stable report
-    shutil.rmtree(_home("needed"), ignore_errors=True)
-    needed = []
+
+
+def _would_install(requirements: list[str], *options: str) -> dict[str, str]:
+    """An exact pin for each package that pip would take from an index, by project name."""
+    if not requirements:
+        return {}
     with tempfile.NamedTemporaryFile() as report:
-        for package in packages:
-            build.pip("resolving requirements", "install", "--dry-run", "--report", report.name, package)
-            found = json.loads(_read(report.name))["install"]
-            needed += ["{name}=={version}".format(**entry["metadata"]) for entry in found if not entry["is_direct"]]
-    for pin in dict.fromkeys(needed):
-        build.pip(f"fetching {pin}", "wheel", "--no-deps", "--wheel-dir", _home("needed"), pin)
+        build.pip("resolving requirements", "install", "--dry-run", "--report", report.name, *options, *requirements)
+        found = [
+            entry["metadata"] for entry in json.loads(build.read(report.name))["install"] if not entry["is_direct"]
+        ]
+    return {build.project_name(each["name"]): "{name}=={version}".format(**each) for each in found}
+
+
+def _rehearse(steps: list[dict[str, Any]], packages: dict[str, str], pins: dict[str, str]) -> None:
+    """Fetch and build what these steps need, so that it is not found missing with the service stopped."""
+    if not build.pip_has_reports():
+        return
+    shutil.rmtree(_home("needed"), ignore_errors=True)
+    for step in steps:
+        if _is_python_edit(step):
+            continue
+        moved = _would_install([packages[step["name"]]])
+        # What is installed satisfies these, but it will have to come back after this step has replaced it.
+        winners = [pin for pin in pins.values() if not os.path.isabs(pin)] if step["kind"] == "tree" else []
+        if step["name"] == "vllm":
+            winners += _vllm_ascend_requirements(packages.get("vllm-ascend", ""))
+        returning = [each for each in winners if build.project_name(each) in moved]
+        _fetch(moved)
+        _fetch(_would_install(returning, "--no-deps", "--ignore-installed"))
+
+
+def _fetch(pins: dict[str, str]) -> None:
+    if pins:
+        build.pip("fetching requirements", "wheel", "--no-deps", "--wheel-dir", _home("needed"), *pins.values())
+
+
+def _vllm_ascend_requirements(package: str) -> list[str]:
+    if not os.path.isabs(package):
+        return build.installed_requirements("vllm-ascend")
+    with zipfile.ZipFile(package) as wheel:
+        name = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+        return build.requirements_in(wheel.read(name))
 
 
 def _install(steps: list[dict[str, Any]], packages: dict[str, str]) -> None:
     if os.path.isdir(_home("needed")):
         build.add_links(_home("needed"))
     triton = build.versions("triton", "triton_ascend")
+    replaces_vllm_ascend = any(
+        step["name"] == "vllm-ascend" and not _holds(step["name"], step["id"]) and not _is_python_edit(step)
+        for step in steps
+    )
     # Twice: a pin has the last word over a tree's own requirements.
     for step in [*steps, *(step for step in steps if step["kind"] != "tree")]:
         name, package = step["name"], packages[step["name"]]
         if _holds(name, step["id"]):
             continue
+        before, is_python_edit = build.installed(), _is_python_edit(step)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(_home(f"installed-{name}.json"))
         if os.path.isabs(package):
             build.pip(f"installing {name}", "install", "--force-reinstall", "--no-deps", package)
-        build.pip(f"installing {name}", "install", package)
+        if not is_python_edit:
+            build.pip(f"installing {name}", "install", package)
+        if name == "vllm" and not replaces_vllm_ascend:
+            build.restore_for_vllm_ascend(before)
         if step["kind"] == "tree":
             shutil.rmtree(_home("src", name), ignore_errors=True)
             shutil.copytree(_home("staged", name), _home("src", name), symlinks=True)
-        pin = PLAIN_PIN.match(package)
-        project = pin.group(1) if pin else os.path.basename(package).split("-")[0]
-        record = {"id": step["id"], "package": project, "stamp": _stamp(project)}
+        project = _project(package)
+        record = {"id": step["id"], "native": step["native"], "package": project, "stamp": _stamp(project)}
         store.write_record(_home(f"installed-{name}.json"), record, mode=0o644)
     build.keep_triton(triton)
     shutil.rmtree(_home("needed"), ignore_errors=True)
@@ -207,7 +292,7 @@ def _install(steps: list[dict[str, Any]], packages: dict[str, str]) -> None:
 def _refuse_if_used(except_by: str) -> None:
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            entries = os.fsdecode(_read(f"/proc/{pid}/environ")).split("\0")
+            entries = os.fsdecode(build.read(f"/proc/{pid}/environ")).split("\0")
             env = dict(entry.partition("=")[::2] for entry in entries)
             other = env.get("FLEET_DEPLOYMENT", except_by)
             if "FLEET_TOKEN" in env and other != except_by and _runs_here(pid, env):
@@ -222,5 +307,5 @@ def _runs_here(pid: str, env: dict[str, str]) -> bool:
     """Whether a process is this interpreter. Virtual environments share a binary, so the path that ran it counts."""
     if any(os.readlink(f"/proc/{pid}/{link}") != os.readlink(f"/proc/self/{link}") for link in ("exe", "ns/mnt")):
         return False
-    program = shutil.which(os.fsdecode(_read(f"/proc/{pid}/cmdline").split(b"\0")[0]), path=env.get("PATH", ""))
+    program = shutil.which(os.fsdecode(build.read(f"/proc/{pid}/cmdline").split(b"\0")[0]), path=env.get("PATH", ""))
     return program is not None and os.path.samefile(os.path.dirname(program), os.path.dirname(sys.executable))

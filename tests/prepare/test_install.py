@@ -172,7 +172,7 @@ def test_missing_build_tools_are_fetched_in_isolation_and_triton_is_kept_off_npu
     backend = (
         f"import shutil\ndef build_editable(to, *_, **__): shutil.copy('/srv/{built.name}', to); return '{built.name}'"
     )
-    wheel(tmp_path / "wheels", "tool", "1", code=backend)
+    wheel(tmp_path / "wheels", "tool", "1", code=f"{backend}\nbuild_wheel = build_editable")
     wheel(tmp_path / "wheels", "triton", "1")
     keys = {"install": {"fork": {"path": str(tree)}}, "pip": {"wheels": str(tmp_path / "wheels")}}
     keys |= {"env": {"PIP_FIND_LINKS": "/srv"}, "container": {"mounts": ["/srv"]}, "hardware": "ascend-a2"}

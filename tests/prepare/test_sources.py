@@ -1,5 +1,7 @@
 """What the controller makes of refs and trees, with real git."""
 
+import os
+
 import pytest
 
 from fleet.errors import BadInput, Failed
@@ -9,6 +11,7 @@ from fleet.remote import layers
 from fleet.tasks.image.dockerfile import ignorer
 from fleet.tasks.install import git as sources
 from fleet.tasks.install import packages
+from fleet.tasks.install.advice import advice_for
 from tests.prepare.support import commit, git, project, write
 
 
@@ -48,6 +51,77 @@ def test_missing_refs_and_repositories_are_explained(repository):
         sources.resolve("fork", f"{repository}-gone", "main")
 
 
+@pytest.mark.parametrize(
+    ("tag", "release", "following"),
+    [
+        ("v0.14.1+npu", "0.14.1", "0.14.2"),
+        ("v0.14.1-internal", "0.14.1", "0.14.2"),
+        ("0.14.1_b-2-gabc", "0.14.1", "0.14.2"),
+        ("v0.14.0-rc1", "0.14.0rc1", "0.14.0rc2"),
+        ("v0.14.0rc1.fix", "0.14.0rc1", "0.14.0rc2"),
+        ("v0.7.3.post1", "0.7.3.post1", "0.7.3.post2"),
+    ],
+)
+def test_a_forks_own_suffix_is_dropped_and_other_tags_are_passed_over(repository, tag, release, following):
+    git(repository, "tag", tag)
+    assert sources.version(repository) == (release, release)
+    head = commit(repository, {})
+    for other in ("2026-01-05", "v0.15.x", "v0.15.0.dev0", "gateway-v0.3.1"):
+        git(repository, "tag", other)
+    assert sources.version(repository) == (release, f"{following}.dev1+g{head[:7]}")
+
+
+def test_an_unpacked_source_release_keeps_its_version(tmp_path):
+    folder = write(tmp_path / "vllm", {**project("vllm"), "PKG-INFO": "Name: vllm\nVersion: 0.14.1+cu129\n"})
+    package = packages.local("vllm", Install(path=str(folder)), ignore)
+    package.fetch(ignore)
+    assert (package.step("", "cpu")["version"], package.checkout) == ("0.14.1", None)
+
+
+def test_a_work_tree_is_shown_as_git_shows_it(repository):
+    def checkout(files, folder=repository):
+        write(repository, files)
+        return packages.local("fork", Install(path=str(folder)), ignore).checkout
+
+    head = git(repository, "rev-parse", "--short=12", "HEAD")
+    assert checkout({"fork/__pycache__/a.pyc": ""}) == head
+    assert checkout({"new/新.py": ""}) == f"{head} with edits"
+    assert checkout({}, repository / "fork") == head
+    assert checkout({"new/新.py": None, "setup.py": "edited"}) == f"{head} with edits"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_a_colleagues_repository_gets_gits_own_remedy(repository):
+    os.chown(repository, 12345, 12345)
+    with pytest.raises(Failed) as raised:
+        packages.local("fork", Install(path=str(repository)), ignore)
+    assert f"git config --global --add safe.directory {repository}" in raised.value.fix
+
+
+MISSING = "ERROR: No matching distribution found for numpy<2"
+RETRYING = "WARNING: Retrying (Retry(total=4)) after connection broken by 'NewConnectionError(...)'\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "env", "advice"),
+    [
+        (RETRYING + MISSING, {}, "If the host is offline"),
+        (RETRYING + MISSING, {"PIP_INDEX_URL": "http://index"}, "cannot reach the index"),
+        (MISSING, {"PIP_INDEX_URL": "http://index"}, "The index has no numpy<2"),
+        (MISSING, {"PIP_NO_INDEX": "1"}, "Add numpy<2 to the folder"),
+        (f"The repository located at index is not a trusted or secure host\n{MISSING}", {}, "HTTP index at index"),
+        ("error: downloading 'https://example.invalid/include.zip' failed", {}, "The build itself downloads"),
+        ("ImportError: libascend_hal.so: cannot open shared object file", {}, "devlib"),
+    ],
+)
+def test_advice_fits_the_cause_and_what_is_already_set(log, env, advice):
+    assert advice in advice_for(log, env)
+
+
+def test_a_compilers_error_gets_no_advice_about_the_network():
+    assert advice_for(RETRYING + "kernel.c:1: error: no such type", {}) == ""
+
+
 def test_submodules_come_along(repository, tmp_path):
     commit(tmp_path / "catlass", {"include/a.h": "a"})
     git(repository, "submodule", "add", "../catlass", "csrc/third_party/catlass")
@@ -77,8 +151,8 @@ def test_submodules_come_along(repository, tmp_path):
 )
 def test_what_an_uncommitted_edit_costs(repository, edit, redeploys, recompiles):
     commit(repository, {".gitignore": "*.log"})
-    before = packages.local("fork", Install(path=str(repository)), ignore).step("")
-    after = packages.local("fork", Install(path=str(write(repository, edit))), ignore).step("")
+    before = packages.local("fork", Install(path=str(repository)), ignore).step("", "cpu")
+    after = packages.local("fork", Install(path=str(write(repository, edit))), ignore).step("", "cpu")
     assert (before["id"] != after["id"], before["native"] != after["native"]) == (redeploys, recompiles)
 
 

@@ -48,7 +48,9 @@ def _build(rollout: Rollout, targets: Receivers, check: bool) -> list[str]:
     changes = _into_images(recipe, [pair for pair in targets if runs_in_image(pair[0])], builders, check)
     changes += _beside_live(recipe, [pair for pair in targets if not runs_in_image(pair[0])], check)
     for process, _ in targets:
-        rollout.runtime(process).identity.update({package.name: package.id for package in recipe.packages})
+        runtime = rollout.runtime(process)
+        runtime.identity.update({package.name: package.id for package in recipe.packages})
+        runtime.checkouts = {package.name: package.checkout for package in recipe.packages if package.checkout}
     pins = {
         _pin_key(package.entry.git, package.entry.ref): package.id for package in recipe.packages if package.entry.git
     }
@@ -82,7 +84,7 @@ def _pin(rollout: Rollout, records: list[dict[str, Any]]) -> list[packages.Packa
             commit = known if known and not rollout.update else git.resolve(name, entry.git, entry.ref or "HEAD")
             if known and commit != known:
                 rollout.emit(Event("note", name, f"{name} moves from {known[:10]} to {commit[:10]}"))
-            found.append(packages.Package(name, entry, commit))
+            found.append(packages.Package(name, entry, commit, checkout=git.short(commit)))
         else:
             pin = str(entry.pip)
             in_container = any(process.existing_container for process in rollout.plan.processes)

@@ -11,6 +11,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
+from fleet.events import Event
 from fleet.plan.model import Process
 from fleet.tasks.container import bind, mount_table
 from fleet.tasks.image.engine import Copy, Engine, look
@@ -61,7 +62,10 @@ class Derived:
         if not held[host]:
             image = str(rollout.runtime(self.processes[host]).image)
             self._commit(host, image, compiled, "build.compile_image", steps=steps, wheels=self.recipe.wheel_files)
-        self._commit(host, compiled, self.name, "build.refresh_image", steps=steps)
+        hidden = self._commit(host, compiled, self.name, "build.refresh_image", steps=steps)
+        for name, other in hidden.items():
+            text = f"install.{name} will not run: Python finds the image's {other} first. Remove that from the image."
+            rollout.emit(Event("warning", name, text, host))
         self.copies[host] = look(host, link, [self.name])[1][self.name]
 
     def _mounts(self, process: Process) -> list[str]:
@@ -70,7 +74,7 @@ class Derived:
         table = mount_table(process.container) if process.container else {}
         return [f"--volume={outside}:{inside}:ro" for inside, outside in table.items() if inside in named]
 
-    def _commit(self, host: str, image: str, name: str, function: str, **arguments: Any) -> None:
+    def _commit(self, host: str, image: str, name: str, function: str, **arguments: Any) -> Any:
         """Only a job that succeeds gives an image, and its container removes itself whatever happens."""
         engine, process = self.engines[host], self.processes[host]
         container = f"{REPOSITORY}-{secrets.token_hex(6)}"
@@ -83,4 +87,4 @@ class Derived:
             changes.append(f"USER {config['User']}")
         job = self.recipe.job(process, self.engine, (image, options))
         words = ["commit", *(f"--change={change}" for change in changes), container, name]
-        job.run(function, then=lambda: engine.run(job.progress, f"saving {name}", *words), **arguments)
+        return job.run(function, then=lambda: engine.run(job.progress, f"saving {name}", *words), **arguments)

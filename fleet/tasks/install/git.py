@@ -5,9 +5,10 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
@@ -17,6 +18,8 @@ from fleet.tasks.job import without_passwords
 from fleet.tasks.trees import Tree, cache_path, read_tree
 
 NO_VERSION = ("", "0.0.0")
+# A release, its pre-release or post-release part, and perhaps a fork's own suffix, as in v0.14.1+npu.
+_RELEASE = re.compile(r"v?(\d+(?:\.\d+)*)(?:[-.]?(a|b|rc|post)\.?(\d+))?([-+_.].+)?")
 _PASSING = re.compile(r"timed out|reset by peer|early EOF|RPC failed|unexpected disconnect|TLS|error: 5\d\d", re.I)
 # A hook that runs fleet would otherwise point every command at its own repository.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -49,9 +52,15 @@ def _must(what: str, *words: str, cwd: Path | None = None) -> str:
     done = _git(*words, cwd=cwd)
     if done.returncode:
         evidence = without_passwords("\n".join(done.stderr.strip().splitlines()[-6:]))
-        fix = "Check that git on the controller can read it without a prompt."
-        raise Failed(without_passwords(f"git could not {what}"), evidence=evidence, fix=fix)
+        raise Failed(without_passwords(f"git could not {what}"), evidence=evidence, fix=_advice(done.stderr))
     return done.stdout
+
+
+def _advice(stderr: str) -> str:
+    if dubious := re.search(r"dubious ownership in repository at '(.*)'", stderr):
+        command = f"git config --global --add safe.directory {shlex.quote(dubious[1])}"
+        return f"Another user owns it. Use a clone of your own or, if you trust them, run `{command}`."
+    return "Check that git on the controller can read it without a prompt."
 
 
 def resolve(name: str, url: str, ref: str) -> str:
@@ -134,12 +143,46 @@ def working_files(folder: Path) -> Iterator[str]:
             yield f"{path}/"
 
 
+def describe(folder: Path, ignored: Callable[[str], bool]) -> str | None:
+    """A work tree's commit, and whether the files differ from it. None before the first commit."""
+    head = _git("rev-parse", "--verify", "--quiet", "HEAD", cwd=folder)
+    if head.returncode:
+        return None
+    options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all"]
+    status = _must(f"read {folder}", "--no-optional-locks", "status", *options, "--", ".", cwd=folder)
+    edited = any(not ignored(entry[3:]) for entry in status.split("\0") if entry)
+    return f"{short(head.stdout)} with edits" if edited else short(head.stdout)
+
+
+def short(commit: str) -> str:
+    return commit[:12]
+
+
+def release_of(tag: str) -> str | None:
+    """The release that a tag names. A suffix is dropped, since vllm-ascend compares vLLM's version exactly."""
+    found = _RELEASE.fullmatch(tag)
+    if not found:
+        return None
+    numbers, phase, count, suffix = found.groups()
+    if suffix and ("." not in numbers or re.match(r"[-.]?dev\d*\b|\.[x\d]", suffix)):
+        return None  # a date, a development version, or a series such as v0.14.x
+    if phase is None:
+        return numbers
+    return f"{numbers}.post{count}" if phase == "post" else f"{numbers}{phase}{count}"
+
+
 def version(folder: Path) -> tuple[str, str]:
     """The nearest release tag, and the version that setuptools-scm would make of it if it had the history."""
-    described = _git("describe", "--tags", "--long", "--match=v[0-9]*", "--match=[0-9]*", cwd=folder).stdout.strip()
-    found = re.fullmatch(r"v?((?:\d+\.)*(?:\d+\.?(?:a|b|rc|post))?)(\d+)-(\d+)-(g[0-9a-f]+)", described)
-    if not found:
+    tags = _git("tag", "--list", "v[0-9]*", "[0-9]*", cwd=folder).stdout.split()
+    options = ["--tags", "--long", "--match=v[0-9]*", "--match=[0-9]*"]
+    options += [f"--exclude={tag}" for tag in tags if not release_of(tag)]
+    described = _git("describe", *options, cwd=folder)
+    if described.returncode:
         commit = _git("rev-parse", "--short", "HEAD", cwd=folder)
         return NO_VERSION if commit.returncode else ("", f"0.1.dev0+g{commit.stdout.strip()}")
-    stem, last, distance, node = found.groups()
-    return stem + last, stem + last if distance == "0" else f"{stem}{int(last) + 1}.dev{distance}+{node}"
+    tag, distance, node = described.stdout.strip().rsplit("-", 2)
+    release = str(release_of(tag))
+    if distance == "0":
+        return release, release
+    following = re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), release)
+    return release, f"{following}.dev{distance}+{node}"

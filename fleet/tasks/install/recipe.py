@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fleet.errors import Failed
+from fleet.events import Event
 from fleet.plan.model import Plan, Process
+from fleet.tasks.install.advice import advice_for
 from fleet.tasks.install.packages import Package, wheel_folder
 from fleet.tasks.job import Job, beside
 from fleet.tasks.progress import Progress
@@ -22,7 +26,10 @@ SOC_VERSIONS = {
 _SHAPES_THE_BUILD = re.compile(
     r"SOC_VERSION|COMPILE_CUSTOM_KERNELS|VLLM_TARGET_DEVICE|CMAKE_\w+|(C|CXX)_COMPILER|CC|CXX|(C|CXX|LD)FLAGS"
 )
-_HELPS_THE_BUILD = re.compile(r"PIP_\w+|MAX_JOBS|PATH|SSL_CERT_FILE|(?i:(https?|no)_proxy)")
+# These are in no image's key, so a change to one builds nothing.
+_HELPS_THE_BUILD = re.compile(
+    r"PIP_\w+|MAX_JOBS|PATH|LD_LIBRARY_PATH|TORCH_DEVICE_BACKEND_AUTOLOAD|SSL_CERT_FILE|(?i:(https?|no)_proxy)"
+)
 
 
 def receivers(plan: Plan) -> list[tuple[Process, Process]]:
@@ -58,6 +65,17 @@ def settings_of(engine: Process) -> str:
     return key_of({name: value for name, value in build_variables(engine).items() if _SHAPES_THE_BUILD.fullmatch(name)})
 
 
+class BuildJob(Job):
+    """A job that runs pip, and says what to do when that fails."""
+
+    def run(self, function: str, then: Callable[[], object] | None = None, **arguments: Any) -> Any:
+        try:
+            return super().run(function, then, **arguments)
+        except Failed as error:
+            error.fix = error.fix or advice_for("\n".join(self.progress.lines), self.env)
+            raise
+
+
 @dataclass
 class Recipe:
     """The forks, and how a job gets at them."""
@@ -71,9 +89,22 @@ class Recipe:
             for package in self.packages:
                 package.fetch(self.rollout.emit)
             self.wheels = wheel_folder(self.rollout.plan.inventory.pip.wheels)
+            self._warn_of_untagged_vllm()
+
+    def _warn_of_untagged_vllm(self) -> None:
+        untagged = [
+            each for each in self.packages if each.name == "vllm" and each.kind == "tree" and not each.release[0]
+        ]
+        on_ascend = [engine for _, engine in receivers(self.rollout.plan) if engine.hardware in SOC_VERSIONS]
+        if untagged and not all(engine.env.get("VLLM_VERSION") for engine in on_ascend):
+            text = (
+                f"install.vllm has no release tag, so its version will be {untagged[0].release[1]}, and vllm-ascend "
+                "chooses its code by that version. If the fork is of a release, name that in env.VLLM_VERSION."
+            )
+            self.rollout.emit(Event("warning", "vllm", text))
 
     def steps(self, engine: Process) -> list[dict[str, Any]]:
-        return [package.step(settings_of(engine)) for package in self.packages]
+        return [package.step(settings_of(engine), engine.hardware) for package in self.packages]
 
     @property
     def wheel_files(self) -> dict[str, Any]:
@@ -92,7 +123,7 @@ class Recipe:
         if inside:  # the command line goes into the image's history
             process = replace(process, env={n: v for n, v in variables.items() if "$" in v})
         trees = {package.name: package.tree for package in self.packages if package.tree}
-        return Job(
+        return BuildJob(
             self.rollout.pool.link(process.host),
             beside(self.rollout, process, inside),
             Progress(self.rollout.emit, "install", process.host),
