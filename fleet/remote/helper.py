@@ -46,7 +46,8 @@ def serve() -> None:
             cleaner = threading.Thread(target=_clean_up, daemon=True)  # one that hangs must not keep the locks
             cleaner.start()
             cleaner.join(CLEAN_UP_SECONDS)
-        _free_locks(null)
+        with contextlib.suppress(OSError):
+            _free_locks(null)
         os._exit(0)
 
 

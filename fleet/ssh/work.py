@@ -72,6 +72,7 @@ WORK = {
     "visits.command": Work("using fleet's records in /var/tmp"),
     "visits.run": Work("running the command beside", None, shows="process", expects_output=True),
     "weights": Work("looking at the weights in", fix=_HUNG_FILE, shows="path"),
+    "weights.login": Work("reading its saved login to the hub"),
     "weights.user": Work("looking up its user"),
 }
 
