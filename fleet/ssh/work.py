@@ -45,8 +45,10 @@ WORK = {
     "commands": Work("running the task's command", None),
     "docker": Work("waiting for Docker", SLOW_SECONDS, _HUNG_DOCKER),
     "docker.follow": Work("waiting for Docker", None, _HUNG_DOCKER, expects_output=True),
+    "docker.images": Work("waiting for Docker", fix=_HUNG_DOCKER),
     "docker.inspect": Work("waiting for Docker", fix=_HUNG_DOCKER),
     "docker.save": Work("running docker save", None, _HUNG_DOCKER, expects_output=True),
+    "docker.saved_members": Work("running docker save", None, _HUNG_DOCKER, expects_output=True),
     "edits": Work("editing the task's file", fix=_HUNG_FILE),
     "files": Work("working on the task's files", None, _HUNG_FILE),  # a tree to delete or hash may have any size
     "files.append": Work("writing the task's file", SLOW_SECONDS, _HUNG_FILE),
