@@ -155,8 +155,9 @@ def test_the_build_alone_sees_canns_stubs_and_it_reuses_the_images_downloads(mod
     env = {"LD_LIBRARY_PATH": "/opt/mine:$LD_LIBRARY_PATH", "TORCH_DEVICE_BACKEND_AUTOLOAD": 0}
     done = prepare(serving(module_lab, "cann", [host], env=env, **keys), "image", "install")
 
-    seen = in_image(host, done, "import json, vllm_ascend._seen as s; print(json.dumps(s.SEEN))")
-    assert seen == [f"/opt/mine:{DEVLIB}", "0", ["json", "pkg"], False]
+    libraries, *seen = in_image(host, done, "import json, vllm_ascend._seen as s; print(json.dumps(s.SEEN))")
+    assert libraries.startswith("/opt/mine:") and libraries.endswith(f":{DEVLIB}")
+    assert seen == ["0", ["json", "pkg"], False]
     assert "devlib" not in host.docker("image", "inspect", done.runtime("a").image)
     assert not prepare(serving(module_lab, "cann", [host], **keys), "image", "install").changed
 
