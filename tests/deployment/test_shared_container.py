@@ -66,10 +66,10 @@ def test_ranks_see_the_chips_of_their_instance_and_end_one_by_one(lab, docker, u
         wait_for(lambda: "status 137" in deployment.status().processes[0].detail, "the end of rank 0")
         assert states(deployment) == ["failed", "ready"] and host.docker("ps", "-q") == container
         assert view(0)[0] == view(1)[0]
-        host.kill(second, sig=signal.SIGTERM)
+        host.kill(second, sig=signal.SIGUSR1)
         host.kill(second, sig=signal.SIGCONT)
+        wait_for(lambda: "SIGUSR1" in deployment.status().processes[1].detail, "the end of rank 1")
         wait_for(lambda: not host.docker("ps", "-aq"), "the last rank to remove the container")
-        assert "status 137" not in deployment.status().processes[1].detail
 
         deployment.up()
         host.kill(*(process.pid for process in host.processes("/supervisor ")))
