@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fleet
-from fleet.cli.common import InventoryArgument, Json, Name, Overrides, Sim, console, print_json
+from fleet.cli.common import InventoryArgument, Json, Name, Overrides, Sim, console, print_json, warn
 from fleet.errors import Refused
 from fleet.events import Event
 from fleet.text import plain
@@ -25,11 +25,19 @@ def command(
 ) -> None:
     """Say what will fail, before any weights load. Exits 3 if the launch is certain to."""
     from fleet.checks import merged
+    from fleet.ssh import Notice
 
     merged([], skip or ())  # a wrong code is reported before any host is dialled
     notes: list[Event] = []
+
+    def listen(event: Event) -> None:
+        if isinstance(event, Notice):
+            warn(event)
+        else:
+            notes.append(event)
+
     with fleet.load(inventory, set=overrides or (), name=name, sim=sim) as deployment:
-        findings = merged(deployment.check(offline=offline, on_event=notes.append), skip or ())
+        findings = merged(deployment.check(offline=offline, on_event=listen), skip or ())
     errors = sum(finding.level == "error" for finding in findings)
     for text in dict.fromkeys(event.text for event in notes if event.kind in ("note", "warning")):
         console(stderr=True).print(plain(text), style="dim")

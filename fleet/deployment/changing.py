@@ -32,6 +32,8 @@ from fleet.tasks.processes.steps import changes_of, claimed, hand_over_claims, r
 from fleet.tasks.processes.stopping import stop_all
 from fleet.tasks.rollout import Rollout
 
+DOWN_HOOK_SECONDS = 600  # a hook that hangs must not keep the servers running
+
 
 def _rollout(session: Session, plan: Plan, sites: Sites, emit: Listener, **options: Any) -> Rollout:
     origin: dict[str, Any] = {"path": session.path, "bookmark": session.bookmark, "known_sites": sites}
@@ -95,7 +97,7 @@ def check(session: Session, emit: Listener) -> list[Finding]:
 
 def down(session: Session, emit: Listener, take_over: bool, forget: bool) -> Down:
     sites = session.sites_as_launched()
-    with session.changing(sites):
+    with session.changing(sites, longest=DOWN_HOOK_SECONDS):
         sites.survey(holder=records.whoami())
         try:
             sites.check_owner(records.whoami(), take_over)

@@ -44,6 +44,11 @@ class Deployment:
     def close(self) -> None:
         self._session.close()
 
+    def _heard_by(self, listener: Listener) -> Session:
+        """The session, set to tell this verb's listener which host is slow to answer."""
+        self._session.listener = listener
+        return self._session
+
     @property
     def name(self) -> str:
         return self._session.name
@@ -64,7 +69,12 @@ class Deployment:
 
         options = {"update": update, "timeout": timeout, "take_over": take_over}
         return changing.up(
-            self._session, on_event, down_on_failure, only=_names(only), skip_checks=_names(skip_checks), **options
+            self._heard_by(on_event),
+            on_event,
+            down_on_failure,
+            only=_names(only),
+            skip_checks=_names(skip_checks),
+            **options,
         )
 
     def plan(
@@ -73,7 +83,7 @@ class Deployment:
         """What `up` would change, and why."""
         from fleet.deployment import changing
 
-        return changing.plan(self._session, on_event, update, _names(only))
+        return changing.plan(self._heard_by(on_event), on_event, update, _names(only))
 
     def check(self, *, offline: bool = False, on_event: Listener = ignore) -> list[Finding]:
         """What would make `up` fail."""
@@ -84,7 +94,7 @@ class Deployment:
             return check_offline(make_plan(self._session.inventory(on_event)))
         from fleet.deployment import changing
 
-        return changing.check(self._session, on_event)
+        return changing.check(self._heard_by(on_event), on_event)
 
     def restart(
         self, role: str, *, timeout: float | None = None, take_over: bool = False, on_event: Listener = ignore
@@ -92,14 +102,14 @@ class Deployment:
         """Restart a role an instance at a time, with the settings as launched."""
         from fleet.deployment import changing
 
-        return changing.restart(self._session, on_event, role, timeout, take_over)
+        return changing.restart(self._heard_by(on_event), on_event, role, timeout, take_over)
 
     def down(self, *, take_over: bool = False, forget: bool = False, on_event: Listener = ignore) -> Down:
         """Stop everything in reverse order, verify it, and restore the kernel settings."""
         from fleet.deployment import changing
 
         try:
-            return changing.down(self._session, on_event, take_over, forget)
+            return changing.down(self._heard_by(on_event), on_event, take_over, forget)
         except NothingUp:
             return Down(0)
 
@@ -124,12 +134,17 @@ class Deployment:
             self._session.become_password = become_password
         options = {"extra_vars": extra_vars, "check": check, "diff": diff, "limit": limit}
         return changing.run(
-            self._session, on_event, Path(playbook), tags=_names(tags), skip_tags=_names(skip_tags), **options
+            self._heard_by(on_event),
+            on_event,
+            Path(playbook),
+            tags=_names(tags),
+            skip_tags=_names(skip_tags),
+            **options,
         )
 
     def status(self, *, probe: bool = False) -> Status:
         """Ask the hosts. `probe` also sends a real request, since a frozen engine still passes its health check."""
-        sites, record = self._session.look()
+        sites, record = self._heard_by(ignore).look()
         status = status_of(sites, record)
         if not probe:
             return status
@@ -158,23 +173,23 @@ class Deployment:
     ) -> Iterator[LogLine]:
         """The lines of a role, a host, or everything. `health_checks` keeps those that log fleet's own requests."""
         query = Query(target, rank, follow, lines, grep, attempt or -previous, health_checks)
-        batches = Reader(self._session, query, on_event).batches()
+        batches = Reader(self._heard_by(on_event), query, on_event).batches()
         return (LogLine(s["role"], s["instance"], s["rank"], s["host"], text) for s, texts in batches for text in texts)
 
     def ask(self, text: str, *, image: str | Path | None = None, max_tokens: int | None = None) -> Iterator[str]:
         """The reply to one chat message, in pieces as they arrive."""
         body = question(text, image, max_tokens)
-        sites, record = self._session.look()
+        sites, record = self._heard_by(ignore).look()
         if record["down"]:
             raise NothingUp(f"{self.name} is down", fix="Start it with `fleet up`.")
         return stream_answer(Service(sites, record, api_key(record["api_key_env"])), body)
 
     def show(self) -> str:
         """The inventory as launched."""
-        return self._session.look()[1]["inventory"]
+        return self._heard_by(ignore).look()[1]["inventory"]
 
     def diagnose(self, *, bundle: str | Path | None = None, on_event: Listener = ignore) -> Diagnosis:
         """The first cause in all ranks' logs, CANN's, and how processes ended. `bundle` names an archive to write."""
         from fleet.deployment.diagnosing import diagnose
 
-        return diagnose(self._session, on_event, Path(bundle) if bundle else None)
+        return diagnose(self._heard_by(on_event), on_event, Path(bundle) if bundle else None)

@@ -44,7 +44,10 @@ _CAUSE = re.compile(r"\berror\b[: ]|Error: |No space left", re.I)
 _FOR_SERVERS = re.compile(r"FLEET_(FILES|NIC|ADDRESS)")
 _PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 
-on_the_host = [*RUN_SCRIPT, shlex.join(["exec", "python3", "-c", _BOOT])]
+
+def on_the_host(link: Link) -> list[str]:
+    """The command for a job in the Python that fleet itself uses there."""
+    return [*RUN_SCRIPT, shlex.join(["exec", link.executable, "-c", _BOOT])]
 
 
 def beside(rollout: Rollout, process: Process, inside: tuple[str, list[str]] | None = None) -> list[str]:

@@ -163,7 +163,7 @@ class _Folder:
             inside = (image, [*mounts, f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"])
         places = [beside(self.rollout, self.process, inside)]
         if not self.process.existing_container:
-            places.append(on_the_host)
+            places.append(on_the_host(self.rollout.pool.link(self.host)))
         for argv in places:
             job = self._job(argv)
             job.env = self._variables()

@@ -58,7 +58,7 @@ def build(rollout: Rollout, context: Context, name: str, engine: Engine) -> Copy
     if engine.link:
         folder = engine.call("context_folder", deployment=rollout.plan.name)
         progress.begin("receiving the build's context")
-        job = Job(engine.link, on_the_host, progress, {"context": context.tree})
+        job = Job(engine.link, on_the_host(engine.link), progress, {"context": context.tree})
         job.run("build.sync", name="context", files=context.tree.files, folder=folder)
     options = [f"--tag={name}", f"--label={LABEL}={context.key}", "--network=host", "--force-rm"]
     engine.run(progress, f"building {name}", "build", *options, f"--file={folder}/{context.dockerfile}", folder)

@@ -128,8 +128,8 @@ class Sites:
             if self.bookmark and all(Path(file).exists() for file in files):
                 return entry
         ours = next(iter(self.hosts.values()))["ssh"]
-        login = {key: value for key, value in ours.items() if key not in ("host", "port")}
-        route = {key: value for key, value in entry["ssh"].items() if key in ("host", "port", "user")}
+        login = {key: value for key, value in ours.items() if key not in ("host", "port", "python")}
+        route = {key: value for key, value in entry["ssh"].items() if key in ("host", "port", "user", "python")}
         return HostEntry(address=entry["address"], ssh={**login, **route})
 
     @property
