@@ -64,6 +64,9 @@ def diagnose(logs: Mapping[str, Iterable[bytes]], endings: Mapping[str, Ending] 
         firsts = {}  # plog has errors even where the engine is well
     in_order = dict(sorted((endings or {}).items(), key=lambda item: -(item[1].ago or 0)))
     unexplained = {s: e for s, e in in_order.items() if s not in firsts or _says_more(e, firsts[s], scans[s])}
+    # CANN's logs are named after their process. An error in one of them says more than the status that it led to.
+    in_cann_logs = {source.partition(", ")[0] for source in firsts if ", " in source}
+    unexplained = {s: e for s, e in unexplained.items() if not (e.how == "ended" and s in in_cann_logs)}
     timed = all(clue.stamp for clue in firsts.values())
 
     def rank(source: str) -> tuple[int, str]:

@@ -68,7 +68,7 @@ def held() -> list[dict[str, Any]]:
             with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
                 claim: dict[str, Any] = {key: str(record[key]) for key in ("name", "owner", "process", "address")}
                 claim.update({key: [int(n) for n in record[key]] for key in ("devices", "ports")})
-                claim.update(uid=seen.st_uid, age=time.time() - float(record["time"]))
+                claim.update(uid=seen.st_uid, age=max(0.0, time.time() - float(record["time"])))
                 claims[seen.st_dev, seen.st_ino] = claim
     return list(claims.values())
 

@@ -45,5 +45,9 @@ def run_command(
     return ["sh", "-c", f'id=$({find} </dev/null) && exec {run} "$id" "$@"', "sh", *init, *argv]
 
 
+def is_run_command(argv: Sequence[str]) -> bool:
+    return list(argv[:2]) == ["sh", "-c"] and argv[2].startswith("id=$(")
+
+
 def _line(*words: str) -> str:
     return " ".join(map(shlex.quote, words))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fleet.remote.containers import is_run_command
 from fleet.text import duration, plain
 
 QUICK_SECONDS = 90
@@ -59,6 +60,7 @@ WORK = {
     "inspect_model": Work("reading the model's files in", fix=_HUNG_FILE, shows="path"),
     "installs": Work("looking at what is installed", SLOW_SECONDS),
     "installs.settle": Work("removing old images", None, _HUNG_DOCKER),
+    "kv_proof": Work("reading the logs of", shows="process"),
     "logs": Work("reading the logs of", shows="process"),
     "logs.cann_logs": Work("collecting CANN's logs of", SLOW_SECONDS, _HUNG_EITHER, shows="process"),
     "logs.file": Work("reading", fix=_HUNG_FILE, shows="path"),
@@ -71,7 +73,7 @@ WORK = {
     "readiness.watch": Work("reading the log of", None, shows="process"),  # its caller has a deadline
     "system": Work("gathering facts"),
     "tuning": Work("reading or changing kernel settings"),
-    "visits.command": Work("using fleet's records in /var/tmp"),
+    "visits.command": Work("entering the environment of", fix=_HUNG_EITHER, shows="process"),
     "visits.run": Work("running the command beside", None, shows="process", expects_output=True),
     "weights": Work("looking at the weights in", fix=_HUNG_FILE, shows="path"),
     "weights.login": Work("reading its saved login to the hub"),
@@ -98,6 +100,8 @@ def command(argv: Sequence[str], timeout: float | None = None) -> Work:
     names = [posixpath.basename(word) for word in argv[:4]]
     if names[:3] == ["sudo", "-n", "docker"]:
         names = names[2:]
+    if is_run_command(argv):
+        names = ["docker", "run"]
     program = " ".join(names[:2] if names[:1] == ["docker"] else names[:1])
     limit = None if timeout is None else timeout + QUICK_SECONDS
     return Work(f"running {plain(program)}", limit, _HUNG_EITHER, expects_output=True)
