@@ -26,6 +26,7 @@ from fleet.tasks.check import findings
 from fleet.tasks.processes.changes import Change
 from fleet.tasks.processes.chips import held_by_others
 from fleet.tasks.processes.launching import Launch, chips_taken
+from fleet.tasks.processes.renewing import renewed
 from fleet.tasks.processes.sites import Sites
 from fleet.tasks.processes.specs import Unit, key_digest
 from fleet.tasks.processes.steps import changes_of, claimed, hand_over_claims, raise_worst, report_proof
@@ -150,7 +151,7 @@ def restart(session: Session, emit: Listener, role: str, timeout: float | None, 
         if record["owner"] != rollout.owner:
             raise_worst(sites.store({**record, "owner": rollout.owner, "serial": record["serial"] + 1}, sites.surveys))
             hand_over_claims(sites, rollout.owner)
-        for unit in units:
+        for unit in renewed(rollout, record, units):
             ranks = [seen for seen in sites.sightings if instance_of(seen.id) == unit.id]
             rollout.touched.update(seen.id for seen in ranks)
             raise_worst(stop_all(sites.pool, sites.name, ranks, emit))

@@ -124,7 +124,14 @@ def scripts(name: str, process: str) -> dict[str, str]:
 
 
 def start(
-    name: str, spec: dict[str, Any], scripts: dict[str, str], code: dict[str, str], token: str, owner: str, secret: str
+    name: str,
+    spec: dict[str, Any],
+    scripts: dict[str, str],
+    code: dict[str, str],
+    token: str,
+    owner: str,
+    secret: str,
+    start_id: str = "",
 ) -> dict[str, Any]:
     """Start an attempt under a supervisor. Returns its `attempt` number, or the claim that is `in_the_way`."""
     earlier = attempts_of(name, spec["id"])
@@ -142,7 +149,7 @@ def start(
         store.user_dir(name, spec["id"], f"{number}-{token}")
         _furnish(folder, scripts, code)
         clocks = {"boot": store.boot_id(), "time": time.time(), "monotonic": time.monotonic()}
-        fields = {"spec": spec, "owner": owner, "tries": Attempt(folder).tries, **clocks}
+        fields = {"spec": spec, "owner": owner, "start_id": start_id, "tries": Attempt(folder).tries, **clocks}
         store.write_record(os.path.join(folder, "attempt.json"), fields)
         _spawn(Attempt(folder), secret, claim)
     except OSError:

@@ -18,6 +18,7 @@ from .supervisor import SharedContainer
 CANN_LOGS = "ASCEND_PROCESS_LOG_PATH"
 DEPLOYMENT = "FLEET_DEPLOYMENT"
 FILES = "FLEET_FILES"
+START_ID = "FLEET_START_ID"  # new at each start of an instance, and the same for all its ranks
 GRACE = 10
 
 
@@ -87,9 +88,13 @@ def _copy_cann_logs(attempt: Attempt) -> list[str]:
     return _docker(attempt, "cp", f"{container_of(attempt)}:{_cann_logs_inside(attempt)}/.", attempt.path("cann"))
 
 
+def _variables(attempt: Attempt, cann_logs: str, files: str) -> dict[str, str]:
+    start_id = attempt.record.get("start_id", "")
+    return {DEPLOYMENT: attempt.deployment, START_ID: start_id, CANN_LOGS: cann_logs, FILES: files}
+
+
 def _variables_inside(attempt: Attempt) -> dict[str, str]:
-    files = f"{_scratch_inside(attempt)}/files"
-    return {DEPLOYMENT: attempt.deployment, CANN_LOGS: _cann_logs_inside(attempt), FILES: files}
+    return _variables(attempt, _cann_logs_inside(attempt), f"{_scratch_inside(attempt)}/files")
 
 
 def _env_options(env: dict[str, str]) -> list[str]:
@@ -118,7 +123,7 @@ def _launch_on_host(attempt: Attempt, has_secret: bool) -> Launch:
     if has_secret:  # an engine may need the key in a file, which must not lie among the records
         os.symlink(tempfile.mkdtemp(prefix="fleet-"), attempt.path("files"))
         afterwards.append(["rm", "-rf", _files(attempt)])
-    env = {DEPLOYMENT: attempt.deployment, CANN_LOGS: attempt.path("cann"), FILES: attempt.path("files")}
+    env = _variables(attempt, attempt.path("cann"), attempt.path("files"))
     return Launch(["bash", attempt.path("launch.sh")], env, afterwards)
 
 

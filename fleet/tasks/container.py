@@ -70,6 +70,12 @@ def run(call: Call) -> Result:
     processes = [process for process in rollout.plan.processes if runs_in_image(process)]
     if not require_existing(rollout) and not processes:
         return not_asked_for()
+    fit_containers(rollout, processes, dry_run=call.check)
+    return {"changed": False}
+
+
+def fit_containers(rollout: Rollout, processes: Sequence[Process], dry_run: bool) -> None:
+    """Fill in the container's part of these processes' runtimes."""
 
     def furnish(host: str) -> None:
         here = [process for process in processes if process.host == host]
@@ -81,7 +87,7 @@ def run(call: Call) -> Result:
             patterns=[*filter(None, [needs.chips]), *needs.controls, *needs.mounts, *map(glob.escape, asked)],
             models=[path for path in models if path[0] == "/"],
             caches=HUB_CACHES if any(path[0] != "/" for path in models) else (),
-            create=not call.check,
+            create=not dry_run,
         )
         for path in sorted(set(asked) - set(found["present"])):
             rollout.emit(
@@ -95,7 +101,6 @@ def run(call: Call) -> Result:
             runtime.caches = caches_for(process)
 
     rollout.pool.all(list(dict.fromkeys(process.host for process in processes)), furnish)
-    return {"changed": False}
 
 
 def sharing_for(process: Process, neighbours: Sequence[Process], found: Mapping[str, Any]) -> Sharing | None:

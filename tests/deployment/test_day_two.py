@@ -303,3 +303,14 @@ def test_a_down_hook_that_was_broken_since_is_reported_and_stops_nothing_from_st
     assert "hook.yaml:1" in said and "the rest of `down` was done" in said
     wait_until_idle(host)
     assert "Nothing is up" in lab.fleet("down").stdout
+
+
+def test_restart_keeps_the_script_as_launched_when_its_template_has_changed_or_gone(lab, tmp_path):
+    lab.add("h1")
+    template = tmp_path / "mine.sh.j2"
+    template.write_text('{% extends "launch.sh.j2" %}{% block before_exec %}echo first\n{% endblock %}')
+    lab.fleet("up", inventory(lab, {"a": server(8001)}, templates={"launch": str(template)}))
+    for change in (lambda: template.write_text(template.read_text().replace("first", "second")), template.unlink):
+        change()
+        lab.fleet("restart", "a")
+        assert lab.fleet("logs", "a").stdout == "a | first\na | serving\n"

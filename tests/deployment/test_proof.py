@@ -141,3 +141,12 @@ def test_sgl_router_finds_prefill_and_decode_in_one_list(simulated):
     )
     with simulated(roles, engine="sglang") as deployment:
         assert MOVED in said_by_up(deployment)
+
+
+def test_a_restarted_prefiller_is_not_mistaken_for_the_old_one(simulated):
+    with simulated({"prefill": on(0), "decode": on(1), "proxy": {}}, kv={"connector": NIXL}) as deployment:
+        deployment.up()
+        events = []
+        deployment.restart("prefill", on_event=events.append)
+        assert any(MOVED in event.text for event in events)
+        assert deployment.plan() == []

@@ -94,6 +94,13 @@ def test_a_deployment_of_the_release_keeps_running_and_goes_down_clean(lab, rele
         ("decode", 1),
     }
     assert document(lab, "up", inventory)["changed"] == 0
+    # The corrected defaults came with that start: one container for both ranks, and vLLM's limit.
+    assert lab.fleet("exec", "decode.0.1", "--once", "--", show).stdout == "one kept\n4\n"
+    limit = "echo ${VLLM_ENGINE_READY_TIMEOUT_S:-none}"
+    assert [lab.fleet("exec", role, "--once", "--", limit).stdout for role in ("prefill", "decode")] == [
+        "none\n",
+        "3600\n",
+    ]
 
     lab.fleet("down")
     wait_until_idle(*hosts)

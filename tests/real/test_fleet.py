@@ -62,6 +62,8 @@ def test_prefill_and_decode_answer_move_kv_and_recover(lab):
     wait_for(lambda: counts()[0] >= hits + 256 and counts()[1] > moved, "the decoder to count the KV that it pulled")
     assert json.loads(lab.fleet("up", inventory, "--json").stdout)["changed"] == 0
 
+    assert "moved from prefill to decode" in lab.fleet("restart", "prefill", timeout=START_SECONDS).stdout
+
     before = states(lab)
     (core,) = decode.processes("VLLM::EngineCore")
     decode.kill(core.pid, sig=signal.SIGSTOP)

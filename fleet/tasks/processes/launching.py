@@ -140,13 +140,14 @@ class Launch:
         specs = {spec["id"]: spec for spec in unit.specs}
         self.rollout.touched.update(specs)
         self._report(unit, "starting", "starting")
+        start_id = uuid.uuid4().hex[:8]
         try:
-            self.rollout.pool.all(specs, lambda process: self._start_rank(unit, specs[process]))
+            self.rollout.pool.all(specs, lambda process: self._start_rank(unit, specs[process], start_id))
         except FleetError:
             self._stop(unit)
             raise
 
-    def _start_rank(self, unit: Unit, spec: Spec) -> None:
+    def _start_rank(self, unit: Unit, spec: Spec, start_id: str) -> None:
         started = self.rollout.pool.link(spec["host"]).call(
             "attempts.start",
             name=self.name,
@@ -154,6 +155,7 @@ class Launch:
             scripts=unit.scripts(spec),
             code={module: assets.remote_source(module) for module in _SUPERVISOR},
             token=uuid.uuid4().hex,
+            start_id=start_id,
             owner=self.rollout.owner,
             secret=self.rollout.api_key if spec["settings"]["api key"] else "",
         )
