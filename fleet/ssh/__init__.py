@@ -1,7 +1,7 @@
 """Connections to hosts, and the helper at their far end. paramiko is imported when the first one is made."""
 
 from fleet.remote.shell import Completed
-from fleet.ssh.errors import HostKeyRefused, LoginFailed, RemoteError
+from fleet.ssh.errors import HostKeyRefused, LoginFailed, RemoteError, SudoPasswordRejected
 from fleet.ssh.link import Link, Stream
 from fleet.ssh.pipe import Pipe
 from fleet.ssh.pool import Pool
@@ -18,4 +18,5 @@ __all__ = [
     "Pool",
     "RemoteError",
     "Stream",
+    "SudoPasswordRejected",
 ]

@@ -13,7 +13,7 @@ from fleet.assets import remote_source
 from fleet.errors import Failed, Unreachable
 from fleet.remote.boot import STARTED
 from fleet.remote.frames import PATIENCE_SECONDS
-from fleet.ssh.errors import lost
+from fleet.ssh.errors import SudoPasswordRejected, lost
 from fleet.text import plain
 
 if TYPE_CHECKING:
@@ -158,11 +158,13 @@ class Bootstrap:
         offered: list[bool] = []
         self._run(_SUDO)
         if not is_in() and not passwords(accepts):
-            raise Failed(
-                f"{self.host}: sudo {'did not accept the' if offered else 'needs a'} password",
-                fix="Run from a terminal, put the password in the variable that ssh.password_env names, "
-                "or allow sudo without one.",
+            fix = (
+                "Run from a terminal, put the password in the variable that ssh.password_env names, "
+                "or allow sudo without one."
             )
+            if offered:
+                raise SudoPasswordRejected(f"{self.host}: sudo did not accept the password", fix=fix)
+            raise Failed(f"{self.host}: sudo needs a password", fix=fix)
 
     def start(self, function: str, **arguments: Any) -> set[str]:
         """Run "module.function" as the channel's program, without waiting for it. Returns the modules sent."""

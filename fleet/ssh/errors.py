@@ -14,6 +14,10 @@ class HostKeyRefused(Refused):
     """The host is not the one that it was, or cannot prove it."""
 
 
+class SudoPasswordRejected(Failed):
+    """The account may well have sudo, so the same command can work with the right password."""
+
+
 class RemoteError(Failed):
     """A function raised an exception on the host."""
 

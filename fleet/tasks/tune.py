@@ -6,7 +6,7 @@ from fleet.errors import BadInput, Failed
 from fleet.events import Event
 from fleet.playbook.task import Call, Result, Task
 from fleet.remote.tuning import GOVERNOR
-from fleet.ssh import RemoteError
+from fleet.ssh import RemoteError, SudoPasswordRejected
 from fleet.tasks.progress import outcome
 from fleet.tasks.rollout import rollout_of
 
@@ -41,7 +41,7 @@ def _tune(call: Call, host: str, wishes: dict[str, str]) -> list[str]:
             # A wish that was not granted must not stand in the way of a colleague's.
             ungranted = {step["knob"] for step in link.call("tuning.claim", name=name, wishes=wishes)["steps"]}
             link.call("tuning.claim", name=name, wishes={k: v for k, v in wishes.items() if k not in ungranted})
-            if isinstance(error, RemoteError) or ungranted & wishes.keys():
+            if isinstance(error, RemoteError | SudoPasswordRejected) or ungranted & wishes.keys():
                 raise _explained(host, sorted(ungranted), error) from None
             found = {"steps": [], "warnings": [*found["warnings"], _not_restored(sorted(ungranted), error)]}
         else:
