@@ -28,6 +28,7 @@ _HF_NOTES = ".cache/huggingface/download"
 _PARTIAL = ".incomplete"
 # Newer releases of huggingface_hub give a partial file a random name, and never go back to it.
 _NEVER_RESUMED = re.compile(r"(.*\.[0-9a-f]{8}|[0-9a-f]{32})\.incomplete")
+_TOKENIZER = re.compile(r"tokenizer\.(json|model)|tiktoken\.model|.*\.tiktoken|vocab\.(json|txt)|tekken\.json")
 _NOT_FOR_ENGINES = re.compile(r"(?i)\..*|(licen[cs]e|notice)[^/]*|.*\.(md|pdf|png|jpe?g|gif|svg|mp4)")
 
 
@@ -42,6 +43,8 @@ def look(path: str, exclude: list[str]) -> dict[str, Any]:
     elif done:
         wanted = [name for name in done["files"] if not _matches(name, exclude)]
         whole = all(_size(path, name) for name in wanted) and set(done.get("exclude", ())) <= set(exclude)
+    elif begun:  # it broke off before the hub had listed the files, so the small ones may be missing too
+        whole = _seems_whole(path, exclude) and any(map(_TOKENIZER.fullmatch, sizes))
     else:
         whole = _seems_whole(path, exclude)
     mark = (begun or done) if sizes else {}
@@ -75,6 +78,8 @@ def _seems_whole(path: str, exclude: list[str]) -> bool:
                 indexed.update(json.load(file)["weight_map"].values())
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return False
+    if not indexed and glob.glob(glob.escape(path) + "/*-of-*.safetensors"):
+        return False  # shards, and their index has not come yet
     shards = [name for name in indexed if not _matches(name, exclude)]
     loose = [name for name in _sizes(path) if name.endswith(WEIGHTS) and "-of-" not in name]
     return bool(shards or loose) and all(_size(path, name) for name in ["config.json", *shards])

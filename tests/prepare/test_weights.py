@@ -106,9 +106,16 @@ def test_the_images_own_client_downloads_as_the_user_with_the_controllers_token(
     ],
 )
 def test_the_marks_of_the_first_release_still_open(tmp_path, name, mark):
-    write(tmp_path, {**FILES, name: json.dumps(mark)})
+    write(tmp_path, {**FILES, "tokenizer.json": b"{}", name: json.dumps(mark)})
     assert weights.look(str(tmp_path), []) == {"whole": True, "source": "hf:org/model", "revision": None, "commits": []}
     write(tmp_path, {SHARDS[0]: None})
+    assert not weights.look(str(tmp_path), [])["whole"]
+
+
+@pytest.mark.parametrize("arrived", [[SHARDS[0], "mtp.safetensors", "tokenizer.json"], ["model.safetensors"]])
+def test_a_download_that_broke_off_with_no_list_of_files_is_not_whole(tmp_path, arrived):
+    mark = {"source": "hf:org/model", "run": "0", "host": "a", "found": 0, "format": 1}
+    write(tmp_path, {"config.json": b"{}", **dict.fromkeys(arrived, b"data"), weights.BEGUN: json.dumps(mark)})
     assert not weights.look(str(tmp_path), [])["whole"]
 
 
