@@ -28,6 +28,7 @@ from . import job, store
 WORKSPACE = "/vllm-workspace"
 # Vendors' images hold these as editable installs, which pip would otherwise leave in the way.
 REPLACED = ("vllm", "vllm-ascend")
+_UMASK = 0o022  # openEuler's Docker sets 0027, which would close the forks to any other user in the image
 LACKS_BUILD_TOOLS = re.compile(r"ModuleNotFoundError|BackendUnavailable|invalid (command|pyproject)|'build_editable'")
 # What vllm-ascend's build downloads into its tree, each with the file that decides its version.
 DOWNLOADS = {
@@ -39,6 +40,7 @@ DOWNLOADS = {
 
 def compile_image(steps: list[dict[str, Any]], wheels: dict[str, Any]) -> None:
     """Install everything. Trees are editable, so that `refresh_image` only has to copy files."""
+    os.umask(_UMASK)
     _use_driver_stubs()
     with tempfile.TemporaryDirectory() as scratch:
         use_wheels(wheels, os.path.join(scratch, ".wheels"))
@@ -152,6 +154,7 @@ def project_folder(step: dict[str, Any], tree: str) -> str:
 
 def refresh_image(steps: list[dict[str, Any]]) -> dict[str, str]:
     """Copy the files that changed. Returns, for each tree that another copy hides from Python, where that copy is."""
+    os.umask(_UMASK)
     hidden = {}
     for step in steps:
         if step["kind"] == "tree":

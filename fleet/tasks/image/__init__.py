@@ -212,7 +212,7 @@ class _Supply:
         if before and before.digest == after.digest:
             return
         self.changes.append(f"pull {self.name} on {host}")
-        if before and before.origin is Origin.UNKNOWN and host != CONTROLLER:
+        if before and before.origin is not Origin.REGISTRY and host != CONTROLLER:
             text = f"{self.name} on {host} was replaced; Docker keeps the old image as {before.facts['Id']}"
             self.rollout.emit(Event("note", self.name, text))
 
