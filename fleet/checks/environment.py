@@ -67,6 +67,11 @@ def check_environment(processes: list[Process], report: Mapping[str, Any]) -> It
     roles = ", ".join(dict.fromkeys(process.role for process in processes))
     for name in report["absent"]:
         fix = "Check `image`, `install`, `source` and `python`."
+        if name.startswith("sglang_router"):
+            fix = (
+                "Add `sglang-router: {pip: sglang-router}` under install. If the image has the program sgl-router, "
+                "you can instead give the proxy `entrypoint: [sgl-router]` and `args: {model-id: NAME}`."
+            )
         yield found("import", f"{name} is not in the launch environment", f"that of {roles}", fix, certain=True)
     for name, problem in report.get("imports", {}).items():
         from fleet.diagnose.signatures import load_knowledge  # slow to import, and only a failure needs it

@@ -134,10 +134,10 @@ def test_every_server_and_dp_rank_is_on_a_route(decode, expected):
 
 
 def test_sgl_router_finds_prefill_and_decode_in_one_list(simulated):
-    roles = {"prefill": on(0), "decode": on(1), "proxy": {"entrypoint": ["sgl-router"]}}
+    roles = {"prefill": on(0), "decode": on(1), "proxy": {"entrypoint": ["sgl-router"], "args": {"model-id": "m"}}}
     assert " ".join(plan(roles, 2, engine="sglang").processes[-1].argv) == (
-        "sgl-router --host 0.0.0.0 --port 8000 --model-id /weights/m "
-        "--worker-urls http://198.51.100.1:8100 http://198.51.100.2:8200 --no-tokenizer"
+        "sgl-router --host 0.0.0.0 --port 8000 "
+        "--worker-urls http://198.51.100.1:8100 http://198.51.100.2:8200 --no-tokenizer --model-id m"
     )
     with simulated(roles, engine="sglang") as deployment:
         assert MOVED in said_by_up(deployment)

@@ -35,7 +35,9 @@ def _choose(proxy: Unit, units: Sequence[Unit]) -> str:
         raise proxy.role.error(f"has {found} behind it", "A proxy needs both prefill and decode, or else serve.")
     if proxy.role.inventory.engine == "sglang":
         program = (proxy.role.own.entrypoint or ("",))[0].rpartition("/")[2]
-        return "sgl-router" if program == "sgl-router" else "sglang-router"
+        # Only the new router has this flag. A program of that name without it gets sglang-router's flags.
+        is_new = program == "sgl-router" and "model-id" in proxy.role.args(proxy.head.host)
+        return "sgl-router" if is_new else "sglang-router"
     layerwise = any(transfer.connector(unit.role, units) == transfer.LAYERWISE for unit in units)
     if "encode" in kinds:
         return "epd-layerwise-proxy" if layerwise else "epd-proxy"
@@ -86,15 +88,11 @@ def _sgl_router(site: Site, unit: Unit, rank: Rank) -> Launch:
         fix = "Remove it, and add `sglang-router: {pip: sglang-router}` under install."
         raise role.error("fleet cannot give sgl-router the API key", fix, "entrypoint")
     servers = site.servers(*BACK_ENDS)
-    first = servers[0][0]
-    model = first.role.model
-    served_as = first.role.args(first.head.host).get("served-model-name") or (model and (model.name or model.path))
     return Launch(
         "sgl-router",
         role.own.entrypoint or (),
         Gate("http", site.ports.of(unit, "http", rank.number), "/readiness"),  # /health does not wait for workers
         args={
-            "model-id": served_as,
             "worker-urls": [f"http://{joined(address, port)}" for _, address, port in servers],
             "no-tokenizer": True,
         },
