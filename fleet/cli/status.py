@@ -71,6 +71,8 @@ def draw(status: fleet.Status) -> RenderableType:
     notes += _commit_notes(status.processes)
     if status.answering is not None:
         notes.append(f"probe: it answered {status.probe!r}" if status.answering else f"probe: {status.probe}")
+    if status.kv:
+        notes.append(f"probe: {status.kv}")
     title = Text.assemble((status.name, "bold"), f"  {status.endpoint or ''}  ", (plain(status.owner), "dim"))
     headers = ["PROCESS", "HOST", "STATE", "CHIPS", "PORT", "PID", "ATTEMPTS", "UPTIME"]
     return Group(title, table(headers, rows), *(Text(plain(note)) for note in notes))

@@ -156,7 +156,7 @@ class Deployment:
             return dataclasses.replace(status, answering=False, probe=str(error))
         except (Failed, Unreachable) as error:
             return dataclasses.replace(status, answering=False, probe=error.message)
-        return dataclasses.replace(status, answering=True, probe=proof.answer[:200])
+        return dataclasses.replace(status, answering=True, probe=proof.answer[:200], kv=proof.kv)
 
     def logs(
         self,

@@ -44,6 +44,7 @@ class Status:
     processes: list[ProcessStatus]
     answering: bool | None = None  # None unless probed
     probe: str = ""  # the answer, or why there was none
+    kv: str = ""  # after a probe of prefill and decode: that KV cache moved, or why that is not confirmed
 
     @property
     def ready(self) -> bool:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import http.server
 import json
+import os
 import re
+import socket
 import socketserver
 from collections.abc import Iterator
 from typing import Any
@@ -38,23 +40,38 @@ def first_matches(name: str, process: str, offset: int, patterns: dict[str, str]
     return offset, found
 
 
-def metaserver(address: str) -> Iterator[dict[str, Any] | None]:
-    """Take the place of a layerwise proxy for one request. Yields its `url`, then the `params` that decode posts."""
+def metaserver(address: str, for_others: bool) -> Iterator[dict[str, Any] | None]:
+    """Take the place of a layerwise proxy for one request. Yields its `url`, then the `params` that decode posts.
+
+    It listens on loopback, unless it is also `for_others`: ranks on other hosts, which call this one at `address`.
+    """
     posted: list[Any] = []
+    path = f"/{os.urandom(16).hex()}"
+    if address.startswith("127."):
+        bound = address
+    elif for_others:
+        bound = ""
+    else:
+        bound = address = "127.0.0.1"
 
     class Handler(http.server.BaseHTTPRequestHandler):
         timeout = 5
 
         def do_POST(self) -> None:
-            posted.append(json.loads(self.rfile.read(min(int(self.headers["Content-Length"]), 2**20))))
-            self.send_response(200)
+            body = self.rfile.read(min(int(self.headers["Content-Length"]), 2**20))
+            if self.path == path:
+                posted.append(json.loads(body))
+            self.send_response(200 if posted else 404)
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-    loopback = address if address.startswith("127.") else "127.0.0.1"
-    with socketserver.TCPServer((loopback, 0), Handler) as server:
-        server.timeout = 0.5
-        yield {"url": f"http://{loopback}:{server.server_address[1]}/v1/metaserver"}
+    class Server(socketserver.TCPServer):
+        address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        timeout = 0.5
+
+    with Server((bound, 0), Handler) as server:
+        host = f"[{address}]" if ":" in address else address
+        yield {"url": f"http://{host}:{server.server_address[1]}{path}"}
         while not posted:
             server.handle_request()
             yield None

@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
+import shlex
 import signal
 from contextlib import contextmanager
 
 import pytest
 
 import fleet
-from fleet.inventory import to_data, to_yaml
+from fleet.inventory import Ssh, to_data, to_yaml
 from fleet.plan import shown
+from fleet.ssh import Pool
 from fleet.tasks.processes.proof import witness
 from fleet.tasks.processes.proof.routes import protocol_of, routes_of
 from tests.deployment.test_service import QUICK, SAMPLE, cli
@@ -101,6 +104,7 @@ def test_without_evidence_it_is_not_confirmed(simulated, monkeypatch, keys, prox
     monkeypatch.setattr(witness, "EVIDENCE_SECONDS", 0.2)
     with simulated({"prefill": on(0), "decode": on(1), "proxy": proxy}, **keys) as deployment:
         said = said_by_up(deployment)
+        assert why in deployment.status(probe=True).kv
     assert "not confirmed" in said and why in said and "moved" not in said
 
 
@@ -150,3 +154,48 @@ def test_a_restarted_prefiller_is_not_mistaken_for_the_old_one(simulated):
         deployment.restart("prefill", on_event=events.append)
         assert any(MOVED in event.text for event in events)
         assert deployment.plan() == []
+
+
+def test_a_request_that_generates_nothing_is_no_evidence(simulated):
+    roles = {"prefill": on(0, env=LINK_DOWN), "decode": on(1), "proxy": {}}
+    with (
+        simulated(roles, engine="sglang", verify={"path": "/v1/models"}) as deployment,
+        pytest.raises(fleet.Failed, match="Decode transfer failed"),
+    ):
+        deployment.up()
+
+
+def test_a_request_for_the_users_own_proxy_is_not_sent_to_the_replicas(simulated):
+    roles = {"serve": on(0, 1), "proxy": {"command": ["my-gateway"], "port": 9000}}
+    with simulated(roles, verify={"path": "/api/ask"}) as deployment:
+        assert deployment.up().endpoint.endswith(":9000")
+
+
+@pytest.mark.parametrize(
+    ("line", "counts"),
+    [
+        ("KV cache transfer for request cmpl-ours-0-be012e56 took 1.52 ms (1 groups, 2 blocks).", True),
+        ("KV cache transfer for request cmpl-theirs-0-be012e56 took 1.52 ms (1 groups, 2 blocks).", False),
+        ("Number of completed KV cache recv requests: 2, receive requests: {'cmpl-theirs-0', 'cmpl-ours-0'}", True),
+        ("Number of completed KV cache recv requests: 1, receive requests: {'cmpl-theirs-0'}", False),
+    ],
+)
+def test_another_clients_transfer_is_no_evidence(line, counts):
+    assert bool(re.search(witness.success_pattern("ours"), line)) == counts
+
+
+@pytest.mark.parametrize("for_others", [True, False])
+def test_the_layerwise_callback_is_open_to_other_hosts_only_for_their_ranks(lab, for_others):
+    head, follower = lab.add_all(2)
+    with Pool({"head": Ssh(host=head.address, **lab.ssh())}) as pool:
+        callback = pool.link("head").stream("kv_proof.metaserver", address=head.address, for_others=for_others)
+        url = next(callback)["url"].replace("127.0.0.1", head.address)
+
+        def post(to):
+            script = "import sys, urllib.request as u; u.urlopen(sys.argv[1], b'[1]', 10)"
+            return follower.run(shlex.join(["python3", "-c", script, to]), check=False).returncode == 0
+
+        assert not post(url + "x")
+        assert post(url) == for_others
+        if for_others:
+            assert next(callback) == {"params": [1]}

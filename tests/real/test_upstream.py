@@ -17,7 +17,7 @@ from fleet.plan import make_plan
 from fleet.sim.standins import host as standin_host
 from fleet.sim.standins import kv as standin_kv
 from fleet.sim.standins import life
-from fleet.tasks.processes.proof.witness import PATTERNS
+from fleet.tasks.processes.proof.witness import PATTERNS, success_pattern
 from tests.lab.furnished import INVENTORIES, furnish_host
 from tests.plan.build import on, plan
 from tests.real import support
@@ -147,7 +147,8 @@ def test_the_proof_knows_what_each_connector_logs(release):
     assert len(files) >= 2
     for path in files:
         messages = list(logged_by(path))
-        assert any(level == "info" and re.search(PATTERNS["moved"], text) for level, text in messages), path
+        filled = [text.replace("%d", "1") for level, text in messages if level == "info"]
+        assert any(re.search(success_pattern("%s"), text) for text in filled), path
         for level, text in messages:
             if level in ("error", "exception") and re.search(r"(?i)transfer.* fail|fail.* transfer", text):
                 assert re.search(PATTERNS["failed"], text), text

@@ -41,7 +41,9 @@ def infer(request: web.Request, model: str, garbled: bool = False, **extra: Any)
     if request.method != "POST":
         return web.NOT_FOUND
     if request.path in COMPLETIONS:
-        return _completion(request.body, request.path == CHAT, {"id": "simulated", "model": model, **extra}, garbled)
+        return _completion(
+            request.body, request.path == CHAT, {"id": request_id(request), "model": model, **extra}, garbled
+        )
     if request.path == "/v1/embeddings":
         inputs = request.body["input"] if isinstance(request.body["input"], list) else [request.body["input"]]
         data = [{"object": "embedding", "index": n, "embedding": [0.5] * 4} for n in range(len(inputs))]

@@ -27,6 +27,12 @@ class _NoAnswer(Failed):
     """Worth asking again: a router can take a moment to find its workers."""
 
 
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    id: str  # the engine's name for the request, where the reply gives one
+
+
 def long_prompt() -> str:
     """New each time and longer than a cache block, so that no prefix cache can stand in for the KV transfer."""
     return f"Note {uuid.uuid4().hex[:8]}. " + "The sky is blue. " * 30 + PROMPT
@@ -69,8 +75,10 @@ class Service:
         return any(slot["kind"] == "decode" for slot in self.record["processes"])
 
     @property
-    def has_fixed_prompt(self) -> bool:
-        return (self.record["verify"] or {}).get("body") is not None
+    def verify_needs_a_transfer(self) -> bool:
+        """The user's own prompt may be in decode's cache already, and another path may generate nothing."""
+        verify = self.record["verify"] or {}
+        return verify.get("body") is None and (verify.get("path") or CHAT).endswith("completions")
 
     def ready_specs(self) -> list[Spec]:
         """The processes that were ready at the last survey, as they were started."""
@@ -97,7 +105,7 @@ class Service:
     def with_model(self, body: dict[str, Any]) -> dict[str, Any]:
         return {"model": self.record["model"], **body} if self.record["model"] else body
 
-    def answer(self, slot: Slot, timeout: float, tries: int = 1) -> str:
+    def answer(self, slot: Slot, timeout: float, tries: int = 1) -> Answer:
         """A server's answer to the request that `verify` describes."""
         retrying = Retrying(
             retry=retry_if_exception_type(_NoAnswer),
@@ -107,21 +115,22 @@ class Service:
         )
         return retrying(self._answer, slot, timeout)
 
-    def _answer(self, slot: Slot, timeout: float) -> str:
+    def _answer(self, slot: Slot, timeout: float) -> Answer:
         verify = self.record["verify"] or {}
         path, expect = verify.get("path") or CHAT, verify.get("expect")
-        body = self.with_model(verify["body"]) if self.has_fixed_prompt else self._default_body(path)
+        body = self.with_model(verify["body"]) if verify.get("body") is not None else self._default_body(path)
         reply = self.fetch(slot, path, body, timeout)
         if reply["status"] in (400, 500) and b"chat template" in reply["body"] and not verify.get("path"):
             path = COMPLETIONS  # a base model
             reply = self.fetch(slot, path, self._default_body(path), timeout)
         raw = reply["body"].decode(errors="replace")
-        answer = text_in(parsed(reply["body"])) if path.endswith("completions") else raw
+        document = parsed(reply["body"])
+        answer = text_in(document) if path.endswith("completions") else raw
         if problem := problem_with(reply, answer):
             raise self.failure(slot, path, problem, raw, Failed if reply["timeout"] else _NoAnswer)
         if expect and expect not in answer and expect not in raw:
             raise self.failure(slot, path, f"the answer does not contain {expect!r}", answer)
-        return answer
+        return Answer(answer, str(document.get("id", "")) if isinstance(document, dict) else "")
 
     def _default_body(self, path: str) -> dict[str, Any] | None:
         prompt = long_prompt() if self.disaggregated else PROMPT

@@ -18,7 +18,6 @@ from fleet.tasks.processes.service import Service
 __all__ = ["Proof", "TransferFailed", "prove"]
 
 MOVED = "KV cache moved from prefill to decode"
-_NO_EVIDENCE = "decode reported no finished transfer. fleet reads NIXL's metrics, and Mooncake's log at level INFO"
 
 
 @dataclass(frozen=True)
@@ -39,21 +38,19 @@ def prove(service: Service, timeout: float, tries: int = 1, emit: Listener = ign
         answer = ask_front()
         for replica in _replicas(service, ready):
             service.answer(replica, timeout)
-        return Proof(answer)
+        return Proof(answer.text)
 
     witness = Witness(service, [spec for spec in ready if spec["kind"] in ("prefill", "decode")])
-    answer, front = witness.during(ask_front)
-    routes = routes_of(ready)
-    doubts = _not_ready(service, ready)
-    if front.computed_by_decode and not service.has_fixed_prompt:
-        doubts.append("decode computed the prompt itself. Check the connector and the proxy")
-    elif not front.moved and (len(routes) != 1 or not service.has_fixed_prompt):
-        doubts.append(_NO_EVIDENCE)
-    # The proxy chose one route. With a fixed prompt it may have used none, as decode can have that in its own cache.
-    if len(routes) > 1 or (routes and service.has_fixed_prompt and not front.moved):
+    routes, doubts = routes_of(ready), _not_ready(service, ready)
+    answer = witness.during(ask_front)
+    if service.verify_needs_a_transfer:
+        doubts += witness.doubts(answer.id)
+    elif not routes:
+        doubts.append("no prefill and decode server could be tried")
+    if len(routes) > 1 or not service.verify_needs_a_transfer:  # or else the proxy had only one route to choose
         doubts += _try_each(service, witness, routes, timeout, emit)
     witness.read_last_lines()
-    return Proof(answer, f"KV transfer is not confirmed: {doubts[0]}" if doubts else MOVED)
+    return Proof(answer.text, f"KV transfer is not confirmed: {doubts[0]}" if doubts else MOVED)
 
 
 def _try_each(service: Service, witness: Witness, routes: list[Route], timeout: float, emit: Listener) -> list[str]:
@@ -63,9 +60,9 @@ def _try_each(service: Service, witness: Witness, routes: list[Route], timeout: 
         if protocol is None:
             return ["fleet cannot choose the servers with this connector, so only the proxy's choice was tried"]
         emit(Event("progress", "KV transfer", f"trying {route}", fraction=number / len(routes)))
-        _, seen = witness.during(partial(send, protocol, service, route, timeout), route)
-        if not seen.moved:
-            doubts.append(f"{route}: {_NO_EVIDENCE}")
+        request_id = witness.during(partial(send, protocol, service, route, timeout), route)
+        found = witness.doubts(request_id, route) if request_id else ["prefill offered no cache"]
+        doubts += [f"{route}: {doubt}" for doubt in found]
     return doubts
 
 
@@ -78,5 +75,8 @@ def _not_ready(service: Service, ready: list[Spec]) -> list[str]:
 def _replicas(service: Service, ready: list[Spec]) -> list[Spec]:
     """The servers that the front may not have used. Another role may serve another model, so only the first counts."""
     servers = [spec for spec in ready if spec["kind"] == "serve" and spec["port"]]
+    if service.front["kind"] == "proxy":  # which may have paths and answers of its own, unlike the engines behind it
+        usual = not any((service.record["verify"] or {}).values())
+        servers = [spec for spec in servers if usual and spec["milestones"]]
     alike = [spec for spec in servers if spec["role"] == servers[0]["role"]]
     return [spec for spec in alike if spec["id"] != service.front["id"]] if len(alike) > 1 else []

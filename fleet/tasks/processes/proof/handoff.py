@@ -10,29 +10,47 @@ from concurrent.futures import Future, as_completed
 from contextlib import closing
 from typing import Any, TypeVar
 
+from fleet.records import instance_of
 from fleet.tasks.processes.proof.routes import Protocol, Route, Server, bootstrap_port
 from fleet.tasks.processes.service import COMPLETIONS, Service, long_prompt, parsed, problem_with
 
 T = TypeVar("T")
 
 
-def send(protocol: Protocol, service: Service, route: Route, timeout: float) -> None:
+def send(protocol: Protocol, service: Service, route: Route, timeout: float) -> str | None:
+    """The request's id, or None if prefill kept no cache for it."""
     request = _Request(service, timeout)
-    {"pull": _pull, "push": _push, "bootstrap": _bootstrap}[protocol](request, route)
+    if protocol == "push":
+        _push(request, route)
+    elif protocol == "bootstrap":
+        _bootstrap(request, route)
+    elif not _pull(request, route):
+        return None
+    return request.id
 
 
-def _pull(request: _Request, route: Route) -> None:
+def _pull(request: _Request, route: Route) -> bool:
     """Prefill says where the cache is, and decode reads it from there."""
     unknown = dict.fromkeys(("remote_engine_id", "remote_block_ids", "remote_host", "remote_port"))
     asked = {"do_remote_decode": True, "do_remote_prefill": False, **unknown}
-    reply = request.post(route.prefill, tokens=1, kv_transfer_params=asked)
-    request.post(route.decode, kv_transfer_params=reply.get("kv_transfer_params"))
+    offer = request.post(route.prefill, tokens=1, kv_transfer_params=asked).get("kv_transfer_params")
+    request.post(route.decode, kv_transfer_params=offer)
+    return bool(offer)
 
 
 def _push(request: _Request, route: Route) -> None:
     """Decode calls back to say where the cache should go, and prefill writes it there."""
     decode = route.decode.spec
-    with closing(request.service.link_to(decode).stream("kv_proof.metaserver", address=decode["address"])) as callback:
+    hosts = {
+        slot["host"]
+        for slot in request.service.record["processes"]
+        if instance_of(slot["id"]) == instance_of(decode["id"])
+    }
+    # Each data-parallel rank calls from its own host.
+    listener = request.service.link_to(decode).stream(
+        "kv_proof.metaserver", address=decode["address"], for_others=len(hosts) > 1
+    )
+    with closing(listener) as callback:
         asked = {"do_remote_decode": False, "do_remote_prefill": True, "metaserver": next(callback)["url"]}
         _together(
             lambda: request.post(route.decode, kv_transfer_params=asked),

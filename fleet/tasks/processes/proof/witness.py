@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
-from dataclasses import dataclass
 from typing import TypeVar
 
 from fleet.errors import Failed
@@ -19,19 +18,19 @@ from fleet.tasks.processes.service import Service
 T = TypeVar("T")
 
 PATTERNS = {
-    # Mooncake logs the first after a read has succeeded. The second follows a failed layerwise write too, but
-    # prefill has logged that failure by then.
-    "moved": r"KV cache transfer for requests? .* took |Number of completed KV cache recv requests",
     "failed": (
-        r"Failed to transfer KV cache|Failed to reformat KV cache|Error in KVCacheTransferThread"
+        r"Failed to transfer KV cache|Failed to reformat KV cache"
         r"|Error handling KV cache transfer|Mooncake (transfer|transfer task|batch pull) failed"
         r"|Mooncake D receive failed|Push transfer failed|KV transfer task failed"
         r"|MooncakeLayerwiseConnector transfer fail|Got FAILED_SENDING_MSG|Access metaserver fail"
         r"|Query to port and kv base addr for request.*fail"
         r"|NIXL transfer failure: (?!\w*notif|transfer_release)"
     ),
-    # These also follow another client's aborted request or a miss in a KV pool, so they only explain a failure.
-    "explains": r"(Decode|Prefill) (transfer|handshake|bootstrap) failed for request|KV load failure",
+    # These also follow another client's aborted request or trouble in a KV pool, so they only explain a failure.
+    "explains": (
+        r"(Decode|Prefill) (transfer|handshake|bootstrap) failed for request|KV load failure"
+        r"|Error in KVCacheTransferThread"
+    ),
 }
 PROMISED_TOKENS = "vllm:external_prefix_cache_hits"  # counted before the transfer, whatever becomes of it
 NIXL_BYTES = "vllm:nixl_bytes_transferred_sum"  # counted after a transfer has succeeded
@@ -48,10 +47,17 @@ class TransferFailed(Failed):
     pass
 
 
-@dataclass(frozen=True)
-class Seen:
-    moved: bool
-    computed_by_decode: bool = False
+def success_pattern(request_id: str) -> str:
+    """What Mooncake logs on decode for this request. Another client's transfer proves nothing about ours.
+
+    The layerwise connector logs its line after a failed write too, but prefill has logged that failure by then.
+    Before vllm-ascend 0.15, that line has a count in place of the ids.
+    """
+    name = re.escape(request_id)
+    return (
+        rf"KV cache transfer for requests? .*{name}.* took "
+        rf"|Number of completed KV cache recv requests: .*receive requests: (\d|.*{name})"
+    )
 
 
 class Witness:
@@ -60,67 +66,80 @@ class Witness:
         self._engines = {spec["id"]: spec for spec in engines}
         self._offsets: dict[str, int] = self._pool.all(self._engines, self._log_end)
         self._patience = EVIDENCE_SECONDS
-        self._moved_to: set[str] = set()  # instances
+        # These three are of the latest request.
+        self._offsets_before: dict[str, int] = {}
+        self._counters_before: dict[str, float] = {}
         self._explanation: tuple[Spec, bytes] | None = None
 
-    def during(self, request: Callable[[], T], route: Route | None = None) -> tuple[T, Seen]:
+    def during(self, request: Callable[[], T], route: Route | None = None) -> T:
         """Run a request, along a route or else through the front. A logged failure ends the wait for it."""
-        decoders = [spec for spec in self._engines.values() if spec["kind"] == "decode" and spec["port"]]
-        if route:
-            decoders = [route.decode.spec]
-        before = self._counters(decoders)
+        self._counters_before = self._counters(self._decoders(route))
         self._read_logs(None)
-        self._moved_to, self._explanation = set(), None
+        self._offsets_before, self._explanation = dict(self._offsets), None
         running = in_background(request)
         while not wait([running], POLL_SECONDS).done:
             self._read_logs(route)
+        self._read_logs(route)
         if isinstance(running.exception(), Failed):
             self.read_last_lines(route)
             if self._explanation:
                 raise self._failure(*self._explanation, route)
-        return running.result(), self._await_evidence(decoders, before, route)
+        return running.result()
+
+    def doubts(self, request_id: str, route: Route | None = None) -> list[str]:
+        """Why the latest request has not shown that KV moved. Empty if it has."""
+        decoders, before = self._decoders(route), self._counters_before
+        if decoders and all(map(is_sglang_pd, decoders)):
+            return []  # its decode server cannot compute a prompt, so an answer is evidence
+        deadline = time.monotonic() + self._patience
+        while True:
+            if request_id and self._logged_success(decoders, request_id):
+                return []
+            after = self._counters(decoders)
+            if after.get(NIXL_BYTES, 0) > before.get(NIXL_BYTES, float("inf")):
+                return []
+            if time.monotonic() >= deadline:
+                break
+            self.read_last_lines(route)
+        self._patience = 0  # the result is "not confirmed" by now, however long the other routes are given
+        if PROMISED_TOKENS in before and before[PROMISED_TOKENS] == after.get(PROMISED_TOKENS):
+            return ["decode computed the prompt itself. Check the connector and the proxy"]
+        return ["decode reported no finished transfer. fleet reads NIXL's metrics, and Mooncake's log at level INFO"]
 
     def read_last_lines(self, route: Route | None = None) -> None:
         """A worker's line can take a moment longer to reach the log than the answer took to reach us."""
         time.sleep(LAST_LINES_SECONDS)
         self._read_logs(route)
 
-    def _await_evidence(self, decoders: list[Spec], before: dict[str, float], route: Route | None) -> Seen:
-        if decoders and all(map(is_sglang_pd, decoders)):
-            return Seen(moved=True)  # its decode server cannot compute a prompt, so an answer is evidence
-        deadline = time.monotonic() + self._patience
-        while True:
-            self._read_logs(route)
-            if self._moved_to & {instance_of(spec["id"]) for spec in decoders}:
-                return Seen(moved=True)
-            after = self._counters(decoders)
-            if after.get(NIXL_BYTES, 0) > before.get(NIXL_BYTES, float("inf")):
-                return Seen(moved=True)
-            if time.monotonic() >= deadline:
-                self._patience = 0  # the result is "not confirmed" by now, however long the other routes are given
-                promised = before.get(PROMISED_TOKENS)
-                return Seen(False, computed_by_decode=promised is not None and promised == after.get(PROMISED_TOKENS))
-            time.sleep(LAST_LINES_SECONDS)
+    def _decoders(self, route: Route | None) -> list[Spec]:
+        if route:
+            return [route.decode.spec]
+        return [spec for spec in self._engines.values() if spec["kind"] == "decode" and spec["port"]]
+
+    def _logged_success(self, decoders: list[Spec], request_id: str) -> bool:
+        instances = {instance_of(spec["id"]) for spec in decoders}
+        ranks = [process for process in self._engines if instance_of(process) in instances]
+        patterns = {"moved": success_pattern(request_id)}
+        results = self._pool.all(ranks, lambda rank: self._search(rank, self._offsets_before[rank], patterns))
+        return any(found for _, found in results.values())
+
+    def _search(self, process: str, offset: int, patterns: dict[str, str]) -> tuple[int, dict[str, bytes]]:
+        link, name = self._service.link_to(self._engines[process]), self._service.sites.name
+        end, found = link.call("kv_proof.first_matches", name=name, process=process, offset=offset, patterns=patterns)
+        return end, found
 
     def _log_end(self, process: str) -> int:
         link = self._service.link_to(self._engines[process])
         return int(link.call("kv_proof.log_end", name=self._service.sites.name, process=process))
 
     def _read_logs(self, route: Route | None) -> None:
-        def read(process: str) -> dict[str, bytes]:
-            where = {"name": self._service.sites.name, "process": process, "offset": self._offsets[process]}
-            link = self._service.link_to(self._engines[process])
-            self._offsets[process], found = link.call("kv_proof.first_matches", **where, patterns=PATTERNS)
-            return dict(found)
-
-        for process, found in self._pool.all(self._engines, read).items():
-            spec = self._engines[process]
+        results = self._pool.all(self._engines, lambda process: self._search(process, self._offsets[process], PATTERNS))
+        for process, (end, found) in results.items():
+            spec, self._offsets[process] = self._engines[process], end
             if "failed" in found:
                 raise self._failure(spec, found["failed"], route)
             if "explains" in found:
                 self._explanation = self._explanation or (spec, found["explains"])
-            if "moved" in found:
-                self._moved_to.add(instance_of(process))
 
     def _counters(self, decoders: list[Spec]) -> dict[str, float]:
         """The sum of each counter that all of these servers have."""
