@@ -24,7 +24,7 @@ demo-real: .venv/.runtime  ## real vLLM on the CPU, with real KV transfer
 	@PATH="$(CURDIR)/$(BIN):$$PATH" scripts/demo-real.sh
 
 test-real: .venv/.dev system
-	scripts/install-real.sh vllm ray sglang
+	scripts/install-real.sh vllm ray sglang upstream
 	$(BIN)/pytest -q -m real
 
 chaos: .venv/.dev system  ## 200 rounds of faults
