@@ -10,7 +10,7 @@ import sys
 import typer
 
 from fleet.cli import output
-from fleet.cli.common import report, warn
+from fleet.cli.common import report, warn_of_slow_hosts
 from fleet.errors import BadInput, FleetError, needing_unix
 
 VERBS = {
@@ -33,7 +33,7 @@ VERBS = {
     "import": "import_",
     "schema": "schema",
 }
-_WITHOUT_HOSTS = ("render", "init", "import", "schema")  # these start without fleet.ssh
+_WITHOUT_HOSTS = ("render", "init", "import", "schema", "diagnose")  # these can run without fleet.ssh
 
 
 def build(verbs: list[str]) -> typer.Typer:
@@ -73,9 +73,7 @@ def main() -> None:
 def _run(words: list[str]) -> int:
     known = words[0] in VERBS
     if known and words[0] not in _WITHOUT_HOSTS:
-        from fleet.ssh import Patience
-
-        Patience.default_listener = warn
+        warn_of_slow_hosts()
     try:
         return int(build(words[:1] if known else list(VERBS))(words, prog_name="fleet", standalone_mode=False) or 0)
     except typer.Abort:

@@ -77,6 +77,12 @@ def warn(event: Event) -> None:
         console(stderr=True).print(plain(event.text), style="yellow" if event.kind == "warning" else "dim")
 
 
+def warn_of_slow_hosts() -> None:
+    from fleet.ssh import Patience
+
+    Patience.default_listener = warn
+
+
 def report(error: FleetError) -> None:
     """An error on stderr and, with --json, as the document on stdout."""
     words = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fleet
-from fleet.cli.common import Json, Name, Which, console, print_json, warn
+from fleet.cli.common import Json, Name, Which, console, print_json, warn, warn_of_slow_hosts
 from fleet.errors import BadInput
 from fleet.events import Event
 from fleet.text import plain
@@ -35,6 +35,7 @@ def command(
     if files:
         diagnosis = _of_files(files, bundle)
     else:
+        warn_of_slow_hosts()
         with fleet.find(which, name=name) as deployment:
             diagnosis = deployment.diagnose(bundle=bundle, on_event=warn)
     if as_json:

@@ -157,7 +157,7 @@ def restart(session: Session, emit: Listener, role: str, timeout: float | None, 
             raise_worst(stop_all(sites.pool, sites.name, ranks, emit))
             Launch(rollout, [unit], [unit.id]).run()
         if record["verify"] is not None and record["front"]:
-            sites.survey()
+            sites.survey(required=list(sites.surveys))
             emit(Event("note", text=f"A real request went through: {report_proof(rollout, record)}."))
     return Up(record["endpoint"], len(rollout.touched), record["model"])
 

@@ -225,7 +225,7 @@ def verify(call: Call) -> Result:
     if not stored or stored["verify"] is None or stored["front"] is None:
         return {"changed": False, "skipped": True}
     if rollout.touched or rollout.only or any(seen.state != "ready" for seen in rollout.sites.sightings):
-        rollout.sites.survey()
+        rollout.sites.survey(required=rollout.plan.hosts)
     for slot in stored["processes"]:
         seen = rollout.sites.sighting(slot)
         if seen and seen.state == "ready":
