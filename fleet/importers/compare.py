@@ -9,7 +9,7 @@ from fleet.importers import kv
 from fleet.importers.compose import BACK_ENDS, DERIVED_ENV, DERIVED_FLAGS, KEY_VARIABLE
 from fleet.importers.model import Note, as_argument, as_variable, is_placeholder, whole
 from fleet.importers.placement import Placement, Role, Slot, fixed_part
-from fleet.importers.programs import command_line, recognise
+from fleet.importers.programs import arguments_in, recognise
 from fleet.importers.servers import SIZE_FLAGS, VISIBLE, Server
 from fleet.inventory.values import Bare, as_json, as_text, merged
 from fleet.plan.model import Plan, Process
@@ -31,7 +31,7 @@ def _pairs(plan: Plan, placement: Placement) -> Iterator[tuple[Role, Slot, Serve
 def _flags(process: Process, server: Server) -> dict[str, Any]:
     argv = list(map(str, process.argv))
     program = recognise(argv)
-    return command_line(argv[program.start if program else 1 :], server.program.family).flags
+    return arguments_in(argv[program.start if program else 1 :], server.program.family).flags
 
 
 def pin(plan: Plan, placement: Placement) -> None:
@@ -118,7 +118,7 @@ def _flag_changes(server: Server, got: dict[str, Any], placement: Placement) -> 
         elif have is None:
             yield flag, "fleet leaves it out: this layout has no use for it"
         elif isinstance(value, dict) and isinstance(have, dict):
-            meant = command_line([f"--{flag}", want], "").flags[flag]
+            meant = arguments_in([f"--{flag}", want], "").flags[flag]
             wanted = kv.without(meant) if isinstance(meant, dict) else {}
             unstated = [key for key in _IDS if key not in want]
             if changes := kv.patch(wanted, kv.without(have, *unstated)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.importers.hardware import named_in
 from fleet.importers.model import Docker, Launch, Note, Setup, Source, substituted, whole
-from fleet.importers.programs import command_line
+from fleet.importers.programs import arguments_in
 from fleet.importers.servers import ENGINES, SIZE_FLAGS
 from fleet.importers.tables import Table
 from fleet.inventory.values import as_text, flag_name
@@ -80,7 +80,7 @@ def _flags(name: str, section: Table, notes: list[Note]) -> dict[str, Any]:
         flags[flag_name(key)] = value
         if value is False:
             notes.append(section["engine_config"][key].note("false gives no flag in Motor"))
-    return command_line(_words(flags), engine).flags
+    return arguments_in(_words(flags), engine).flags
 
 
 def _words(flags: dict[str, Any]) -> list[str]:

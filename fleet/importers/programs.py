@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from fleet.importers.model import as_argument
-from fleet.inventory.values import Bare, flag_name, typed, without_nulls
+from fleet.inventory.values import Bare, typed, without_nulls
+from fleet.plan.command_line import CommandLine
+from fleet.plan.engines import sglang, vllm
 
 Family = Literal["vllm", "sglang", "proxy", "launcher", "helper"]
 
@@ -21,43 +23,11 @@ _FAMILIES: dict[str, Family] = {
     r"mooncake_master|mmc_meta_service|[\w.]+\.start_meta_service": "helper",
 }
 _ALIASES = {
-    "vllm": {
-        "-tp": "tensor-parallel-size",
-        "-pp": "pipeline-parallel-size",
-        "-dp": "data-parallel-size",
-        "-dpl": "data-parallel-size-local",
-        "-dpn": "data-parallel-rank",
-        "-dpr": "data-parallel-start-rank",
-        "-dpa": "data-parallel-address",
-        "-dpp": "data-parallel-rpc-port",
-        "-dpb": "data-parallel-backend",
-        "-dcp": "decode-context-parallel-size",
-        "-pcp": "prefill-context-parallel-size",
-        "-ep": "enable-expert-parallel",
-        "-asc": "api-server-count",
-        "-cc": "compilation-config",
-        "-q": "quantization",
-        "-n": "nnodes",
-        "-r": "node-rank",
-        "tensor-parallel": "tensor-parallel-size",
-        "data-parallel": "data-parallel-size",
-        "pipeline-parallel": "pipeline-parallel-size",
-        "tp": "tensor-parallel-size",
-    },
-    "sglang": {
-        "tp": "tp-size",
-        "dp": "dp-size",
-        "pp": "pp-size",
-        "tensor-parallel-size": "tp-size",
-        "data-parallel-size": "dp-size",
-        "pipeline-parallel-size": "pp-size",
-        "nccl-init-addr": "dist-init-addr",
-        "model": "model-path",
-    },
+    "vllm": vllm.ALIASES,
+    "sglang": sglang.ALIASES,
     "proxy": {f"{who}-{what}": f"{who}-{what}s" for who in ("prefiller", "decoder") for what in ("host", "port")},
 }
 _REPEATABLE = ("prefill", "decode", "middleware")
-_FLAG = re.compile(r"(--?[A-Za-z][A-Za-z0-9_.+-]*)(?:=(.*))?", re.S)
 
 
 @dataclass(frozen=True)
@@ -68,7 +38,9 @@ class Program:
 
 
 @dataclass
-class CommandLine:
+class Arguments:
+    """A command line, with its flags as an inventory's `args` would hold them."""
+
     positional: list[str]
     flags: dict[str, Any]
     repeated: list[str]  # flags whose earlier values are overridden
@@ -86,22 +58,15 @@ def recognise(argv: list[str]) -> Program | None:
     return None
 
 
-def command_line(words: list[str], family: str) -> CommandLine:
-    """Flags by their long, dashed names, with values as `args` holds them."""
-    line = CommandLine([], {}, [])
-    given: list[tuple[str, list[str]]] = []
-    for word in words:
-        if flag := _FLAG.fullmatch(word):
-            name = flag_name(flag[1])
-            given.append((_ALIASES.get(family, {}).get(name, name), [] if flag[2] is None else [flag[2]]))
-        else:
-            (given[-1][1] if given else line.positional).append(word)
-    for name, values in given:
-        items = [_value(word) for word in values]
+def arguments_in(words: list[str], family: str) -> Arguments:
+    parsed = CommandLine.parse(words, _ALIASES.get(family))
+    line = Arguments(list(parsed.positional), {}, [])
+    for flag in parsed.given:
+        name, items = flag.name, [_value(word) for word in flag.words]
         if name in _REPEATABLE:
             line.flags.setdefault(name, []).append(items)
             continue
-        value = items if len(items) > 1 else items[0] if items else True
+        value = _one_value(items)
         if family == "vllm" and name.startswith("no-") and not items:
             name, value = name.removeprefix("no-"), False
         if line.flags.get(name, value) != value:
@@ -110,7 +75,14 @@ def command_line(words: list[str], family: str) -> CommandLine:
     return line
 
 
-def _value(word: str) -> Any:
+def _one_value(items: list[object]) -> object:
+    """A flag without words is a switch, and one with several has a list."""
+    if not items:
+        return True
+    return items[0] if len(items) == 1 else items
+
+
+def _value(word: str) -> object:
     word = as_argument(word)
     if word.lstrip().startswith("{"):
         try:

@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.importers.model import Launch, as_argument, is_address, whole
-from fleet.importers.programs import CommandLine, Program, command_line, recognise
+from fleet.importers.programs import Arguments, Program, arguments_in, recognise
+from fleet.plan.engines import sglang, vllm
 from fleet.plan.engines.base import WILDCARDS
 
 ENGINES = ("vllm", "sglang")
-SIZE_FLAGS = {
-    "vllm": {"tp": "tensor-parallel-size", "dp": "data-parallel-size", "pp": "pipeline-parallel-size"},
-    "sglang": {"tp": "tp-size", "dp": "dp-size", "pp": "pp-size"},
-}
+SIZE_FLAGS = {"vllm": vllm.SIZES, "sglang": sglang.SIZES}
 VISIBLE = ("ASCEND_RT_VISIBLE_DEVICES", "VACC_VISIBLE_DEVICES", "VACC_VISIBLE_MODULES")
 OWN_ADDRESS = ("HCCL_IF_IP", "VLLM_HOST_IP", "SGLANG_HOST_IP")
 _KEY_VARIABLE = "VLLM_API_KEY"
@@ -25,7 +23,7 @@ _SPARE_WORDS = re.compile(r"⟦\w*(ARGS|OPTS|OPTIONS|FLAGS|PARAMS|EXTRA)\w*⟧",
 class Server:
     launch: Launch
     program: Program
-    line: CommandLine
+    line: Arguments
     spare: list[str]  # unset variables that would have held more flags
 
     @property
@@ -163,7 +161,7 @@ def read_server(launch: Launch) -> Server:
     assert program, "readers launch only what is recognised"
     words = launch.argv[program.start :]
     spare = [word for word in words if _SPARE_WORDS.fullmatch(word)]
-    return Server(launch, program, command_line([word for word in words if word not in spare], program.family), spare)
+    return Server(launch, program, arguments_in([word for word in words if word not in spare], program.family), spare)
 
 
 def gather(launches: list[Launch]) -> list[Instance]:

@@ -93,6 +93,11 @@ def listening(site: Site, unit: Unit, rank: Rank) -> dict[str, Any]:
     return {"host": stated or default, "port": inside}
 
 
+def size_aliases(**names: str) -> dict[str, str]:
+    """Aliases from each way in which an inventory may spell tp, dp and pp to the engine's own flag."""
+    return {flag: name for key, name in names.items() for flag in SAME_AS[key] if flag != name}
+
+
 def size_flags(unit: Unit, rank: Rank, **names: str) -> dict[str, Any]:
     """One flag for each size that was stated, in the user's spelling if they used the engine's flag."""
     written = unit.role.args(rank.host)

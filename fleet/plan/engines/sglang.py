@@ -9,11 +9,17 @@ from typing import Any
 
 from fleet.plan import ports
 from fleet.plan.engines import pool
-from fleet.plan.engines.base import Launch, Site, joined, listening, refuse_shared_rank, size_flags
+from fleet.plan.engines.base import Launch, Site, joined, listening, refuse_shared_rank, size_aliases, size_flags
 from fleet.plan.model import Expanding, Gate, Milestone
 from fleet.plan.ports import Wish
 from fleet.plan.topology import ATTENTION_DP, Rank, Unit
 
+SIZES = {"tp": "tp-size", "dp": "dp-size", "pp": "pp-size"}
+ALIASES = {
+    **size_aliases(**SIZES),
+    "model": "model-path",
+    "nccl-init-addr": "dist-init-addr",
+}
 MILESTONES = (
     Milestone("meeting the other ranks", r"Init (?:parallel|torch distributed) begin"),
     Milestone("loading weights", r"Load weight begin"),
@@ -75,7 +81,7 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
             "model": None,
             "model-path": model.path,
             **listening(site, unit, rank),
-            **size_flags(unit, rank, tp="tp-size", dp="dp-size", pp="pp-size"),
+            **size_flags(unit, rank, **SIZES),
         },
         milestones=MILESTONES,
     )

@@ -8,11 +8,37 @@ from typing import Any
 
 from fleet.plan import ports
 from fleet.plan.engines import transfer
-from fleet.plan.engines.base import Launch, Site, listening, refuse_shared_rank, size_flags
+from fleet.plan.engines.base import Launch, Site, listening, refuse_shared_rank, size_aliases, size_flags
 from fleet.plan.model import Gate, Milestone
 from fleet.plan.ports import Wish
 from fleet.plan.topology import LOCAL_SIZE, Rank, Unit
 
+SIZES = {"tp": "tensor-parallel-size", "dp": "data-parallel-size", "pp": "pipeline-parallel-size"}
+ALIASES = {
+    **size_aliases(**SIZES),
+    "-dpl": "data-parallel-size-local",
+    "-dpn": "data-parallel-rank",
+    "-dpr": "data-parallel-start-rank",
+    "-dpa": "data-parallel-address",
+    "-dpp": "data-parallel-rpc-port",
+    "-dpb": "data-parallel-backend",
+    "-dph": "data-parallel-hybrid-lb",
+    "-dpe": "data-parallel-external-lb",
+    "-dcp": "decode-context-parallel-size",
+    "-pcp": "prefill-context-parallel-size",
+    "-ep": "enable-expert-parallel",
+    "-asc": "api-server-count",
+    "-ac": "attention-config",
+    "-cc": "compilation-config",
+    "-sc": "speculative-config",
+    "-q": "quantization",
+    "-n": "nnodes",
+    "-r": "node-rank",
+    # Some guides use these. They work because argparse accepts the start of a name.
+    "tensor-parallel": "tensor-parallel-size",
+    "data-parallel": "data-parallel-size",
+    "pipeline-parallel": "pipeline-parallel-size",
+}
 MILESTONES = (
     Milestone("reading arguments", r"non-default args:|vLLM API server version"),
     Milestone("joining the head", r"in headless mode|headless multiproc executor"),
@@ -52,7 +78,7 @@ def launch(site: Site, unit: Unit, rank: Rank) -> Launch:
         settled={
             "model": None if positional else model.path,
             **(listening(site, unit, rank) if rank.serves else {"host": None, "port": None}),
-            **size_flags(unit, rank, tp="tensor-parallel-size", dp="data-parallel-size", pp="pipeline-parallel-size"),
+            **size_flags(unit, rank, **SIZES),
         },
         negates=True,
         milestones=MILESTONES,

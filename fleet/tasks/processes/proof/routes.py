@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from fleet.plan import ports
+from fleet.plan.command_line import KV_CONFIG, CommandLine
+from fleet.plan.engines import sglang, vllm
 from fleet.records import Spec
-from fleet.tasks.processes.changes import flags_of
 
 Protocol = Literal["pull", "push", "bootstrap"]
 
@@ -20,7 +21,6 @@ _PROTOCOLS: dict[str, Protocol] = {
     "NixlConnector": "pull",
     "MooncakeLayerwiseConnector": "push",
 }
-_SGLANG_BOOTSTRAP_PORT = 8998
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,11 @@ def _servers(specs: Sequence[Spec], kind: str) -> list[Server]:
 
 def _dp_ranks_behind(spec: Spec) -> int:
     """How many ranks a vLLM server balances between. A header picks one of them."""
-    flags = _flags(spec)
-    if "--kv-transfer-config" not in flags or "--data-parallel-rank" in flags or any("external-lb" in f for f in flags):
+    line = _as_vllm(spec)
+    if KV_CONFIG not in line.flags or {"data-parallel-rank", "data-parallel-external-lb"} & line.flags.keys():
         return 1
-    hybrid = "--data-parallel-hybrid-lb" in flags or "--data-parallel-start-rank" in flags
-    count = flags.get("--data-parallel-size-local" if hybrid else "--data-parallel-size", "")
-    return int(count) if count.isdecimal() else 1
+    hybrid = "data-parallel-hybrid-lb" in line.flags or "data-parallel-start-rank" in line.flags
+    return int(line.number("data-parallel-size-local" if hybrid else "data-parallel-size", 1))
 
 
 def protocol_of(route: Route) -> Protocol | None:
@@ -80,21 +79,23 @@ def protocol_of(route: Route) -> Protocol | None:
 def _protocol(spec: Spec) -> Protocol | None:
     if is_sglang_pd(spec):
         return "bootstrap"
-    names = re.findall(r'"kv_connector": "(\w+)"', _flags(spec).get("--kv-transfer-config", ""))
+    names = [str(connector.get("kv_connector")) for connector in _as_vllm(spec).connectors]
     return next((_PROTOCOLS[name] for name in names if name in _PROTOCOLS), None)
 
 
 def is_sglang_pd(spec: Spec) -> bool:
-    flags = _flags(spec)
-    return (
-        flags.get("--disaggregation-mode") == spec["kind"] and flags.get("--disaggregation-transfer-backend") != "fake"
-    )
+    flags = _as_sglang(spec).flags
+    return flags.get("disaggregation-mode") == spec["kind"] and flags.get("disaggregation-transfer-backend") != "fake"
 
 
 def bootstrap_port(spec: Spec) -> int:
-    stated = _flags(spec).get("--disaggregation-bootstrap-port", "")
-    return int(stated) if stated.isdecimal() else _SGLANG_BOOTSTRAP_PORT
+    return int(_as_sglang(spec).number("disaggregation-bootstrap-port", ports.BOOTSTRAP))
 
 
-def _flags(spec: Spec) -> dict[str, str]:
-    return flags_of(spec["settings"]["argv"])
+def _as_vllm(spec: Spec) -> CommandLine:
+    """A stored process does not name its engine, and a role's own command may start either."""
+    return CommandLine.parse(spec["settings"]["argv"], vllm.ALIASES)
+
+
+def _as_sglang(spec: Spec) -> CommandLine:
+    return CommandLine.parse(spec["settings"]["argv"], sglang.ALIASES)
