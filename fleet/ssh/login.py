@@ -20,8 +20,7 @@ from fleet.ssh.route import Route
 from fleet.ssh.sha1 import takes_only_sha1
 
 TYPING_SECONDS = 120
-_OPENSSH_KEY = b"b3BlbnNzaC1rZXktdjEA"  # base64 of the format's name...
-_OPEN_OPENSSH_KEY = _OPENSSH_KEY + b"AAAABG5vbmU"  # ...and then of its cipher, "none"
+_NEEDS_PASSPHRASE = "needs a passphrase"
 
 
 class Keyring:
@@ -31,13 +30,21 @@ class Keyring:
         self._prompts = prompts
         self._lock = threading.Lock()
         self._keys: dict[Path, PKey | str] = {}
+        self._with_passphrase: set[Path] = set()
 
     def load(self, path: Path) -> PKey | str:
         """The key, or why it cannot be used."""
         with self._lock:
             if path not in self._keys:
-                self._keys[path] = _read_key(path) if not is_locked(path) else "needs a passphrase"
+                self._keys[path] = _read_key(path)
+                if self._keys[path] is _NEEDS_PASSPHRASE:
+                    self._with_passphrase.add(path)
             return self._keys[path]
+
+    def has_passphrase(self, path: Path) -> bool:
+        """This stays true after the key is unlocked, which another host's login may do at any moment."""
+        self.load(path)
+        return path in self._with_passphrase
 
     def unlock(self, path: Path) -> PKey | str:
         def opens(ask: Ask) -> bool:
@@ -50,19 +57,14 @@ class Keyring:
         return self._keys[path]
 
 
-def is_locked(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        data = path.read_bytes()
-        return b"ENCRYPTED" in data or (_OPENSSH_KEY in data and _OPEN_OPENSSH_KEY not in data)
-    return False
-
-
 def _read_key(path: Path, passphrase: str = "") -> PKey | str:
     try:
         return PKey.from_path(path, passphrase.encode() or None)  # type: ignore[arg-type]  # it needs bytes
     except OSError as error:
         return str(error.strerror).lower()
-    except Exception:  # cryptography and paramiko have many ways to say so
+    except TypeError:  # this is how cryptography asks for a passphrase
+        return _NEEDS_PASSPHRASE
+    except Exception:  # cryptography and paramiko raise many kinds of error for a file that they cannot use
         return "not an Ed25519, ECDSA or RSA private key"
 
 
@@ -128,8 +130,9 @@ class Login:
                 yield self._agent_key(key)
         for path in files:
             yield from self._key_file(path, self._keyring.load)
-        for path in filter(is_locked, files):
-            yield from self._key_file(path, self._keyring.unlock)
+        for path in files:
+            if self._may("publickey") and self._keyring.has_passphrase(path):
+                yield from self._key_file(path, self._keyring.unlock)
         yield from self._passwords()
 
     def _agent_key(self, key: AgentKey) -> bool:

@@ -1,5 +1,6 @@
 """What needs no host."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -13,8 +14,10 @@ from fleet.remote import frames
 from fleet.ssh import Pool, route
 from fleet.ssh.bootstrap import sources_for
 from fleet.ssh.hostkeys import matches
-from fleet.ssh.prompts import PASSWORD, topic
+from fleet.ssh.login import Keyring
+from fleet.ssh.prompts import PASSWORD, Prompts, topic
 from fleet.ssh.route import Router, sample_address
+from tests.ssh.support import keygen
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text() | st.binary(),
@@ -155,3 +158,12 @@ def test_hosts_that_fleet_made_ignore_the_users_set_up(dot_ssh, monkeypatch):
     monkeypatch.setenv("SSH_AUTH_SOCK", "/agent")
     found = Router().route(Ssh(host="127.3.4.5", key=f"{route.home()}/s/key", known_hosts=f"{route.home()}/s/hosts"))
     assert (found.address, found.via, found.agent, found.other_keys) == ("127.3.4.5", None, None, ())
+
+
+@pytest.mark.parametrize("kind", ["-t ed25519 -a 1", "-t ecdsa -m PEM", "-t ecdsa -m PKCS8"])
+def test_a_key_with_a_passphrase_is_told_from_one_without(tmp_path, kind):
+    keyring = Keyring(Prompts(contextlib.nullcontext))
+    locked = keygen(tmp_path / "locked", *kind.split(), passphrase="open sesame")
+    assert keyring.load(locked) == "needs a passphrase" and keyring.has_passphrase(locked)
+    assert not keyring.has_passphrase(keygen(tmp_path / "open", *kind.split()))
+    assert not keyring.has_passphrase(tmp_path / "locked.pub")
