@@ -1,23 +1,32 @@
-"""Text as people really save it, and as terminals really print it."""
+"""Reading the user's files as text, and making text fit to print."""
 
 from __future__ import annotations
 
-import codecs
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet.errors import BadInput
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 MAX_FILE_BYTES = 2 * 1024 * 1024
+SAMPLE_BYTES = 4096
 MASK = "********"
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# The encodings that fleet reads: Python's name, and the name that users know. The first that fits a file wins.
+# charset-normalizer's own ranking needs more text than a short file has. It would read some UTF-8 as GBK.
+_ENCODINGS = {
+    "utf_8": "UTF-8",
+    "utf_32": "UTF-32",
+    "utf_16": "UTF-16",
+    "gb18030": "GBK",
+    "utf_16_le": "UTF-16",
+    "utf_16_be": "UTF-16",
+}
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[@-Z\\-_])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -31,26 +40,52 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise BadInput(f"{path}: {(error.strerror or 'cannot be read').lower()}", fix="Check the path.") from None
     if len(data) > limit:
         raise BadInput(f"{path}: larger than the limit of {limit // 2**20} MiB", fix="Is this the right file?")
-    for encoding in encodings_of(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    raise BadInput(f"{path}: not UTF-8, UTF-16 or GBK text", fix="Save it as UTF-8.")
+    match = _detect(data)
+    if match is None:
+        raise BadInput(f"{path}: not UTF-8, UTF-16 or GBK text", fix="Save it as UTF-8.")
+    report_encoding(str(path), match.encoding)
+    return str(match).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def encodings_of(start: bytes) -> tuple[str, ...]:
-    """The encodings worth trying for a file that begins with these bytes, likeliest first."""
-    for bom, encoding in _BOMS:
-        if start.startswith(bom):
-            return (encoding,)
-    head = start[:4096]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) // 8 and min(even, odd) <= max(even, odd) // 4:
-        return ("utf-16-be" if even > odd else "utf-16-le",)
-    return ("utf-8", "gb18030")
+def wide_encoding(start: bytes) -> str | None:
+    """UTF-16 or UTF-32, if a file that begins with these bytes is in one of them. The file may be damaged."""
+    sample = start[: min(len(start), SAMPLE_BYTES) // 2 * 2]
+    # In UTF-16 these bytes begin half of a character, and the sample may lack the other half.
+    match = _detect(re.sub(rb"[\xd8-\xdf]", b"N", sample))
+    if match is None or match.encoding in ("utf_8", "gb18030"):
+        return None
+    return match.encoding
+
+
+def report_encoding(name: str, encoding: str) -> None:
+    """Logs any encoding but UTF-8, since it may be a wrong guess. Only the command line prints this log."""
+    if encoding == "utf_8":
+        return
+    import logging
+
+    logger = logging.getLogger("fleet")
+    if not logger.handlers:
+        logger.addHandler(logging.NullHandler())  # without a handler, Python would print the warning itself
+    logger.warning("%s is not UTF-8, so it was read as %s.", name, _ENCODINGS[encoding])
+
+
+def _detect(data: bytes) -> CharsetMatch | None:
+    from charset_normalizer import from_bytes  # slow to import, and `fleet status` reads no file of the user's
+
+    # With no threshold, text is not refused for having many symbols or rare characters.
+    matches = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
+    return min(filter(_is_text, matches), key=lambda match: list(_ENCODINGS).index(match.encoding), default=None)
+
+
+def _is_text(match: CharsetMatch) -> bool:
+    text = str(match)
+    if "\0" in text:
+        return False
+    if match.encoding in ("utf_16_le", "utf_16_be"):
+        # Almost any bytes are valid UTF-16. Without a byte order mark, a quarter of the text must be Latin.
+        start = text[: SAMPLE_BYTES // 2]
+        return sum(ord(letter) < 256 for letter in start) > len(start) / 4
+    return True
 
 
 def plain(text: str) -> str:
@@ -69,7 +104,9 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     if seconds < 6000:
         return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 172800 else f"{seconds / 86400:.0f} days"
+    if seconds < 2 * 86400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 86400:.0f} days"
 
 
 def size(count: float) -> str:
@@ -85,7 +122,7 @@ def ranges(numbers: Sequence[int]) -> str:
     runs: list[list[int]] = []
     for number in numbers:
         if runs and runs[-1][-1] == number - 1:
-            runs[-1][1:] = [number]
+            runs[-1].append(number)
         else:
             runs.append([number])
-    return ",".join("-".join(map(str, run)) for run in runs)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import atexit
 import gc
 import importlib
+import logging
 import sys
 
 import typer
 
 from fleet.cli import output
-from fleet.cli.common import report, warn_of_slow_hosts
+from fleet.cli.common import LoggedWarnings, report, warn_of_slow_hosts
 from fleet.errors import BadInput, FleetError, needing_unix
 
 VERBS = {
@@ -54,6 +55,7 @@ def main() -> None:
     atexit.register(gc.freeze)  # or exit walks them all again
     words = sys.argv[1:] or ["--help"]
     output.guard(stop_when_lost=words[0] == "logs")  # it has no work but to print, and with -f no end
+    logging.getLogger("fleet").addHandler(LoggedWarnings())
     try:
         with needing_unix():
             status = _run(words)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -81,6 +82,20 @@ def warn_of_slow_hosts() -> None:
     from fleet.ssh import Patience
 
     Patience.default_listener = warn
+
+
+class LoggedWarnings(logging.Handler):
+    """Draws each warning that the library logs, once."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._drawn: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        if text not in self._drawn:
+            self._drawn.add(text)
+            warn(Event("warning", text=text))
 
 
 def report(error: FleetError) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fleet.credentials import without_credentials
-from fleet.diagnose.lines import blocks
+from fleet.diagnose.lines import Decoder, blocks
 from fleet.errors import BadInput
 from fleet.remote.loglines import LONGEST
 from fleet.text import MASK
@@ -45,8 +45,9 @@ def _parts(name: str) -> list[str]:
 
 def _cleaned(content: str | bytes | Iterable[bytes], known: list[bytes]) -> Iterator[bytes]:
     data = content.encode(errors="replace") if isinstance(content, str) else content
+    chunks = [data] if isinstance(data, bytes) else data
     held = b""
-    for block in blocks([data] if isinstance(data, bytes) else data, LONGEST):
+    for block in blocks(Decoder().stream(chunks), LONGEST):
         block = held + block
         for secret in known:
             block = block.replace(secret, _MASK)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fleet.remote.loglines import cut_to
-from fleet.text import encodings_of, plain
+from fleet.text import SAMPLE_BYTES, plain, wide_encoding
 
 BLOCK = 1 << 18
 LONGEST = 2000
@@ -59,7 +59,7 @@ class Line(NamedTuple):
 def blocks(chunks: Iterable[bytes], longest: int = BLOCK) -> Iterator[bytes]:
     """Blocks that end in a newline or a lone return. An endless line keeps only its start, to bound memory."""
     rest = b""
-    for chunk in _narrow(chunks):
+    for chunk in chunks:
         for start in range(0, len(chunk), BLOCK):
             block = chunk[start : start + BLOCK]
             if len(rest) > longest and not rest.endswith(b"\r"):
@@ -76,27 +76,41 @@ def blocks(chunks: Iterable[bytes], longest: int = BLOCK) -> Iterator[bytes]:
         yield (cut_to(longest, rest) if len(rest) > longest else rest.rstrip(b"\r")) + b"\n"
 
 
-def _narrow(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """UTF-16 and UTF-32 become UTF-8; all else is decoded line by line, since logs mix encodings."""
-    source, head = iter(chunks), b""
-    while len(head) < 4096 and (chunk := next(source, None)) is not None:
-        head += chunk
-    encoding = encodings_of(head)[0]
-    if encoding == "utf-8":
-        return itertools.chain([head.removeprefix(codecs.BOM_UTF8)], source)
-    return (text.encode() for text in codecs.iterdecode(itertools.chain([head], source), encoding, "replace"))
+class Decoder:
+    """Decodes one log, and remembers an encoding other than UTF-8 if it meets one."""
 
+    def __init__(self) -> None:
+        self.encoding = "utf_8"
 
-def decode(raw: bytes) -> str:
-    if raw.startswith(b'{"log":'):  # Docker's json-file driver
-        with contextlib.suppress(ValueError, RecursionError):
-            return str(json.loads(raw)["log"]).rstrip("\n").replace("\n", " ").encode(errors="replace").decode()
-    for encoding in ("utf-8", "gb18030"):
+    def stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Turns UTF-16 and UTF-32 into UTF-8, so that the log can be split into lines."""
+        rest, start = iter(chunks), b""
+        for chunk in rest:
+            start += chunk
+            if len(start) >= SAMPLE_BYTES:
+                break
+        wide = wide_encoding(start)
+        if wide is None:
+            return itertools.chain([start.removeprefix(codecs.BOM_UTF8)], rest)
+        self.encoding = wide
+        return (text.encode() for text in codecs.iterdecode(itertools.chain([start], rest), wide, "replace"))
+
+    def line(self, raw: bytes) -> str:
+        if raw.startswith(b'{"log":'):  # Docker's json-file driver
+            with contextlib.suppress(ValueError, RecursionError):
+                return str(json.loads(raw)["log"]).rstrip("\n").replace("\n", " ").encode(errors="replace").decode()
+        # Several programs write to one log, so each line has its own encoding.
+        # To ask charset-normalizer about each would make a large log many times slower.
         try:
-            return raw.decode(encoding)
+            return raw.decode()
         except UnicodeDecodeError:
-            continue
-    return raw.decode(errors="replace")
+            pass
+        try:
+            text = raw.decode("gb18030")
+        except UnicodeDecodeError:
+            return raw.decode(errors="replace")
+        self.encoding = "gb18030"
+        return text
 
 
 def parse(text: str) -> Line:
@@ -108,12 +122,20 @@ def parse(text: str) -> Line:
         process = process or (found["other"] or "").strip()
         word = found["level"] or found["glog"] or found["letter"] or found["lower"] or found["bracketed"]
         if word:
-            level = "I" if word.upper() == "EVENT" else "F" if word[0] in "Cc" else word[0].upper()
+            level = _level_letter(word.upper())
     if found := _JSON_LEVEL.match(text, at):
         level = found[1].upper()
     stamp = _STAMP.search(text, 0, at + 60)
     shown = text if _BARE_LEVEL.fullmatch(text, 0, at) else text[at:]
-    if text.endswith("[Error]: ", 0, at):  # torch_npu's gloss on an error code, not a level
+    if text.endswith("[Error]: ", 0, at):  # this is how torch_npu explains an error code; it is not a level
         shown = text[at - len("[Error]: ") :]
     native = bool(_NATIVE.search(text, 0, at))
     return Line(text[at:], shown.strip(), process, level, "".join(stamp.groups()) if stamp else "", native)
+
+
+def _level_letter(word: str) -> str:
+    if word == "EVENT":
+        return "I"
+    if word.startswith("C"):  # CRITICAL counts as FATAL
+        return "F"
+    return word[0]

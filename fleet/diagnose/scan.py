@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.diagnose import phrases
-from fleet.diagnose.lines import LONGEST, Line, blocks, decode, parse
+from fleet.diagnose.lines import LONGEST, Decoder, Line, blocks, parse
 from fleet.diagnose.signatures import Knowledge, Signature
 
 # Ranks repeat one another and servers repeat themselves. Lines that differ only in numbers and ids
@@ -56,6 +56,7 @@ class _Process:
 class Scan:
     def __init__(self, chunks: Iterable[bytes], knowledge: Knowledge) -> None:
         self.clues: list[Clue] = []
+        self.decoder = Decoder()
         self.step = 0
         self.ready = False
         self.gave_up = False  # the engine itself said that it cannot go on
@@ -68,7 +69,7 @@ class Scan:
         self._shapes: dict[int, int] = {}
         self._signs_of_life: set[int] = set()
         number = 0
-        for block in blocks(chunks):
+        for block in blocks(self.decoder.stream(chunks)):
             self._read_block(block, number)
             number += block.count(b"\n")
 
@@ -86,7 +87,7 @@ class Scan:
             count = counts.get(shape, 0)
             if count < _REPEATS:
                 counts[shape] = count + 1
-                text = decode(raws[index])
+                text = self.decoder.line(raws[index])
                 if self._attentive or self._may_matter(text):
                     self._read(parse(text), numbers[index], shape)
                 else:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from fleet.diagnose import phrases
 from fleet.diagnose.scan import Clue, Scan
 from fleet.diagnose.signatures import Knowledge, Signature, load_knowledge
+from fleet.text import report_encoding
 
 _NEAR = 15  # lines, not counting stack frames
 _FALLOUT_PER_LOG = 5
@@ -58,6 +59,8 @@ def diagnose(logs: Mapping[str, Iterable[bytes]], endings: Mapping[str, Ending] 
     """
     knowledge = load_knowledge()
     scans = {source: Scan(chunks, knowledge) for source, chunks in logs.items()}
+    for source, scan in scans.items():
+        report_encoding(source, scan.decoder.encoding)
     firsts = {source: first for source, scan in scans.items() if (first := _first_cause(scan))}
     noise = all(phrases.NATIVE_DETAIL.match(c.line.message) and not c.signature for c in firsts.values())
     if noise and any(scan.ready for name, scan in scans.items() if name not in firsts):

@@ -21,7 +21,7 @@ from paramiko import PKey
 from fleet.errors import BadInput, Failed
 from fleet.ssh.errors import HostKeyRefused
 from fleet.ssh.route import Route
-from fleet.text import encodings_of
+from fleet.text import report_encoding, wide_encoding
 
 _ENTRY = re.compile(r"\s*(@cert-authority|@revoked)?\s*([^\s#]\S*)\s+(\S+)\s+(\S+)")
 _CERTIFICATE = "-cert-v01@openssh.com"
@@ -126,8 +126,10 @@ def _read(file: Path) -> list[Entry]:
         return []
     except OSError as error:  # to go on would take a changed key for a new one
         raise BadInput(f"{file}: {error.strerror}", fix="Make it readable, or set ssh.known_hosts.") from None
+    encoding = wide_encoding(data) or "utf_8"
+    report_encoding(str(file), encoding)
     # One damaged line must not hide the others, so this is more lenient than text.read_text.
-    lines = data.decode(encodings_of(data)[0], errors="replace").lstrip("\ufeff").splitlines()
+    lines = data.decode(encoding, errors="replace").lstrip("\ufeff").splitlines()
     return [
         Entry(found[1], found[2], found[3], found[4], file, number)
         for number, line in enumerate(lines, 1)
