@@ -13,24 +13,24 @@ from fleet.errors import needing_unix
 if TYPE_CHECKING:
     from fleet.api import find, load
     from fleet.checks import Finding
-    from fleet.deployment.handle import Deployment
+    from fleet.deployment.deployment import Deployment
     from fleet.deployment.results import Down, LogLine, ProcessStatus, Status, Up
     from fleet.diagnose import Cause, Diagnosis
     from fleet.errors import BadInput, Failed, FleetError, Refused, Unreachable
     from fleet.events import Event
+    from fleet.lifecycle.changes import Change
     from fleet.playbook.runner import Recap
-    from fleet.tasks.processes.changes import Change
 
 _HOMES = {
     "api": "find load",
     "checks": "Finding",
-    "deployment.handle": "Deployment",
+    "deployment.deployment": "Deployment",
     "deployment.results": "Down LogLine ProcessStatus Status Up",
     "diagnose": "Cause Diagnosis",
     "errors": "BadInput Failed FleetError Refused Unreachable",
     "events": "Event",
     "playbook.runner": "Recap",
-    "tasks.processes.changes": "Change",
+    "lifecycle.changes": "Change",
 }
 
 __all__ = [

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleet import records
-from fleet.deployment.commands import Venue, in_deployment, on_hosts
-from fleet.deployment.handle import Deployment
+from fleet.deployment.deployment import Deployment
+from fleet.deployment.exec import ExecTarget, in_deployment, on_hosts
 from fleet.deployment.session import NothingUp, Session, secrets_of
 from fleet.errors import BadInput, Failed, FleetError, suggest
 from fleet.events import Listener, ignore
 from fleet.inventory import Inventory, inventory_from_data, load_inventory
 from fleet.inventory.schema import KINDS
+from fleet.lifecycle.state import DeploymentState
 from fleet.ssh import Pool
-from fleet.tasks.processes.sites import Sites
 
 if TYPE_CHECKING:
     from fleet.playbook.hosts import Hosts
@@ -79,7 +79,7 @@ def find_session(which: str | None, name: str | None = None) -> Session:
     return _on_hosts(which, name, found)
 
 
-def _one_of(marks: dict[str, records.Record]) -> Session:
+def _one_of(marks: dict[str, records.DeploymentRecord]) -> Session:
     """The one that is up, or else the last that was, whose logs are still there."""
     up = [key for key, record in marks.items() if not record["down"]]
     if len(up) > 1:
@@ -105,14 +105,14 @@ def hosts_session(which: str, name: str | None = None) -> Session:
     return Session(name or "hosts", inventory_from_data({"hosts": hosts}, "hosts"), None)
 
 
-def _on_hosts(which: str, name: str | None, ended: dict[str, records.Record]) -> Session:
+def _on_hosts(which: str, name: str | None, ended: dict[str, records.DeploymentRecord]) -> Session:
     session = hosts_session(which, name)
     assert session.loaded
     if name or session.loaded.role_names:
         return session if not ended or session.name in ended else _one_of(ended)
     try:  # hosts alone: ask them what they run
         sites = session.sites_as_launched()
-        stored = sites.pool.each(sites.hosts, lambda host: sites.pool.link(host).call("attempts.deployments"))
+        stored = sites.pool.each(sites.hosts, lambda host: sites.pool.link(host).call("lifecycle.control.deployments"))
     finally:
         session.close()
     found = [record for answer in stored.values() if not isinstance(answer, FleetError) for record in answer]
@@ -142,9 +142,9 @@ def _is_simulated(which: str) -> bool:
 
 
 @contextmanager
-def venues_of(
+def exec_targets(
     target: str, which: str | None, name: str | None, become: bool = False
-) -> Iterator[tuple[Pool, dict[str, Venue], Callable[[], list[str]]]]:
+) -> Iterator[tuple[Pool, dict[str, ExecTarget], Callable[[], list[str]]]]:
     """Where `exec` and `shell` run, by host: in a role's environment, or on the hosts that a pattern matches."""
     from fleet.playbook.hosts import hosts_of, read_hosts
     from fleet.playbook.local import Sandbox
@@ -182,7 +182,7 @@ class _Simulated(Session):
 
         return sim.simulate(self._written, emit) if self._written else super().inventory(emit)
 
-    def sites(self, hosts: dict[str, records.HostEntry], bookmark: records.Record | None) -> Sites:
+    def sites(self, hosts: dict[str, records.HostEntry], bookmark: records.DeploymentRecord | None) -> DeploymentState:
         from fleet import sim
 
         sim.wake(self.name)

@@ -20,8 +20,12 @@ def shipped(folder: Literal["inventories", "playbooks", "templates"]) -> Path:
 
 
 def remote_source(module: str) -> str:
-    """The text of a module of fleet/remote, which is how it travels to a host."""
-    return (_PACKAGE / "remote" / f"{module}.py").read_text(encoding="utf-8")
+    """The text of a module of fleet/remote, such as "logs.reader". This is how it travels to a host."""
+    return (_PACKAGE / "remote" / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
+
+
+def is_remote_package(name: str) -> bool:
+    return (_PACKAGE / "remote" / name.replace(".", "/")).is_dir()
 
 
 def home() -> Path:

@@ -13,7 +13,7 @@ from fleet.errors import Failed
 from fleet.remote import store
 
 
-class Slot(TypedDict):
+class ProcessRef(TypedDict):
     """One process's place in the layout."""
 
     id: str
@@ -28,7 +28,7 @@ class Slot(TypedDict):
     devices: list[int]
 
 
-class Spec(Slot):
+class ProcessSpec(ProcessRef):
     """All that it takes to start a process again, stored with each attempt."""
 
     ports: list[int]
@@ -47,7 +47,7 @@ class HostEntry(TypedDict):
     ssh: dict[str, Any]
 
 
-class Record(TypedDict):
+class DeploymentRecord(TypedDict):
     """A deployment as launched."""
 
     name: str
@@ -58,7 +58,7 @@ class Record(TypedDict):
     path: str | None
     inventory: str
     hosts: dict[str, HostEntry]
-    processes: list[Slot]
+    processes: list[ProcessRef]
     front: str | None
     endpoint: str | None
     model: str | None
@@ -84,22 +84,22 @@ def whoami() -> str:
     return f"{user}@{socket.gethostname()}"
 
 
-def as_record(stored: dict[str, Any] | None) -> Record | None:
-    return cast(Record, stored) if stored and Record.__required_keys__ <= stored.keys() else None
+def as_record(stored: dict[str, Any] | None) -> DeploymentRecord | None:
+    return cast(DeploymentRecord, stored) if stored and DeploymentRecord.__required_keys__ <= stored.keys() else None
 
 
 def _bookmark_path(key: str) -> Path:
     return assets.home() / "deployments" / f"{key}.json"
 
 
-def read_bookmark(key: str) -> Record | None:
+def read_bookmark(key: str) -> DeploymentRecord | None:
     try:
         return as_record(store.read_record(str(_bookmark_path(key))))
     except RuntimeError as error:
         raise Failed(str(error)) from None
 
 
-def bookmarks() -> dict[str, Record]:
+def bookmarks() -> dict[str, DeploymentRecord]:
     """The deployments launched from this controller, oldest first."""
     found = {path.stem: read_bookmark(path.stem) for path in _bookmark_path("").parent.glob("*.json")}
     return dict(sorted(((key, record) for key, record in found.items() if record), key=lambda pair: pair[1]["time"]))
@@ -114,7 +114,7 @@ def drop_if_damaged(key: str) -> None:
         _bookmark_path(key).unlink(missing_ok=True)
 
 
-def write_bookmark(key: str, record: Record) -> None:
+def write_bookmark(key: str, record: DeploymentRecord) -> None:
     path = _bookmark_path(key)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

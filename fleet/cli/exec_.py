@@ -13,7 +13,7 @@ from fleet.errors import Failed, FleetError
 from fleet.text import masked, plain
 
 if TYPE_CHECKING:
-    from fleet.deployment.commands import Venue
+    from fleet.deployment.exec import ExecTarget
 
 Target = Annotated[str, typer.Argument(metavar="TARGET", help="A role, or a pattern of hosts such as all.")]
 
@@ -30,11 +30,11 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Run a command everywhere in TARGET, and fold identical output."""
-    from fleet.api import venues_of
-    from fleet.deployment.commands import shell_line
+    from fleet.api import exec_targets
+    from fleet.deployment.exec import shell_line
 
     line = shell_line(words)
-    with venues_of(target, which, name, become) as (pool, venues, secrets):
+    with exec_targets(target, which, name, become) as (pool, venues, secrets):
         if once and not as_json:
             raise typer.Exit(_stream(next(iter(venues.values())), line, secrets()))
         results = pool.each(list(venues)[: 1 if once else None], lambda host: _collect(venues[host], line, secrets()))
@@ -51,7 +51,7 @@ def command(
     raise typer.Exit(max(errors) if errors else codes[0] if once else int(any(codes)))
 
 
-def _stream(venue: Venue, line: str, secrets: list[str]) -> int:
+def _stream(venue: ExecTarget, line: str, secrets: list[str]) -> int:
     status = 1
     for part in venue.run(line):
         status = part.get("rc", status)
@@ -65,7 +65,7 @@ def _stream(venue: Venue, line: str, secrets: list[str]) -> int:
     return status
 
 
-def _collect(venue: Venue, line: str, secrets: list[str]) -> dict[str, Any]:
+def _collect(venue: ExecTarget, line: str, secrets: list[str]) -> dict[str, Any]:
     parts = list(venue.run(line))
     out, err = (
         masked(b"".join(p.get(key, b"") for p in parts).decode(errors="replace"), secrets) for key in ("out", "err")

@@ -8,7 +8,7 @@ from dataclasses import asdict
 import typer
 
 from fleet.cli.common import Json, Which, console, print_json, table
-from fleet.deployment.results import Holding
+from fleet.deployment.results import ChipUsage
 from fleet.errors import FleetError
 from fleet.text import duration, ranges
 
@@ -16,7 +16,7 @@ from fleet.text import duration, ranges
 def command(which: Which = None, as_json: Json = False) -> None:
     """Show who holds which chips and ports, on the hosts of -i or of all your deployments."""
     from fleet.api import sessions_with_hosts
-    from fleet.deployment.holdings import holdings
+    from fleet.deployment.ls import holdings
 
     found, unknown, asked = [], {}, set()
     for session in sessions_with_hosts(which):
@@ -45,7 +45,7 @@ def command(which: Which = None, as_json: Json = False) -> None:
     raise typer.Exit(4 if unknown else 0)
 
 
-def _row(one: Holding) -> list[str]:
+def _row(one: ChipUsage) -> list[str]:
     uptime = "" if one.uptime is None else duration(one.uptime)
     deployment = one.deployment or "(not fleet's)"
     return [one.host, ranges(one.devices), deployment, one.process, ranges(one.ports), one.owner or "", uptime]

@@ -17,9 +17,9 @@ def command(
     name: Name = None,
 ) -> None:
     """Open a terminal in a role's container and environment."""
-    from fleet.api import venues_of
+    from fleet.api import exec_targets
 
-    with venues_of(target, which, name) as (_, venues, _):
+    with exec_targets(target, which, name) as (_, venues, _):
         if not sys.stdin.isatty():
             raise BadInput(
                 "fleet shell needs a terminal", fix=f"In a script, use `fleet exec {target} --once -- COMMAND`."

@@ -23,7 +23,7 @@ from fleet.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from fleet.records import Record
+    from fleet.records import DeploymentRecord
 
 
 def command(
@@ -70,7 +70,7 @@ def command(
     return None
 
 
-def curl(record: Record) -> str:
+def curl(record: DeploymentRecord) -> str:
     verify = record["verify"] or {}
     path = verify.get("path") or "/v1/chat/completions"
     examples: dict[str, dict[str, Any]] = {

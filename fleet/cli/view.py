@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.common import console
-from fleet.deployment.handle import Deployment
+from fleet.deployment.deployment import Deployment
 from fleet.deployment.session import Session
 from fleet.errors import FleetError
 from fleet.events import Event

@@ -9,9 +9,9 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from fleet.deployment.status import status_of
-from fleet.records import Record, Spec
-from fleet.tasks.processes.evidence import logs_of
-from fleet.tasks.processes.sites import Sites
+from fleet.lifecycle.log_sources import logs_of
+from fleet.lifecycle.state import DeploymentState
+from fleet.records import DeploymentRecord, ProcessSpec
 
 _HOST_VERSIONS = """
 uname -a; cat /etc/os-release "$FLEET_ROOT/usr/local/Ascend/driver/version.info"; npu-smi info; docker --version
@@ -19,7 +19,9 @@ uname -a; cat /etc/os-release "$FLEET_ROOT/usr/local/Ascend/driver/version.info"
 _PACKAGES = "python3 --version; python3 -m pip list --disable-pip-version-check; echo CANN: $ASCEND_TOOLKIT_HOME"
 
 
-def members_of(sites: Sites, record: Record, specs: list[Spec]) -> dict[str, str | bytes | Iterable[bytes]]:
+def members_of(
+    sites: DeploymentState, record: DeploymentRecord, specs: list[ProcessSpec]
+) -> dict[str, str | bytes | Iterable[bytes]]:
     pool, name = sites.pool, sites.name
 
     def output(host: str, argv: list[str]) -> str:
@@ -29,7 +31,7 @@ def members_of(sites: Sites, record: Record, specs: list[Spec]) -> dict[str, str
     def packages(role: str) -> str:
         spec = firsts[role]
         items = pool.link(spec["host"]).stream(
-            "visits.run", name=name, process=spec["id"], env={"FLEET_COMMAND": _PACKAGES}, stdin=b"", timeout=60
+            "lifecycle.exec.run", name=name, process=spec["id"], env={"FLEET_COMMAND": _PACKAGES}, stdin=b"", timeout=60
         )
         return b"".join(item.get("out", item.get("err", b"")) for item in items).decode(errors="replace")
 
@@ -42,7 +44,9 @@ def members_of(sites: Sites, record: Record, specs: list[Spec]) -> dict[str, str
         **{f"role-{role}": text for role, text in pool.each(firsts, packages).items()},
         "controller": f"fleet {version('npu-fleet')} on Python {platform.python_version()}, {platform.platform()}\n",
     }
-    scripts = {s["id"]: pool.link(s["host"]).call("attempts.scripts", name=name, process=s["id"]) for s in specs}
+    scripts = {
+        s["id"]: pool.link(s["host"]).call("lifecycle.control.scripts", name=name, process=s["id"]) for s in specs
+    }
     return {
         "inventory.yaml": record["inventory"],
         "status.json": json.dumps(asdict(status_of(sites, record)), indent=2, ensure_ascii=False),

@@ -9,34 +9,36 @@ from typing import Any
 
 from fleet import records
 from fleet.checks import Finding
-from fleet.deployment.procedures import inventory_for_down, perform, plays_of
+from fleet.deployment.playbooks import inventory_for_down, perform, plays_of
 from fleet.deployment.results import Down, Up
 from fleet.deployment.session import Session, api_key
 from fleet.errors import BadInput, Failed, FleetError, Refused, Unreachable, suggest
 from fleet.events import Event, Listener
 from fleet.inventory import Inventory
+from fleet.lifecycle.changes import Change
+from fleet.lifecycle.chips import held_by_others
+from fleet.lifecycle.launch import Launch, chips_taken
+from fleet.lifecycle.replan import renewed
+from fleet.lifecycle.specs import InstanceSpec, key_digest
+from fleet.lifecycle.state import DeploymentState
+from fleet.lifecycle.stop import stop_all
 from fleet.plan import layout, make_plan
 from fleet.plan.model import Plan
 from fleet.playbook.hosts import hosts_of
 from fleet.playbook.loader import load_playbook
 from fleet.playbook.runner import Recap, run_plays
-from fleet.records import Spec, instance_of
+from fleet.prepare.check import findings
+from fleet.prepare.check_environment import Inspection
+from fleet.records import ProcessSpec, instance_of
 from fleet.tasks.catalog import catalog
-from fleet.tasks.check import findings
-from fleet.tasks.processes.changes import Change
-from fleet.tasks.processes.chips import held_by_others
-from fleet.tasks.processes.launching import Launch, chips_taken
-from fleet.tasks.processes.renewing import renewed
-from fleet.tasks.processes.sites import Sites
-from fleet.tasks.processes.specs import Unit, key_digest
-from fleet.tasks.processes.steps import changes_of, claimed, hand_over_claims, raise_worst, report_proof
-from fleet.tasks.processes.stopping import stop_all
+from fleet.tasks.lifecycle import changes_of, claimed, hand_over_claims, raise_worst, report_proof
 from fleet.tasks.rollout import Rollout
 
 DOWN_HOOK_SECONDS = 600  # a hook that hangs must not keep the servers running
 
 
-def _rollout(session: Session, plan: Plan, sites: Sites, emit: Listener, **options: Any) -> Rollout:
+def _rollout(session: Session, plan: Plan, sites: DeploymentState, emit: Listener, **options: Any) -> Rollout:
+    options["inspection"] = Inspection(skip=options.pop("skip_checks", ()))
     origin: dict[str, Any] = {"path": session.path, "bookmark": session.bookmark, "known_sites": sites}
     return Rollout(plan, sites.pool, emit, records.whoami(), **origin, **options)
 
@@ -92,8 +94,11 @@ def check(session: Session, emit: Listener) -> list[Finding]:
     try:
         perform(prepare, dataclasses.replace(rollout, emit=lambda _: None), rollout.plan.hosts, check=True)
     except (Failed, Refused) as error:
-        return [*findings(rollout, ("hosts",)), Finding("prepare", "error", error.message, error.fix, error.evidence)]
-    return findings(rollout)
+        return [
+            *findings(rollout.preparation, rollout.inspection, ("hosts",)),
+            Finding("prepare", "error", error.message, error.fix, error.evidence),
+        ]
+    return findings(rollout.preparation, rollout.inspection)
 
 
 def down(session: Session, emit: Listener, take_over: bool, forget: bool) -> Down:
@@ -131,7 +136,7 @@ def _no_processes(inventory: Inventory) -> Plan:
     return Plan(inventory.name, inventory, (), None, None)
 
 
-def _unknown(sites: Sites) -> Unreachable:
+def _unknown(sites: DeploymentState) -> Unreachable:
     return Unreachable(
         f"{sites.name} may still be running on {', '.join(sites.errors)}",
         evidence="\n".join(error.message for error in sites.errors.values()),
@@ -162,7 +167,7 @@ def restart(session: Session, emit: Listener, role: str, timeout: float | None, 
     return Up(record["endpoint"], len(rollout.touched), record["model"])
 
 
-def _require_restartable(rollout: Rollout, units: list[Unit]) -> None:
+def _require_restartable(rollout: Rollout, units: list[InstanceSpec]) -> None:
     """`restart` runs no checks, so it must not start with another key, or on chips that were taken after a crash."""
     sites, specs = rollout.sites, [spec for unit in units for spec in unit.specs]
     if {spec["settings"]["api key"] for spec in specs} - {"", key_digest(rollout.api_key, sites.name)}:
@@ -177,14 +182,14 @@ def _require_restartable(rollout: Rollout, units: list[Unit]) -> None:
                 raise chips_taken(unit, spec["host"], taken)
 
 
-def _as_launched(sites: Sites, record: records.Record, role: str) -> list[Unit]:
+def _as_launched(sites: DeploymentState, record: records.DeploymentRecord, role: str) -> list[InstanceSpec]:
     """The instances of a role (or the one named ROLE.N), from the specs and scripts on the hosts."""
     slots = [slot for slot in record["processes"] if role in (slot["role"], instance_of(slot["id"]))]
     if not slots:
         raise BadInput(
             f"{sites.name} has no role '{role}'", fix=suggest(role, (s["role"] for s in record["processes"]))
         )
-    instances: dict[str, list[Spec]] = {}
+    instances: dict[str, list[ProcessSpec]] = {}
     scripts = {}
     for slot in slots:
         if error := sites.errors.get(sites.via(slot["host"]) or ""):
@@ -193,8 +198,8 @@ def _as_launched(sites: Sites, record: records.Record, role: str) -> list[Unit]:
         if record["down"] or not (seen and seen.spec):
             raise Failed(f"{slot['label']} on {slot['host']} is not up", fix="Start it with `fleet up`.")
         instances.setdefault(instance_of(slot["id"]), []).append({**seen.spec, "host": seen.via})
-        scripts[seen.id] = sites.pool.link(seen.via).call("attempts.scripts", name=sites.name, process=seen.id)
-    return [Unit(instance, specs, lambda spec: scripts[spec["id"]]) for instance, specs in instances.items()]
+        scripts[seen.id] = sites.pool.link(seen.via).call("lifecycle.control.scripts", name=sites.name, process=seen.id)
+    return [InstanceSpec(instance, specs, lambda spec: scripts[spec["id"]]) for instance, specs in instances.items()]
 
 
 def run(session: Session, emit: Listener, playbook: Path, **options: Any) -> Recap:

@@ -23,12 +23,12 @@ from fleet.deployment.session import Session, secrets_of
 from fleet.deployment.status import slots_of
 from fleet.errors import BadInput, Failed, FleetError, Unreachable, suggest
 from fleet.events import Event, Listener
-from fleet.records import Record, Slot
+from fleet.lifecycle.log_sources import lines_in
+from fleet.lifecycle.state import DeploymentState
+from fleet.records import DeploymentRecord, ProcessRef
 from fleet.ssh import LoginFailed
-from fleet.tasks.processes.evidence import lines_in
-from fleet.tasks.processes.sites import Sites
 
-Batch = tuple[Slot, list[str]]
+Batch = tuple[ProcessRef, list[str]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Query:
     health_checks: bool = False  # also fleet's own requests
 
 
-def chosen(sites: Sites, record: Record, target: str | None, rank: int | None = None) -> list[Slot]:
+def chosen(
+    sites: DeploymentState, record: DeploymentRecord, target: str | None, rank: int | None = None
+) -> list[ProcessRef]:
     """The processes of a role, a host, an instance (ROLE.N) or one process (ROLE.N.RANK)."""
     slots = [slot for slot, _ in slots_of(sites, record)]
     if target not in (None, "all"):
@@ -90,19 +92,19 @@ class Reader:
     def batches(self) -> Iterator[Batch]:
         return self._follow() if self.query.follow else self._dump()
 
-    def _via(self, slot: Slot) -> str:
+    def _via(self, slot: ProcessRef) -> str:
         return self.sites.reach(slot["host"])
 
-    def _locate(self, slot: Slot) -> dict[str, Any]:
+    def _locate(self, slot: ProcessRef) -> dict[str, Any]:
         query = self.query
         where = {"name": self.sites.name, "process": slot["id"], "attempt": query.attempt}
         what = {"lines": query.lines, "grep": query.grep, "health_checks": query.health_checks}
-        return dict(self.sites.pool.link(self._via(slot)).call("logs.locate", **where, **what))
+        return dict(self.sites.pool.link(self._via(slot)).call("logs.reader.locate", **where, **what))
 
-    def _read(self, host: str, slots: list[Slot], cursors: dict[str, Any]) -> Iterator[Batch]:
+    def _read(self, host: str, slots: list[ProcessRef], cursors: dict[str, Any]) -> Iterator[Batch]:
         by_id = {slot["id"]: slot for slot in slots}
         how = {"follow": self.query.follow, "health_checks": self.query.health_checks}
-        stream = self.sites.pool.link(host).stream("logs.read", name=self.sites.name, cursors=cursors, **how)
+        stream = self.sites.pool.link(host).stream("logs.reader.read", name=self.sites.name, cursors=cursors, **how)
         self.streams.append(stream)
         with closing(stream):
             for batch in stream:

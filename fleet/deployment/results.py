@@ -60,7 +60,7 @@ class LogLine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Holding:
+class ChipUsage:
     """Chips and ports that one process holds on a host. Without a deployment, fleet did not start it."""
 
     host: str

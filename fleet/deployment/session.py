@@ -11,9 +11,9 @@ from fleet import records
 from fleet.errors import BadInput, Failed, FleetError, Refused
 from fleet.events import Listener, ignore
 from fleet.inventory import Inventory, Ssh
-from fleet.records import HostEntry, Record
+from fleet.lifecycle.state import DeploymentState, entries_of
+from fleet.records import DeploymentRecord, HostEntry
 from fleet.ssh import Pool
-from fleet.tasks.processes.sites import Sites, entries_of
 
 
 class NothingUp(Failed):
@@ -42,7 +42,7 @@ class Session:
         if pool:
             pool.close()
 
-    def sites(self, hosts: dict[str, HostEntry], bookmark: Record | None) -> Sites:
+    def sites(self, hosts: dict[str, HostEntry], bookmark: DeploymentRecord | None) -> DeploymentState:
         """Connections last from verb to verb; those that died in between are made afresh."""
         if self._pool is None:
             self._pool = Pool({}, become_password=self.become_password)
@@ -52,9 +52,9 @@ class Session:
         for host, entry in hosts.items():
             self._pool.add(host, Ssh(**entry["ssh"]))
         self._pool.refuse_samples(hosts)
-        return Sites(self._pool, self.name, hosts, bookmark)
+        return DeploymentState(self._pool, self.name, hosts, bookmark)
 
-    def sites_to_launch(self, inventory: Inventory, hosts: list[str], claiming: bool = True) -> Sites:
+    def sites_to_launch(self, inventory: Inventory, hosts: list[str], claiming: bool = True) -> DeploymentState:
         entries = entries_of(inventory, hosts)
         sites = self.sites(entries, self._own_bookmark(entries))
         other = records.read_bookmark(self.bookmark)
@@ -65,7 +65,7 @@ class Session:
             )
         return sites
 
-    def sites_as_launched(self) -> Sites:
+    def sites_as_launched(self) -> DeploymentState:
         """The recorded hosts, however the inventory has changed since. Without a record, the inventory's."""
         entries = {}
         if inventory := self.loaded:
@@ -89,11 +89,11 @@ class Session:
                 sites.pool.add(host, Ssh(**newer[host]["ssh"]))
         return sites
 
-    def all_sites(self) -> Sites:
+    def all_sites(self) -> DeploymentState:
         """Every host of the inventory, with a role or without."""
         return self.sites(entries_of(self.loaded, self.loaded.hosts), None) if self.loaded else self.sites_as_launched()
 
-    def _own_bookmark(self, entries: dict[str, HostEntry]) -> Record | None:
+    def _own_bookmark(self, entries: dict[str, HostEntry]) -> DeploymentRecord | None:
         """Two files can share a name. The record is this one's if it came from this file or has a host in common."""
         bookmark = records.read_bookmark(self.bookmark)
         if bookmark is None or not entries or (self.path and bookmark["path"] == self.path):
@@ -101,11 +101,11 @@ class Session:
         addresses = {entry["address"] for entry in entries.values()}
         return bookmark if any(entry["address"] in addresses for entry in bookmark["hosts"].values()) else None
 
-    def look(self) -> tuple[Sites, Record]:
+    def look(self) -> tuple[DeploymentState, DeploymentRecord]:
         sites = self.sites_as_launched().survey()
         return sites, self.record_of(sites)
 
-    def record_of(self, sites: Sites) -> Record:
+    def record_of(self, sites: DeploymentState) -> DeploymentRecord:
         record = sites.record
         if record is None:
             raise next(iter(sites.errors.values()), NothingUp(f"{self.name} is not up on {', '.join(sites.hosts)}"))
@@ -113,13 +113,13 @@ class Session:
             self.mark_down(sites)
         return record
 
-    def mark_down(self, sites: Sites) -> None:
+    def mark_down(self, sites: DeploymentState) -> None:
         if sites.bookmark and not sites.bookmark["down"]:
             records.write_bookmark(self.bookmark, {**sites.bookmark, "down": True})
         records.drop_if_damaged(self.bookmark)
 
     @contextmanager
-    def changing(self, sites: Sites, longest: float | None = None) -> Iterator[None]:
+    def changing(self, sites: DeploymentState, longest: float | None = None) -> Iterator[None]:
         """Frees the locks afterwards. An interrupt closes the connections, which also ends the work in flight.
 
         With `longest`, even a user's own command is given up after that many seconds of quiet.
@@ -136,7 +136,7 @@ class Session:
         _release(sites)
 
 
-def _release(sites: Sites) -> None:
+def _release(sites: DeploymentState) -> None:
     sites.pool.patience.longest = None
     sites.pool.end_stuck_helpers()
     sites.unlock()
@@ -150,5 +150,5 @@ def api_key(variable: str | None, needed: bool = True) -> str:
     return key
 
 
-def secrets_of(sites: Sites, record: Record) -> list[str]:
+def secrets_of(sites: DeploymentState, record: DeploymentRecord) -> list[str]:
     return [api_key(record["api_key_env"], needed=False), *sites.pool.secrets]

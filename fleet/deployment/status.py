@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import cast
 
 from fleet.deployment.results import ProcessStatus, State, Status
-from fleet.records import Record, Slot, Spec
-from fleet.tasks.processes.changes import ended
-from fleet.tasks.processes.sites import Sighting, Sites
+from fleet.lifecycle.changes import ended
+from fleet.lifecycle.state import DeploymentState, ObservedProcess
+from fleet.records import DeploymentRecord, ProcessRef, ProcessSpec
 
 
-def slots_of(sites: Sites, record: Record) -> list[tuple[Slot, Sighting | None]]:
+def slots_of(sites: DeploymentState, record: DeploymentRecord) -> list[tuple[ProcessRef, ObservedProcess | None]]:
     """The recorded processes, then any other that still runs. Each as it was started, where it was."""
     pairs = [(slot, sites.sighting(slot)) for slot in record["processes"]]
     listed = [seen for _, seen in pairs]
@@ -18,12 +18,14 @@ def slots_of(sites: Sites, record: Record) -> list[tuple[Slot, Sighting | None]]
     return pairs + [(seen.spec, seen) for seen in strays]
 
 
-def status_of(sites: Sites, record: Record) -> Status:
+def status_of(sites: DeploymentState, record: DeploymentRecord) -> Status:
     processes = [_process(sites, record, slot, seen) for slot, seen in slots_of(sites, record)]
     return Status(record["name"], record["owner"], record["endpoint"], processes)
 
 
-def _process(sites: Sites, record: Record, slot: Slot, seen: Sighting | None) -> ProcessStatus:
+def _process(
+    sites: DeploymentState, record: DeploymentRecord, slot: ProcessRef, seen: ObservedProcess | None
+) -> ProcessStatus:
     actual = seen.spec if seen and seen.alive and seen.spec else slot
     place = (slot["role"], slot["instance"], slot["rank"], slot["host"], actual["port"], actual["devices"])
     if error := sites.errors.get(sites.reach(slot["host"])):
@@ -42,7 +44,7 @@ def _process(sites: Sites, record: Record, slot: Slot, seen: Sighting | None) ->
     )
 
 
-def _commits(spec: Spec) -> dict[str, str]:
+def _commits(spec: ProcessSpec) -> dict[str, str]:
     """A git fork's identity is its commit, in full. Any other's is a digest, which would mean nothing to the user."""
     identity = spec.get("settings", {}).get("identity", {})
     if "checkouts" not in spec:

@@ -11,7 +11,7 @@ from pathlib import Path
 from fleet.credentials import without_credentials
 from fleet.diagnose.lines import Decoder, blocks
 from fleet.errors import BadInput
-from fleet.remote.loglines import LONGEST
+from fleet.remote.logs.loglines import LONGEST
 from fleet.text import MASK
 
 _MASK = MASK.encode()

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fleet.remote.loglines import cut_to
+from fleet.remote.logs.loglines import cut_to
 from fleet.text import SAMPLE_BYTES, plain, wide_encoding
 
 BLOCK = 1 << 18

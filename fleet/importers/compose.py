@@ -16,7 +16,7 @@ from fleet.importers.servers import OWN_ADDRESS, SIZE_FLAGS, VISIBLE, Server
 from fleet.inventory import Raw
 from fleet.inventory.values import Bare, as_json, merged
 from fleet.plan.hardware import HARDWARE
-from fleet.tasks.container import NEEDS, Needs
+from fleet.prepare.container import NEEDS, Needs
 
 KEY_VARIABLE = "FLEET_API_KEY"
 NICS = {"HCCL_SOCKET_IFNAME": "hccl", "GLOO_SOCKET_IFNAME": "gloo", "TP_SOCKET_IFNAME": "gloo"}

@@ -45,8 +45,8 @@ class LocalLink:
         self._confined = confined
 
     def call(self, name: str, /, **arguments: Any) -> Any:
-        module, function = name.split(".")
-        if module == "commands":
+        module, function = name.rsplit(".", 1)
+        if module == "builtin.commands":
             arguments.setdefault("chdir", ".")
         for key in arguments.keys() & {"path", "dest", "chdir"}:  # as in Ansible, they start at the playbook
             if arguments[key] and not arguments[key].startswith(("~", "$")):

@@ -16,7 +16,7 @@ import tempfile
 import time
 from typing import Any, Iterator
 
-from . import store
+from fleet.remote import store
 
 PREFIX = "fleet-claims-"
 LOCK_SECONDS = 30

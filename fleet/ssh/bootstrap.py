@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import re
 import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from fleet.assets import remote_source
+from fleet.assets import is_remote_package, remote_source
 from fleet.errors import Failed, Unreachable
-from fleet.remote.boot import STARTED
-from fleet.remote.frames import PATIENCE_SECONDS
+from fleet.remote.channel.boot import STARTED
+from fleet.remote.channel.frames import PATIENCE_SECONDS
 from fleet.ssh.errors import SudoPasswordRejected, lost
 from fleet.text import plain
 
@@ -33,6 +32,7 @@ LISTEN = (
 OLDEST_PYTHON = (3, 7)
 NUDGE_SECONDS = 2
 SUDO_TRIES = 3
+BOOT = "channel.boot"
 
 _SUDO_PROMPT = "fleet-sudo-password:"
 _SUDO = f"""import os,sys
@@ -48,6 +48,7 @@ for minor, path in sorted(minors, key=lambda pair: -pair[0]):
     with contextlib.suppress(OSError):
         if (3, minor) >= {OLDEST_PYTHON!r} and subprocess.call(argv + ["import select"]) == 0:
             os.execv(path, argv + [{LISTEN!r}])"""
+_IMPORT = re.compile(r"^ *from fleet\.remote\.?([\w.]*) import (.*)", re.MULTILINE)
 _LISTENING = re.compile(rb"fleet-listening (\d+) (\d+) (\d+) ([0-9a-f]*)\.")
 _LISTENING_OR_ASKING = re.compile(_LISTENING.pattern + b"|" + _SUDO_PROMPT.encode())
 _STARTED = re.compile(STARTED + rb" (\d+)\n")
@@ -67,25 +68,31 @@ def command_line(python: str, code: str) -> str:
 
 @functools.cache
 def _module(name: str) -> tuple[str, frozenset[str]]:
-    """A remote module's text, and the siblings that it imports."""
+    """A remote module's text, and the other remote modules that it imports."""
     source = remote_source(name)
-    siblings: set[str] = set()
-    for statement in re.findall(r"^ *(from \.\w* import (?:\([^)]*\)|.*))", source, re.MULTILINE):
-        node = ast.parse(statement).body[0]
-        assert isinstance(node, ast.ImportFrom)
-        siblings.update([node.module] if node.module else [alias.name for alias in node.names])
-    return source, frozenset(siblings)
+    imported: set[str] = set()
+    for parent, names in _IMPORT.findall(source):
+        if is_remote_package(parent):
+            imported.update(f"{parent}.{each.split()[0]}".lstrip(".") for each in names.split(","))
+        else:
+            imported.add(parent)
+    return source, frozenset(imported - {"types"})  # hosts import that only under TYPE_CHECKING
 
 
-def sources_for(function: str, sent: Iterable[str] = ("boot",)) -> dict[str, str]:
+def sources_for(function: str, sent: Iterable[str] = (BOOT,)) -> dict[str, str]:
     """The modules that a host still lacks to run "module.function"."""
     sources: dict[str, str] = {}
-    wanted = {function.partition(".")[0]}
+    wanted = {function.rpartition(".")[0]}
     while wanted := wanted.difference(sent, sources):
         name = wanted.pop()
-        sources[name], siblings = _module(name)
-        wanted |= siblings
+        sources[name], imported = _module(name)
+        wanted |= imported
     return sources
+
+
+def program(function: str, arguments: dict[str, Any]) -> str:
+    """Python code that runs "module.function" where nothing of fleet is installed."""
+    return f"{_module(BOOT)[0]}\nstart({sources_for(function)!r}, {function!r}, {arguments!r})"
 
 
 def send_all(channel: Channel, data: bytes) -> None:
@@ -168,10 +175,9 @@ class Bootstrap:
 
     def start(self, function: str, **arguments: Any) -> set[str]:
         """Run "module.function" as the channel's program, without waiting for it. Returns the modules sent."""
-        sources = sources_for(function)
         self.channel.set_combine_stderr(False)
-        self._run(f"{_module('boot')[0]}\nstart({sources!r}, {function!r}, {arguments!r})")
-        return {"boot", *sources}
+        self._run(program(function, arguments))
+        return {BOOT, *sources_for(function)}
 
     def started(self) -> int:
         """Wait for the program, and return its pid. What follows, from `unread` on, is its own output."""

@@ -24,7 +24,7 @@ from paramiko.ssh_exception import IncompatiblePeer
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, stop_after_delay, wait_random_exponential
 
 from fleet.errors import FleetError, Unreachable
-from fleet.remote.frames import PATIENCE_SECONDS
+from fleet.remote.channel.frames import PATIENCE_SECONDS
 from fleet.ssh.errors import lost
 from fleet.ssh.hostkeys import KnownHosts
 from fleet.ssh.login import TYPING_SECONDS, Keyring, Login

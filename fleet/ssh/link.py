@@ -8,10 +8,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from fleet.errors import FleetError
-from fleet.remote import frames
+from fleet.remote.channel import frames
 from fleet.remote.shell import Completed
 from fleet.ssh.bootstrap import DEFAULT_PYTHON, Bootstrap, send_all, sources_for
 from fleet.ssh.errors import RemoteError, ToolTimedOut, lost
@@ -22,10 +22,20 @@ from fleet.ssh.work import command, work_of
 if TYPE_CHECKING:
     from fleet.ssh.connection import Connection
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Replies = SimpleQueue[tuple[int, Any, int]]
 Env = Mapping[str, str | None]
 _LOST = -1
 _NOT_LAST = (frames.ITEM, frames.PING)
+
+
+def wire_name(function: Any) -> str:
+    return (
+        function
+        if isinstance(function, str)
+        else f"{function.__module__}.{function.__name__}".removeprefix("fleet.remote.")
+    )
 
 
 class Link:
@@ -52,7 +62,7 @@ class Link:
         self._loss: FleetError | None = None
         self._pid = 0
         with self._bootstrap() as bootstrap:
-            self._modules = bootstrap.start("helper.serve")
+            self._modules = bootstrap.start("channel.helper.serve")
         self._python = bootstrap.python  # so that later channels need not look for it
         #: The path of the Python that runs the helper.
         self.executable = bootstrap.executable
@@ -65,14 +75,24 @@ class Link:
     def alive(self) -> bool:
         return self._loss is None
 
-    def call(self, function: str, /, **arguments: Any) -> Any:
-        """Run "module.function" of fleet/remote on the host."""
-        _, replies = self._request(frames.CALL, function, arguments)
-        return self._take(replies, self._wait(function, arguments))[1]
+    @overload
+    def call(self, function: str, /, **arguments: Any) -> Any: ...
+    @overload
+    def call(self, function: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R: ...
+    def call(self, function: Any, /, *_: Any, **arguments: Any) -> Any:
+        """Run a function of fleet/remote on the host. Arguments go by keyword."""
+        name = wire_name(function)
+        replies = self._request(frames.CALL, name, arguments)[1]
+        return self._take(replies, self._wait(name, arguments))[1]
 
-    def stream(self, function: str, /, **arguments: Any) -> Stream:
-        """Start a generator of fleet/remote on the host."""
-        return Stream(self, *self._request(frames.STREAM, function, arguments), self._wait(function, arguments))
+    @overload
+    def stream(self, function: str, /, **arguments: Any) -> Stream[Any]: ...
+    @overload
+    def stream(self, function: Callable[P, Iterator[R | None]], /, *_: P.args, **arguments: P.kwargs) -> Stream[R]: ...
+    def stream(self, function: Any, /, *_: Any, **arguments: Any) -> Stream[Any]:
+        """Start a generator of fleet/remote on the host. It may yield None while idle, which is not passed on."""
+        name = wire_name(function)
+        return Stream(self, *self._request(frames.STREAM, name, arguments), self._wait(name, arguments))
 
     def run(
         self,
@@ -93,7 +113,7 @@ class Link:
         cwd: str | None = None,
         stdin: bytes = b"",
         timeout: float | None = None,
-    ) -> Stream:
+    ) -> Stream[Any]:
         """{"out": bytes} and {"err": bytes} as whole lines arrive, then {"rc": n}."""
         return self.stream("shell.lines", argv=argv, env=env and dict(env), cwd=cwd, stdin=stdin, timeout=timeout)
 
@@ -245,7 +265,7 @@ def _next_reply(replies: Replies, wait: Wait) -> tuple[int, Any, int]:
             wait.restart()
 
 
-class Stream:
+class Stream(Generic[R]):
     """The items of a generator on a host, which runs only a little ahead of its reader."""
 
     def __init__(self, link: Link, request: int, replies: Replies, wait: Wait) -> None:
@@ -256,10 +276,10 @@ class Stream:
         self._owed = 0
         self._done = False
 
-    def __iter__(self) -> Stream:
+    def __iter__(self) -> Stream[R]:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> R:
         if self._done:
             raise StopIteration
         try:
@@ -277,7 +297,8 @@ class Stream:
         if self._owed >= frames.CREDIT_BYTES // 4:
             self._link._send(frames.CREDIT, self._request, self._owed)
             self._owed = 0
-        return item
+        result: R = item
+        return result
 
     def close(self) -> None:
         """Stop the generator, and end the iteration in whichever thread it is."""
@@ -286,7 +307,7 @@ class Stream:
             self._replies.put((frames.RESULT, None, 0))
             self._link._send(frames.CANCEL, self._request)
 
-    def __enter__(self) -> Stream:
+    def __enter__(self) -> Stream[R]:
         return self
 
     def __exit__(self, *_: object) -> None:

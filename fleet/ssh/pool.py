@@ -13,8 +13,8 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fleet.errors import BadInput, FleetError, Unreachable, suggest
+from fleet.remote.channel.workers import Workers
 from fleet.remote.shell import GRACE_SECONDS
-from fleet.remote.workers import Workers
 from fleet.ssh.bootstrap import Bootstrap
 from fleet.ssh.errors import LoginFailed, lost
 from fleet.ssh.link import Link

@@ -38,52 +38,52 @@ class Work:
 # By function, or else by module. What is not listed is taken to be quick.
 # A playbook's tasks show no argument, since they may have no_log.
 WORK = {
-    "attempts": Work("using fleet's records in /var/tmp"),
-    "attempts.start": Work("starting a process", SLOW_SECONDS, _HUNG_EITHER),
-    "attempts.stop": Work("stopping", SLOW_SECONDS, _HUNG_EITHER, shows="process"),
-    "attempts.survey": Work("looking at the processes and their records in /var/tmp", fix=_HUNG_EITHER),
-    "claims": Work("using fleet's locks in /var/tmp"),
-    "commands": Work("running the task's command", None),
-    "docker": Work("waiting for Docker", SLOW_SECONDS, _HUNG_DOCKER),
-    "docker.follow": Work("waiting for Docker", None, _HUNG_DOCKER, expects_output=True),
-    "docker.images": Work("waiting for Docker", fix=_HUNG_DOCKER),
-    "docker.inspect": Work("waiting for Docker", fix=_HUNG_DOCKER),
-    "docker.save": Work("running docker save", None, _HUNG_DOCKER, expects_output=True),
-    "docker.saved_members": Work("running docker save", None, _HUNG_DOCKER, expects_output=True),
-    "edits": Work("editing the task's file", fix=_HUNG_FILE),
-    "files": Work("working on the task's files", None, _HUNG_FILE),  # a tree to delete or hash may have any size
-    "files.append": Work("writing the task's file", SLOW_SECONDS, _HUNG_FILE),
-    "files.read": Work("reading the task's file", SLOW_SECONDS, _HUNG_FILE),
-    "inspect_host": Work("looking at its chips, ports and network", SLOW_SECONDS),
-    "inspect_host.remember": Work("using fleet's records in /var/tmp"),
-    "inspect_host.remembered": Work("using fleet's records in /var/tmp"),
-    "inspect_model": Work("reading the model's files in", fix=_HUNG_FILE, shows="path"),
-    "installs": Work("looking at what is installed", SLOW_SECONDS),
-    "installs.settle": Work("removing old images", None, _HUNG_DOCKER),
-    "kv_proof": Work("reading the logs of", shows="process"),
-    "logs": Work("reading the logs of", shows="process"),
-    "logs.cann_logs": Work("collecting CANN's logs of", SLOW_SECONDS, _HUNG_EITHER, shows="process"),
-    "logs.file": Work("reading", fix=_HUNG_FILE, shows="path"),
-    "logs.read": Work("reading logs in /var/tmp"),
-    "mounts": Work("looking at the paths to mount", shows="models"),
-    "oom": Work("looking for out-of-memory kills of", shows="process"),
-    "probes.look": Work("looking at the task's port or file", SLOW_SECONDS),
-    "probes.request": Work("waiting for the answer to the task's request", None),
-    "readiness.request": Work("waiting for an answer from", fix=_HUNG_EITHER, shows="process"),
-    "readiness.watch": Work("reading the log of", None, shows="process"),  # its caller has a deadline
-    "system": Work("gathering facts"),
-    "tuning": Work("reading or changing kernel settings"),
-    "visits.command": Work("entering the environment of", fix=_HUNG_EITHER, shows="process"),
-    "visits.run": Work("running the command beside", None, shows="process", expects_output=True),
-    "weights": Work("looking at the weights in", fix=_HUNG_FILE, shows="path"),
-    "weights.login": Work("reading its saved login to the hub"),
-    "weights.user": Work("looking up its user"),
+    "lifecycle.control": Work("using fleet's records in /var/tmp"),
+    "lifecycle.control.start": Work("starting a process", SLOW_SECONDS, _HUNG_EITHER),
+    "lifecycle.control.stop": Work("stopping", SLOW_SECONDS, _HUNG_EITHER, shows="process"),
+    "lifecycle.control.survey": Work("looking at the processes and their records in /var/tmp", fix=_HUNG_EITHER),
+    "lifecycle.claims": Work("using fleet's locks in /var/tmp"),
+    "builtin.commands": Work("running the task's command", None),
+    "prepare.docker": Work("waiting for Docker", SLOW_SECONDS, _HUNG_DOCKER),
+    "prepare.docker.follow": Work("waiting for Docker", None, _HUNG_DOCKER, expects_output=True),
+    "prepare.docker.images": Work("waiting for Docker", fix=_HUNG_DOCKER),
+    "prepare.docker.inspect": Work("waiting for Docker", fix=_HUNG_DOCKER),
+    "prepare.docker.save": Work("running docker save", None, _HUNG_DOCKER, expects_output=True),
+    "prepare.docker.saved_members": Work("running docker save", None, _HUNG_DOCKER, expects_output=True),
+    "builtin.edits": Work("editing the task's file", fix=_HUNG_FILE),
+    "builtin.files": Work("working on the task's files", None, _HUNG_FILE),  # a tree may have any size
+    "builtin.files.append": Work("writing the task's file", SLOW_SECONDS, _HUNG_FILE),
+    "builtin.files.read": Work("reading the task's file", SLOW_SECONDS, _HUNG_FILE),
+    "checks.inspect_host": Work("looking at its chips, ports and network", SLOW_SECONDS),
+    "checks.inspect_host.remember": Work("using fleet's records in /var/tmp"),
+    "checks.inspect_host.remembered": Work("using fleet's records in /var/tmp"),
+    "checks.inspect_model": Work("reading the model's files in", fix=_HUNG_FILE, shows="path"),
+    "prepare.installs": Work("looking at what is installed", SLOW_SECONDS),
+    "prepare.installs.settle": Work("removing old images", None, _HUNG_DOCKER),
+    "logs.kv_proof": Work("reading the logs of", shows="process"),
+    "logs.reader": Work("reading the logs of", shows="process"),
+    "logs.reader.cann_logs": Work("collecting CANN's logs of", SLOW_SECONDS, _HUNG_EITHER, shows="process"),
+    "logs.reader.file": Work("reading", fix=_HUNG_FILE, shows="path"),
+    "logs.reader.read": Work("reading logs in /var/tmp"),
+    "prepare.mounts": Work("looking at the paths to mount", shows="models"),
+    "logs.oom": Work("looking for out-of-memory kills of", shows="process"),
+    "builtin.uri.look": Work("looking at the task's port or file", SLOW_SECONDS),
+    "builtin.uri.request": Work("waiting for the answer to the task's request", None),
+    "lifecycle.readiness.request": Work("waiting for an answer from", fix=_HUNG_EITHER, shows="process"),
+    "lifecycle.readiness.watch": Work("reading the log of", None, shows="process"),  # its caller has a deadline
+    "builtin.system": Work("gathering facts"),
+    "prepare.tuning": Work("reading or changing kernel settings"),
+    "lifecycle.exec.command": Work("entering the environment of", fix=_HUNG_EITHER, shows="process"),
+    "lifecycle.exec.run": Work("running the command beside", None, shows="process", expects_output=True),
+    "prepare.weights": Work("looking at the weights in", fix=_HUNG_FILE, shows="path"),
+    "prepare.weights.login": Work("reading its saved login to the hub"),
+    "prepare.weights.user": Work("looking up its user"),
 }
 
 
 def work_of(function: str, arguments: Mapping[str, Any]) -> Work:
     """The work that a call of "module.function" stands for. Its own `timeout` runs out before fleet's limit."""
-    module, timeout = function.partition(".")[0], arguments.get("timeout")
+    module, timeout = function.rpartition(".")[0], arguments.get("timeout")
     if module == "shell" and "argv" in arguments:
         return command(arguments["argv"], timeout)
     work = WORK.get(function) or WORK.get(module) or Work(f"running {function}")

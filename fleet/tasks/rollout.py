@@ -8,35 +8,13 @@ from typing import TYPE_CHECKING, Any
 from fleet.errors import BadInput
 from fleet.events import Listener, ignore
 from fleet.plan.model import Plan, Process
+from fleet.prepare.check_environment import Inspection
+from fleet.prepare.preparation import Preparation, Runtime
 
 if TYPE_CHECKING:
+    from fleet.lifecycle.state import DeploymentState
     from fleet.playbook.task import Call
     from fleet.ssh import Pool
-    from fleet.tasks.processes.sites import Sites
-
-
-@dataclass(frozen=True)
-class Sharing:
-    """The container that an instance's ranks on one host share. It is outside the fingerprint."""
-
-    ranks: list[str]
-    options: list[str]  # in place of the rank's own
-    env: dict[str, str]  # this rank's chips, as that container numbers them
-
-
-@dataclass
-class Runtime:
-    """What one process will run in. The prepare tasks fill it in, and `launch` uses it."""
-
-    image: str | None = None  # on that host, forks included; None on the host itself or in an existing container
-    docker: list[str] = field(default_factory=lambda: ["docker"])
-    options: list[str] = field(default_factory=list)  # for `docker run`: devices, mounts, network, shm
-    identity: dict[str, str] = field(default_factory=dict)  # image digest and commits; part of the fingerprint
-    checkouts: dict[str, str] = field(default_factory=dict)  # by fork, as git shows it to the user; never compared
-    env: dict[str, str] = field(default_factory=dict)  # laid over the process's own
-    sharing: Sharing | None = None
-    caches: list[str] = field(default_factory=list)  # the variables of the compile caches to keep; never compared
-    install_pending: bool = False  # built, but not yet installed into the live environment
 
 
 @dataclass
@@ -49,7 +27,6 @@ class Rollout:
     take_over: bool = False
     timeout: float | None = None
     only: tuple[str, ...] = ()
-    skip_checks: tuple[str, ...] = ()
     runtimes: dict[str, Runtime] = field(default_factory=dict)
     surveys: dict[str, dict[str, Any]] = field(default_factory=dict)  # by host: what remote/attempts.survey saw
     touched: set[str] = field(default_factory=set)  # the processes started or stopped
@@ -59,13 +36,23 @@ class Rollout:
     shared_chips: dict[str, set[int]] = field(default_factory=dict)  # by host: others were on them before we began
     recorded: bool = False
     partial: bool = False  # --only left a part of the service down
-    inspected: dict[str, Any] = field(default_factory=dict)  # what one stage of `check` keeps for the next
-    known_sites: Sites | None = None
+    inspection: Inspection = field(default_factory=Inspection)
+    known_sites: DeploymentState | None = None
 
     @property
-    def sites(self) -> Sites:
+    def sites(self) -> DeploymentState:
         assert self.known_sites, "a Deployment makes the rollout for the tasks that start and stop"
         return self.known_sites
+
+    @property
+    def preparation(self) -> Preparation:
+        return Preparation(self.plan, self.pool, self.emit, self.update, self.runtimes)
+
+    @property
+    def departed_hosts(self) -> list[str]:
+        surveys = self.known_sites.surveys if self.known_sites else {}
+        kept = {surveys[host]["site"] for host in self.plan.hosts if host in surveys}
+        return [host for host, survey in surveys.items() if survey["site"] not in kept]
 
     @property
     def secrets(self) -> list[str]:

@@ -40,7 +40,7 @@ def furnish(site, files):
 
 def probe(site, processes, *scripts, passed=None):
     request = json.dumps({**request_for(processes), "passed": passed})
-    argv = [sys.executable, "-BS", "-c", remote_source("inspect_env"), request, *scripts]
+    argv = [sys.executable, "-BS", "-c", remote_source("checks.inspect_env"), request, *scripts]
     env = {"PYTHONPATH": str(site), "PATH": str(site / "bin")}
     return json.loads(subprocess.check_output(argv, env=env, cwd="/", text=True).rpartition("FLEET-PROBE")[2])
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 import fleet
-from fleet.remote import inspect_host
+from fleet.remote.checks import inspect_host
 from fleet.sim.furnish import NPU_FAULTS_FILE
 from tests.checks.support import verdicts
 from tests.lab import wait_for

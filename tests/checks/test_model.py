@@ -4,7 +4,7 @@ import pytest
 
 from fleet.checks.launch import launches
 from fleet.checks.model import check_model
-from fleet.remote.inspect_model import folder
+from fleet.remote.checks.inspect_model import folder
 from tests.checks.support import plan, shard, verdicts
 
 CONFIG = {"num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 2, "hidden_size": 4096,

@@ -6,7 +6,7 @@ import pytest
 
 from fleet.checks.npu_network import check_npu_network, linked_chips, ping_pairs
 from fleet.facts import HostFacts, SuperPod, parse_super_pod
-from fleet.remote import inspect_host
+from fleet.remote.checks import inspect_host
 from fleet.sim.furnish import NPU_FAULTS_FILE, furnish, write_files
 from fleet.sim.standins.host import SUPER_POD_FILE
 from tests.checks.support import plan, verdicts

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.tasks.processes.changes import differences
+from fleet.lifecycle.changes import differences
 
 
 def said(key, before, after):

@@ -11,10 +11,10 @@ import pytest
 
 import fleet
 from fleet.inventory import Ssh, to_data, to_yaml
+from fleet.lifecycle.proof import witness
+from fleet.lifecycle.proof.routes import protocol_of, routes_of
 from fleet.plan import shown
 from fleet.ssh import Pool
-from fleet.tasks.processes.proof import witness
-from fleet.tasks.processes.proof.routes import protocol_of, routes_of
 from tests.deployment.test_service import QUICK, SAMPLE, cli
 from tests.plan.build import inventory, on, plan
 
@@ -109,7 +109,7 @@ def test_without_evidence_it_is_not_confirmed(simulated, monkeypatch, keys, prox
 
 
 def test_a_frozen_replica_fails_the_probe_although_the_front_answers(simulated, monkeypatch):
-    monkeypatch.setattr("fleet.deployment.handle.PROBE_SECONDS", 2)
+    monkeypatch.setattr("fleet.deployment.deployment.PROBE_SECONDS", 2)
     with simulated({"serve": on(0, 1)}) as deployment:
         deployment.up()
         os.kill(deployment.status().processes[1].pid, signal.SIGSTOP)
@@ -188,7 +188,7 @@ def test_another_clients_transfer_is_no_evidence(line, counts):
 def test_the_layerwise_callback_is_open_to_other_hosts_only_for_their_ranks(lab, for_others):
     head, follower = lab.add_all(2)
     with Pool({"head": Ssh(host=head.address, **lab.ssh())}) as pool:
-        callback = pool.link("head").stream("kv_proof.metaserver", address=head.address, for_others=for_others)
+        callback = pool.link("head").stream("logs.kv_proof.metaserver", address=head.address, for_others=for_others)
         url = next(callback)["url"].replace("127.0.0.1", head.address)
 
         def post(to):

@@ -9,7 +9,7 @@ from fleet.errors import FleetError
 from fleet.playbook.hosts import Hosts
 from fleet.playbook.loader import PLAY_KEYWORDS, TASK_KEYWORDS, load_playbook
 from fleet.playbook.runner import run_plays
-from fleet.remote import frames
+from fleet.remote.channel import frames
 from fleet.ssh import Pool
 from fleet.tasks.builtin import TASKS
 

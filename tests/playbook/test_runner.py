@@ -5,7 +5,7 @@ import pytest
 
 from fleet.errors import BadInput, Refused, Unreachable
 from fleet.playbook.task import Task
-from fleet.remote.system import distribution
+from fleet.remote.builtin.system import distribution
 from tests.playbook.support import run, texts, write
 
 

@@ -9,17 +9,17 @@ from fleet.inventory import load_inventory
 from fleet.plan import make_plan
 from fleet.playbook.task import Call
 from fleet.ssh import Pool
-from fleet.tasks import container, image, install, tune, weights
+from fleet.tasks.prepare import TASKS
 from fleet.tasks.rollout import Rollout
 
 STEPS = {
-    "image": (image, {}),
-    "install": (install, {}),
-    "live": (install, {"stage": "live"}),
-    "weights": (weights, {}),
-    "container": (container, {}),
-    "tune": (tune, {}),
-    "restore": (tune, {"state": "restored"}),
+    "image": ("image", {}),
+    "install": ("install", {}),
+    "live": ("install", {"stage": "live"}),
+    "weights": ("weights", {}),
+    "container": ("container", {}),
+    "tune": ("tune", {}),
+    "restore": ("tune", {"state": "restored"}),
 }
 # Every build leaves a stamp of its own in the package, as a compiler leaves a library.
 SETUP = """\
@@ -70,10 +70,10 @@ def prepare(path, *steps, check=False, update=False, on_event=None):
     with Pool({host: inventory.ssh_of(host) for host in inventory.hosts}) as pool:
         done = Prepared(Rollout(make_plan(inventory), pool, emit, update=update), events)
         for step in steps:
-            module, args = STEPS[step]
+            task, args = STEPS[step]
             host = done.rollout.plan.hosts[0]
             call = Call(host, args, {}, None, emit, Path(), check=check, context=done.rollout)
-            done.results[step] = module.TASK.run(call)
+            done.results[step] = TASKS[task].run(call)
     return done
 
 

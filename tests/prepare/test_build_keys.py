@@ -4,10 +4,10 @@ from pathlib import Path
 
 from fleet.inventory import Install, load_inventory
 from fleet.plan import make_plan
-from fleet.tasks.install.derived import derived_name
-from fleet.tasks.install.packages import Package
-from fleet.tasks.install.recipe import Recipe
-from fleet.tasks.trees import Tree
+from fleet.prepare.install.derived import derived_name
+from fleet.prepare.install.packages import Package
+from fleet.prepare.install.recipe import Recipe
+from fleet.prepare.trees import Tree
 from tests.lab.furnished import INVENTORIES
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from fleet.inventory import inventory_from_data
 from fleet.plan import make_plan
-from fleet.remote import mounts
-from fleet.tasks.container import bind, caches_for, options_for, outside_path, sharing_for
+from fleet.prepare.container import bind, caches_for, options_for, outside_path, sharing_for
+from fleet.remote.prepare import mounts
 from tests.prepare.support import write
 
 A3 = [f"/dev/davinci{n}" for n in range(16)] + ["/dev/davinci_manager", "/dev/hisi_hdc", "/etc/hccn.conf"]

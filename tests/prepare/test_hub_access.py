@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.tasks.hub_access import Login, choose_access
+from fleet.prepare.hub_access import Login, choose_access
 
 A, B = "https://a.example", "https://b.example"
 

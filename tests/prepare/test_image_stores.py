@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from fleet.errors import Failed, Refused
-from fleet.remote import docker
+from fleet.remote.prepare import docker
 from tests.lab import require, wait_for
 from tests.lab.docker import lend_docker
 from tests.prepare.archives import layers, load, small_archive
@@ -135,7 +135,7 @@ def test_compressed_layers_that_a_host_has_are_not_sent_again(module_lab, hosts,
 def test_progress_counts_what_is_sent_and_the_space_check_what_is_unpacked(
     module_lab, hosts, old, name, publish, monkeypatch
 ):
-    monkeypatch.setattr("fleet.tasks.progress.SECONDS_BETWEEN_EVENTS", 0)
+    monkeypatch.setattr("fleet.prepare.progress.SECONDS_BETWEEN_EVENTS", 0)
     publish(name, [os.urandom(3_000_000) + bytes(17_000_000)])
     hosts[0].docker("pull", name)
     path = serving(module_lab, "figures", [hosts[0], old], image=name)

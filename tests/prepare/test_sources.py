@@ -7,11 +7,11 @@ import pytest
 from fleet.errors import BadInput, Failed
 from fleet.events import ignore
 from fleet.inventory import Install
-from fleet.remote import layers
-from fleet.tasks.image.dockerfile import ignorer
-from fleet.tasks.install import git as sources
-from fleet.tasks.install import packages
-from fleet.tasks.install.advice import advice_for
+from fleet.prepare.image.dockerfile import ignorer
+from fleet.prepare.install import git as sources
+from fleet.prepare.install import packages
+from fleet.prepare.install.advice import advice_for
+from fleet.remote.prepare import layers
 from tests.prepare.support import commit, git, project, write
 
 

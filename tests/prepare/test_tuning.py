@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from fleet.errors import Failed
-from fleet.remote import ledger, tuning, tuning_records
+from fleet.remote import ledger
+from fleet.remote.prepare import tuning, tuning_records
 from tests.lab import PASSWORD
 from tests.prepare.support import prepare, serving, write
 

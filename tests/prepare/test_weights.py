@@ -9,7 +9,7 @@ import pytest
 
 from fleet.errors import BadInput, Failed, Refused
 from fleet.inventory import parse_inventory
-from fleet.remote import weights
+from fleet.remote.prepare import weights
 from tests.lab import BASE_IMAGE, wait_for
 from tests.prepare.hub import COMMIT, Hub
 from tests.prepare.support import prepare, serving, write

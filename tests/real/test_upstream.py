@@ -13,11 +13,11 @@ import fleet
 from fleet.checks import check_offline
 from fleet.checks.launch import Launch
 from fleet.inventory import load_inventory
+from fleet.lifecycle.proof.witness import PATTERNS, success_pattern
 from fleet.plan import make_plan
 from fleet.sim.standins import host as standin_host
 from fleet.sim.standins import kv as standin_kv
 from fleet.sim.standins import life
-from fleet.tasks.processes.proof.witness import PATTERNS, success_pattern
 from tests.lab.furnished import INVENTORIES, furnish_host
 from tests.plan.build import on, plan
 from tests.real import support

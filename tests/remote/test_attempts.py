@@ -8,9 +8,11 @@ import uuid
 
 import pytest
 
-from fleet import assets
-from fleet.remote import attempts, claims, containers, logs, procs, readiness, store
-from fleet.remote.attempt import attempts_of, latest, number_of
+from fleet.remote import containers, store
+from fleet.remote.lifecycle import claims, control, procs, readiness
+from fleet.remote.lifecycle.attempt import attempts_of, latest, number_of
+from fleet.remote.logs import reader
+from fleet.ssh.bootstrap import sources_for
 from tests.lab import wait_for
 
 
@@ -19,17 +21,17 @@ def root(tmp_path, monkeypatch):
     monkeypatch.setenv("FLEET_ROOT", str(tmp_path))
     yield tmp_path
     for name in ("one", "two"):
-        attempts.stop(name, "a.0.0", grace=0)
+        control.stop(name, "a.0.0", grace=0)
 
 
 def start(script, name="one", token=None, devices=()):
     spec = {"id": "a.0.0", "address": "127.0.0.1", "devices": list(devices), "ports": [], "gate": {"kind": "alive"}}
-    code = {module: assets.remote_source(module) for module in ("supervisor", "procs", "logfile", "store")}
-    return attempts.start(name, spec, {"launch.sh": script}, code, token or uuid.uuid4().hex, "tester", "")
+    code = sources_for("lifecycle.supervisor.main")
+    return control.start(name, spec, {"launch.sh": script}, code, token or uuid.uuid4().hex, "tester", "")
 
 
 def seen():
-    return attempts.survey("one")["processes"][0]
+    return control.survey("one")["processes"][0]
 
 
 def test_the_same_token_never_starts_twice():
@@ -40,14 +42,14 @@ def test_the_same_token_never_starts_twice():
 def test_the_exit_is_recorded_after_the_last_words_and_orphans_are_swept():
     start("(setsid sleep 60 &); seq 100000; exit 3")
     assert wait_for(lambda: seen()["ending"], "its end")["status"] == 3
-    assert logs.tail("one", "a.0.0", 1) == b"100000\n"
+    assert reader.tail("one", "a.0.0", 1) == b"100000\n"
     wait_for(lambda: not seen()["alive"], "the sweep")
 
 
 def test_a_claim_stands_exactly_as_long_as_its_process():
     start("exec sleep 60", devices=[0, 1])
     assert start("exec sleep 60", name="two", devices=[1, 2])["in_the_way"]["name"] == "one"
-    attempts.stop("one", "a.0.0")
+    control.stop("one", "a.0.0")
     assert start("exec sleep 60", name="two", devices=[1, 2]) == {"attempt": 1}
     assert [claim["devices"] for claim in claims.held()] == [[1, 2]]
 
@@ -63,7 +65,7 @@ def test_another_boot_means_stopped_and_nothing_is_signalled():
     start("exec sleep 60")
     pid, attempt = wait_for(lambda: seen()["pid"], "its start"), latest("one", "a.0.0")
     store.write_record(attempt.path("attempt.json"), {**attempt.record, "boot": "another"})
-    attempts.stop("one", "a.0.0")
+    control.stop("one", "a.0.0")
     assert seen()["state"] == "stopped"
     os.kill(pid, 9)  # raises if it is gone
 
@@ -72,7 +74,7 @@ def test_a_folder_that_others_can_write_is_refused(root):
     top = store.user_dir()
     os.chmod(top, 0o777)
     with pytest.raises(PermissionError, match="not a private folder"):
-        attempts.survey("one")
+        control.survey("one")
     os.chmod(top, 0o700)
 
 
@@ -90,11 +92,11 @@ def test_a_process_that_outlives_its_stop_is_never_stopped(monkeypatch):
         patch.setattr(procs, "send", lambda *_: None)  # as for a process that is stuck in the driver
         patch.setattr(procs, "KILL_WAIT", 0)
         with pytest.raises(RuntimeError, match="still has processes"):
-            attempts.stop("one", "a.0.0", grace=0)
+            control.stop("one", "a.0.0", grace=0)
     os.kill(*supervisors, 9)
     wait_for(lambda: seen()["ending"], "the supervisor's end")
     assert (seen()["state"], len(seen()["pids"])) == ("failed", 2)
-    attempts.stop("one", "a.0.0")
+    control.stop("one", "a.0.0")
     assert (seen()["state"], seen()["pids"]) == ("stopped", [])
 
 
@@ -112,7 +114,7 @@ def test_a_clock_that_is_set_back_gives_no_negative_times(monkeypatch):
     start("exec sleep 60")
     monkeypatch.setattr(time, "time", lambda: 1000.0)
     assert 0 < seen()["age"] < 600
-    attempts.stop("one", "a.0.0")
+    control.stop("one", "a.0.0")
     assert seen()["ending"]["ago"] == 0
 
 

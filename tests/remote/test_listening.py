@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from fleet.remote import procs
+from fleet.remote.lifecycle import procs
 
 
 def refuse():

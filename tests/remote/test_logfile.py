@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.remote import kv_proof, logfile
+from fleet.remote.logs import kv_proof, logfile
 
 seeded = settings(derandomize=True, max_examples=80, deadline=None)
 

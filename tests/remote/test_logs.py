@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.remote import logfile, loglines, logs, store
-from fleet.tasks.processes.evidence import lines_in
+from fleet.lifecycle.log_sources import lines_in
+from fleet.remote import store
+from fleet.remote.logs import logfile, loglines, reader
 from fleet.text import plain
 
 SPEC = {"address": "10.0.0.1", "gate": {"kind": "http", "target": "/health"}}
@@ -31,8 +32,8 @@ def write(folder, data, size=65536, **options):
 
 
 def printed(lines=None, grep=None, health_checks=False):
-    cursor = logs.locate("demo", "a.0.0", 0, lines, grep, health_checks)
-    batches = filter(None, logs.read("demo", {"a.0.0": cursor}, False, health_checks))
+    cursor = reader.locate("demo", "a.0.0", 0, lines, grep, health_checks)
+    batches = filter(None, reader.read("demo", {"a.0.0": cursor}, False, health_checks))
     return [line for batch in batches for line in lines_in(batch["data"], []) if not grep or grep in line]
 
 
@@ -41,7 +42,7 @@ def test_a_long_line_of_chinese_stays_whole(attempt):
     write(attempt, f"first\n{long}\nlast\n".encode())
     assert printed() == ["first", long, "last"]
     assert printed(2) == [long, "last"]
-    assert lines_in(logs.tail("demo", "a.0.0", 2), []) == [long[: logs.TAIL_BYTES // 3], "last"]
+    assert lines_in(reader.tail("demo", "a.0.0", 2), []) == [long[: reader.TAIL_BYTES // 3], "last"]
 
 
 def test_a_progress_bar_is_one_line_although_the_log_rotates_within_it(attempt):
@@ -64,11 +65,11 @@ def test_grep_counts_the_text_that_is_shown(attempt):
 def test_following_waits_for_the_end_of_a_line_and_resumes_at_its_start(attempt):
     long = "模".encode() * 100_000
     write(attempt, b"one\n" + long[:-1])
-    follower = logs.read("demo", {"a.0.0": {"attempt": 1, "offset": 0}}, True)
+    follower = reader.read("demo", {"a.0.0": {"attempt": 1, "offset": 0}}, True)
     (first,) = filter(None, [next(follower) for _ in range(4)])
     assert first["data"] == b"one\n"
     write(attempt, long[-1:] + b"\n")
-    resumed = logs.read("demo", {"a.0.0": first["cursor"]}, True)
+    resumed = reader.read("demo", {"a.0.0": first["cursor"]}, True)
     assert next(filter(None, follower))["data"] == next(filter(None, resumed))["data"] == long + b"\n"
 
 
@@ -103,7 +104,7 @@ def test_escape_codes_go_as_they_do_everywhere_else(text):
 )
 def test_our_own_requests_are_left_out_unless_asked_for(attempt, line):
     write(attempt, f"one\ntwo\n{line}\n".encode())
-    assert printed(2) == lines_in(logs.tail("demo", "a.0.0", 2), []) == ["one", "two"]
+    assert printed(2) == lines_in(reader.tail("demo", "a.0.0", 2), []) == ["one", "two"]
     assert printed(2, health_checks=True) == ["two", plain(line)]
 
 

@@ -3,7 +3,7 @@
 import os
 import time
 
-from fleet.remote import oom
+from fleet.remote.logs import oom
 from tests.remote.test_attempts import root, seen, start  # noqa: F401
 
 OURS, THEIRS = "a" * 64, "b" * 64

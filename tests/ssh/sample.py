@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 
-from . import frames, helper
-from .store import boot_id
+from fleet.remote.channel import frames, helper
+from fleet.remote.store import boot_id
 
 held = []
 progress = {"made": 0, "closed": 0}

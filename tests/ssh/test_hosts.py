@@ -115,7 +115,9 @@ def test_python_3_7_with_chinese_in_any_locale(module_lab, locale):
         assert link.call("sample.about")["python"] == [3, 7]
         assert link.call("sample.read", path="/tmp/模型/配置") == "好".encode()
         assert link.run(["sh", "-c", 'cat "$F"'], env={"F": "配置"}, cwd="/tmp/模型").stdout == "好"
-        modules = [path.stem for path in (Path(__file__).parents[2] / "fleet/remote").glob("[a-z]*.py")]
+        remote = Path(__file__).parents[2] / "fleet/remote"
+        modules = [".".join(path.relative_to(remote).with_suffix("").parts) for path in remote.rglob("[a-z]*.py")]
+        modules.remove("types")  # only the controller imports it
         for module in modules:  # every module must at least load there
             with pytest.raises(Failed, match="has no attribute 'absent'"):
                 link.call(f"{module}.absent")

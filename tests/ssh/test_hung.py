@@ -59,7 +59,7 @@ def test_up_and_down_say_what_they_wait_for_and_end(lab):
 @pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="needs FUSE")
 @pytest.mark.parametrize(
     ("function", "arguments"),
-    [("logs.file", {"path": "/hung/file"}), ("shell.lines", {"argv": ["true"], "cwd": "/hung"})],
+    [("logs.reader.file", {"path": "/hung/file"}), ("shell.lines", {"argv": ["true"], "cwd": "/hung"})],
 )
 def test_work_that_cannot_be_killed_does_not_keep_the_lock(lab, function, arguments):
     """Once a FUSE server has read a request, no signal ends the wait for its answer."""

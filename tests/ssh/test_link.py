@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from fleet.errors import Unreachable
-from fleet.remote import frames
+from fleet.remote.channel import frames
 from fleet.ssh import Pool, RemoteError
 from tests.lab import wait_for
 from tests.ssh.support import STUBBORN, Terminal, sshd_log, target

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fleet.errors import BadInput
 from fleet.inventory import Ssh
-from fleet.remote import frames
+from fleet.remote.channel import frames
 from fleet.ssh import Pool, route
 from fleet.ssh.bootstrap import sources_for
 from fleet.ssh.hostkeys import matches
@@ -41,8 +41,15 @@ def test_stray_text_is_not_taken_for_a_frame():
 
 
 def test_siblings_travel_with_a_module_and_only_once():
-    assert set(sources_for("sample.echo")) == {"sample", "store", "helper", "frames", "shell", "workers"}
-    assert set(sources_for("sample.echo", {"helper", "frames"})) == {"sample", "store"}
+    assert set(sources_for("sample.echo")) == {
+        "sample",
+        "store",
+        "shell",
+        "channel.helper",
+        "channel.frames",
+        "channel.workers",
+    }
+    assert set(sources_for("sample.echo", {"channel.helper", "channel.frames"})) == {"sample", "store"}
 
 
 def test_a_pool_that_never_connects_does_not_import_paramiko():

@@ -1,7 +1,7 @@
 """Hosts that are alive and do not answer. A FIFO stands in for a hung file system, and the clock is turned by hand."""
 
 import contextlib
-import importlib
+import pkgutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -82,13 +82,13 @@ def course(clock, work, seconds, longest=None):
 @pytest.mark.parametrize(
     ("function", "arguments", "longest", "expected"),
     [
-        ("inspect_model.folder", {"path": "/m"}, None, ([25, 55], 90)),
+        ("checks.inspect_model.folder", {"path": "/m"}, None, ([25, 55], 90)),
         ("unlisted.function", {}, None, ([25, 55], 90)),
-        ("attempts.stop", {"process": "p"}, None, ([25, 55, 115, 235], 360)),
+        ("lifecycle.control.stop", {"process": "p"}, None, ([25, 55, 115, 235], 360)),
         ("shell.run", {"argv": ["bash"], "timeout": 300}, None, ([25, 55, 115, 235], 390)),
-        ("readiness.request", {"process": "p", "timeout": 600}, None, ([25, 55, 115, 235, 475], 690)),
-        ("commands.run", {"argv": ["make"]}, None, ([25, 55, 115, 235, 475, 775], None)),
-        ("commands.run", {"argv": ["make"]}, 600, ([25, 55, 115, 235, 475], 600)),
+        ("lifecycle.readiness.request", {"process": "p", "timeout": 600}, None, ([25, 55, 115, 235, 475], 690)),
+        ("builtin.commands.run", {"argv": ["make"]}, None, ([25, 55, 115, 235, 475, 775], None)),
+        ("builtin.commands.run", {"argv": ["make"]}, 600, ([25, 55, 115, 235, 475], 600)),
     ],
 )
 def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest, expected):
@@ -100,11 +100,15 @@ def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest
     [
         ("shell.run", {"argv": ["/bin/bash", "-c", SECRET], "env": {"A": SECRET}}, "running bash"),
         ("shell.lines", {"argv": ["sudo", "-n", "docker", "run", f"--env=A={SECRET}"]}, "running docker run"),
-        ("commands.run", {"argv": [SECRET]}, "running the task's command"),
-        ("files.put", {"dest": f"/etc/{SECRET}"}, "working on the task's files"),
-        ("readiness.request", {"process": "p.0.0", "path": f"/?key={SECRET}"}, "waiting for an answer from p.0.0"),
-        ("weights.look", {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
-        ("mounts.look", {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
+        ("builtin.commands.run", {"argv": [SECRET]}, "running the task's command"),
+        ("builtin.files.put", {"dest": f"/etc/{SECRET}"}, "working on the task's files"),
+        (
+            "lifecycle.readiness.request",
+            {"process": "p.0.0", "path": f"/?key={SECRET}"},
+            "waiting for an answer from p.0.0",
+        ),
+        ("prepare.weights.look", {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
+        ("prepare.mounts.look", {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
         ("unlisted.function", {"path": SECRET}, "running unlisted.function"),
     ],
 )
@@ -115,12 +119,11 @@ def test_a_wait_is_named_without_secrets_or_scripts(function, arguments, doing):
 def test_all_listed_work_exists():
     """A long function that is renamed would otherwise be taken for a quick one, and cut short."""
     for name in WORK:
-        module, _, function = name.partition(".")
-        assert hasattr(importlib.import_module(f"fleet.remote.{module}"), function or "__name__"), name
+        assert pkgutil.resolve_name(f"fleet.remote.{name}")
 
 
 def test_a_quick_call_is_reported_and_given_up(pool, heard, clock, beside, capfd):
-    call = beside(pool.link("h").call, "inspect_model.folder", path="/tmp/model")
+    call = beside(pool.link("h").call, "checks.inspect_model.folder", path="/tmp/model")
     clock.run_until(lambda: heard)
     clock.run_until(call.done)
     assert (heard[0].kind, heard[0].host) == ("warning", "h")
@@ -196,7 +199,7 @@ def test_a_verb_that_gave_up_ends_the_call_and_frees_its_lock(host, module_lab, 
 
         def verb():
             with session.changing(sites):
-                sites.pool.link("h").call("inspect_model.folder", path="/tmp/model")
+                sites.pool.link("h").call("checks.inspect_model.folder", path="/tmp/model")
 
         assert not is_free(host, "/var/tmp/fleet-0/lab/lock")
         ended = beside(verb)

@@ -54,7 +54,7 @@ def _run(call: Call, argv: list[str], function: str = "run", **options: Any) -> 
     if "stdin" in call.args:
         options["stdin"] = f"{call.args['stdin']}\n"
     result: Result = call.connect().call(
-        f"commands.{function}", argv=argv, env=call.environment, check=call.check, **options
+        f"builtin.commands.{function}", argv=argv, env=call.environment, check=call.check, **options
     )
     for stream in ("stdout", "stderr"):
         if function == "run":

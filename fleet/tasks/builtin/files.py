@@ -39,16 +39,16 @@ def _own(call: Call, *texts: str) -> dict[str, Any]:
 
 
 def _file(call: Call) -> Result:
-    return change(call, "files.ensure", **_own(call, "path", "src"))
+    return change(call, "builtin.files.ensure", **_own(call, "path", "src"))
 
 
 def _lineinfile(call: Call) -> Result:
     texts = ("path", "line", "regexp", "search_string", "insertafter", "insertbefore")
-    return change(call, "edits.line_in_file", **_own(call, *texts))
+    return change(call, "builtin.edits.line_in_file", **_own(call, *texts))
 
 
 def _stat(call: Call) -> Result:
-    return {"stat": call.connect().call("files.describe", **_own(call, "path"))}
+    return {"stat": call.connect().call("builtin.files.describe", **_own(call, "path"))}
 
 
 def _check_line(args: Mapping[str, Any], folder: Path) -> None:

@@ -19,7 +19,7 @@ from fleet.tasks.builtin.files import change
 
 
 def _setup(call: Call) -> Result:
-    facts = call.connect().call("system.facts")
+    facts = call.connect().call("builtin.system.facts")
     facts["env"].update(call.environment)
     return {"ansible_facts": {"ansible_facts": facts, **{f"ansible_{key}": value for key, value in facts.items()}}}
 
@@ -28,7 +28,7 @@ def _sysctl(call: Call) -> Result:
     arguments = dict(call.args)
     value = arguments.get("value", "")
     arguments["value"] = str(int(value) if isinstance(value, bool) else value)
-    return change(call, "edits.sysctl", **arguments)
+    return change(call, "builtin.edits.sysctl", **arguments)
 
 
 def _number(call: Call, option: str, default: float) -> float:
@@ -53,7 +53,7 @@ def _uri(call: Call) -> Result:
     if body is not None and not isinstance(body, str):
         body = urlencode(body, doseq=True) if kind == "form-urlencoded" else json.dumps(body, default=str)
     result: Result = call.connect().call(
-        "probes.request",
+        "builtin.uri.request",
         url=str(args["url"]),
         method=str(args.get("method", "GET")).upper(),
         body=body,
@@ -86,7 +86,7 @@ def _wait_for(call: Call) -> Result:
     probe = {"host": host, "port": port, "path": path, "pattern": args.get("search_regex") if wanted else None}
 
     def reached() -> Any:
-        seen = call.connect().call("probes.look", timeout=_number(call, "connect_timeout", 5), **probe)
+        seen = call.connect().call("builtin.uri.look", timeout=_number(call, "connect_timeout", 5), **probe)
         return seen if wanted else {} if seen is None else None
 
     seen = {}

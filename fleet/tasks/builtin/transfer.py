@@ -59,12 +59,12 @@ def _put(call: Call, file: IO[bytes], dest: str, name: str, **more: Any) -> Resu
     more.update({key: call.args[key] for key in ("force", "backup") if key in call.args})
     arguments = {"dest": dest, "name": name, "checksum": _checksum(file), **more}
     if file.tell() <= INLINE_BYTES:
-        return change(call, "files.put", data=b"".join(_chunks(file)), **arguments)
-    result = change(call, "files.put", **arguments)
+        return change(call, "builtin.files.put", data=b"".join(_chunks(file)), **arguments)
+    result = change(call, "builtin.files.put", **arguments)
     if staged := result.get("send_to"):
         for chunk in _chunks(file):
-            call.connect().call("files.append", path=staged, data=chunk)
-        result = change(call, "files.put", staged=staged, **arguments)
+            call.connect().call("builtin.files.append", path=staged, data=chunk)
+        result = change(call, "builtin.files.put", staged=staged, **arguments)
     return result
 
 
@@ -91,7 +91,7 @@ def _copy(call: Call) -> Result:
     for folder, _, names in os.walk(path, followlinks=True):
         there = top / Path(folder).relative_to(path)
         mode = {"mode": call.args.get("directory_mode")}
-        results.append(change(call, "files.ensure", path=str(there), state="directory", attributes=mode))
+        results.append(change(call, "builtin.files.ensure", path=str(there), state="directory", attributes=mode))
         results += [_put_file(call, Path(folder, one), f"{there}/") for one in sorted(names)]
         if failure := next((result for result in results if result.get("failed")), None):
             return failure
@@ -109,7 +109,7 @@ def _fetch(call: Call) -> Result:
     src, dest = str(call.args["src"]), os.path.expanduser(str(call.args["dest"]))
     if call.check:
         return {"skipped": True, "msg": "fetch does not run with --check"}
-    found = call.connect().call("files.describe", path=src, follow=True)
+    found = call.connect().call("builtin.files.describe", path=src, follow=True)
     if not found.get("checksum"):
         return {"failed": call.args.get("fail_on_missing", True), "file": src, "msg": f"{src} is no readable file"}
     path = Path(call.variables["playbook_dir"], dest)
@@ -127,7 +127,9 @@ def _fetch(call: Call) -> Result:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                while chunk := call.connect().call("files.read", path=src, offset=file.tell(), count=CHUNK_BYTES):
+                while chunk := call.connect().call(
+                    "builtin.files.read", path=src, offset=file.tell(), count=CHUNK_BYTES
+                ):
                     file.write(chunk)
                     if file.tell() >= found["size"] > 0:  # a log may grow faster than we read
                         break

@@ -1,0 +1,57 @@
+"""Diagnose processes on their hosts: from their logs, how they ended, and the kernel's log."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fleet.diagnose import Diagnosis, Ending, diagnose
+from fleet.errors import FleetError
+from fleet.lifecycle.log_sources import how_and_when, logs_of, source_of
+from fleet.records import ProcessSpec
+from fleet.ssh import Pool
+from fleet.text import plain
+
+
+def find_cause(
+    pool: Pool,
+    name: str,
+    specs: Sequence[ProcessSpec],
+    ended: Mapping[str, Mapping[str, Any]],
+    unhealthy: Mapping[str, str] | None = None,
+) -> tuple[Diagnosis, dict[str, FleetError]]:
+    """The diagnosis, and the hosts that failed while they were being read.
+
+    `ended` has the endings that fleet did not ask for, and `unhealthy` the failed health checks, both by source.
+    """
+    endings = {source: Ending(f"The process runs, but {why}", "unhealthy") for source, why in (unhealthy or {}).items()}
+    endings.update({source: _ending_of(ending) for source, ending in ended.items()})
+    logs: dict[str, Iterator[bytes]] = {}
+    unread: dict[str, FleetError] = {}
+
+    def until_lost(host: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except FleetError as error:
+            unread.setdefault(host, error)
+
+    # A server may outlive a child that the kernel killed, so that counts only once something has failed.
+    anything_failed = bool(endings)
+    for spec in specs:
+        host, source = spec["host"], source_of(spec)
+        try:
+            logs.update({key: until_lost(host, chunks) for key, chunks in logs_of(pool, name, [spec]).items()})
+            if anything_failed and (line := pool.link(host).call("logs.oom.kill_line", name=name, process=spec["id"])):
+                endings[source] = Ending(f"kernel: {plain(line)}", "out of memory", ended.get(source, {}).get("ago"))
+        except FleetError as error:
+            unread.setdefault(host, error)
+    return diagnose(logs, endings), unread
+
+
+def _ending_of(ending: Mapping[str, Any]) -> Ending:
+    line, status = f"The process {how_and_when(ending)}", ending["status"] or 0
+    number = -status if status < 0 else status - 128  # Docker and shells report a signal as 128 plus its number
+    if number == signal.SIGKILL or ending["how"] == "rebooted":
+        return Ending(line, "killed", ending["ago"])
+    return Ending(line, "died" if 0 < number < 32 else "ended", ending["ago"])

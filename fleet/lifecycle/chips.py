@@ -1,0 +1,45 @@
+"""Which chips other jobs are on, so that nothing is started onto them unawares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fleet.facts import Chip, free_chips, parse_npu_smi
+from fleet.lifecycle.state import DeploymentState
+from fleet.plan.hardware import HARDWARE
+from fleet.records import ProcessSpec
+from fleet.ssh import Link, Pool
+
+
+def npu_smi(link: Link) -> tuple[str, str]:
+    """What `npu-smi info` and `info -m` print."""
+    seen = link.call("checks.inspect_host.npu_smi")
+    return seen["npu_smi"] or "", seen["npu_map"]
+
+
+def idle_chips(link: Link, hardware: str) -> list[int] | None:
+    """The logical ids of a host's idle chips; None where that cannot be told."""
+    return free_chips(*npu_smi(link)) if HARDWARE[hardware].vendor == "ascend" else None
+
+
+def busy_chips(pool: Pool, specs: Iterable[ProcessSpec]) -> dict[str, list[Chip]]:
+    """Those of these processes' chips that are in use, by host. Where that cannot be told, none."""
+    wanted: dict[str, set[int]] = {}
+    for spec in specs:
+        if spec["devices"] and HARDWARE[spec["hardware"]].vendor == "ascend":
+            wanted.setdefault(spec["host"], set()).update(spec["devices"])
+
+    def look(host: str) -> list[Chip]:
+        chips = parse_npu_smi(*npu_smi(pool.link(host))) or []
+        return [chip for chip in chips if chip.id in wanted[host] and not chip.idle]
+
+    return pool.all(wanted, look)
+
+
+def held_by_others(sites: DeploymentState, specs: Iterable[ProcessSpec]) -> dict[str, set[int]]:
+    def foreign(host: str, chip: Chip) -> bool:
+        ours = [seen for seen in sites.surveys[host]["processes"] if seen["alive"] and chip.id in seen["devices"]]
+        return not ours or any(holder.pid not in ours[0]["pids"] for holder in chip.holders)
+
+    busy = busy_chips(sites.pool, specs)
+    return {host: {chip.id for chip in chips if foreign(host, chip)} for host, chips in busy.items()}

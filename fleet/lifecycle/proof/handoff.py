@@ -1,0 +1,116 @@
+"""Send one request along a route, as the connector's own proxy would."""
+
+from __future__ import annotations
+
+import random
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future, as_completed
+from contextlib import closing
+from typing import Any, TypeVar
+
+from fleet.lifecycle.client import COMPLETIONS, Service, long_prompt, parsed, problem_with
+from fleet.lifecycle.proof.routes import Protocol, Route, Server, bootstrap_port
+from fleet.records import instance_of
+
+T = TypeVar("T")
+
+
+def send(protocol: Protocol, service: Service, route: Route, timeout: float) -> str | None:
+    """The request's id, or None if prefill kept no cache for it."""
+    request = _Request(service, timeout)
+    if protocol == "push":
+        _push(request, route)
+    elif protocol == "bootstrap":
+        _bootstrap(request, route)
+    elif not _pull(request, route):
+        return None
+    return request.id
+
+
+def _pull(request: _Request, route: Route) -> bool:
+    """Prefill says where the cache is, and decode reads it from there."""
+    unknown = dict.fromkeys(("remote_engine_id", "remote_block_ids", "remote_host", "remote_port"))
+    asked = {"do_remote_decode": True, "do_remote_prefill": False, **unknown}
+    offer = request.post(route.prefill, tokens=1, kv_transfer_params=asked).get("kv_transfer_params")
+    request.post(route.decode, kv_transfer_params=offer)
+    return bool(offer)
+
+
+def _push(request: _Request, route: Route) -> None:
+    """Decode calls back to say where the cache should go, and prefill writes it there."""
+    decode = route.decode.spec
+    hosts = {
+        slot["host"]
+        for slot in request.service.record["processes"]
+        if instance_of(slot["id"]) == instance_of(decode["id"])
+    }
+    # Each data-parallel rank calls from its own host.
+    listener = request.service.link_to(decode).stream(
+        "logs.kv_proof.metaserver", address=decode["address"], for_others=len(hosts) > 1
+    )
+    with closing(listener) as callback:
+        asked = {"do_remote_decode": False, "do_remote_prefill": True, "metaserver": next(callback)["url"]}
+        _together(
+            lambda: request.post(route.decode, kv_transfer_params=asked),
+            lambda: request.post(route.prefill, tokens=1, kv_transfer_params=next(callback)["params"]),
+        )
+
+
+def _bootstrap(request: _Request, route: Route) -> None:
+    """SGLang: both get the request at once, and meet in a room on prefill's bootstrap server."""
+    prefill = route.prefill.spec
+    room: dict[str, Any] = {
+        "bootstrap_host": prefill["address"],
+        "bootstrap_port": bootstrap_port(prefill),
+        "bootstrap_room": random.getrandbits(63),
+    }
+    _together(lambda: request.post(route.prefill, **room), lambda: request.post(route.decode, **room))
+
+
+class _Request:
+    """One prompt under one id. The layerwise connector matches the two halves by that id."""
+
+    def __init__(self, service: Service, timeout: float) -> None:
+        self.service, self.timeout = service, timeout
+        self.id, self.prompt = f"fleet-{uuid.uuid4().hex}", long_prompt()
+
+    def post(self, server: Server, tokens: int = 2, **fields: Any) -> dict[str, Any]:
+        headers = {"X-Request-Id": self.id}
+        if server.dp_rank is not None:
+            headers["X-data-parallel-rank"] = str(server.dp_rank)
+        body = {"prompt": self.prompt, "max_tokens": tokens, "min_tokens": tokens, "stream": False, **fields}
+        reply = self.service.fetch(server.spec, COMPLETIONS, self.service.with_model(body), self.timeout, headers)
+        document = parsed(reply["body"])
+        # So few tokens may come out as no text, and that is no fault.
+        if problem := problem_with(reply, "a choice" if _finished(document) else ""):
+            raise self.service.failure(server.spec, COMPLETIONS, problem, reply["body"].decode(errors="replace"))
+        return dict(document)
+
+
+def _finished(document: Any) -> bool:
+    try:
+        return document["choices"][0]["finish_reason"] not in ("abort", "error")
+    except (LookupError, TypeError):
+        return False
+
+
+def _together(*calls: Callable[[], object]) -> None:
+    """Raises the first failure at once, since the other call may then wait for ever."""
+    for future in as_completed([in_background(call) for call in calls]):
+        future.result()
+
+
+def in_background(call: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's thread, this one does not keep fleet from exiting when it is given up."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -1,0 +1,237 @@
+"""The `container` task: what `docker run` gives each process follows from the hardware and from what the host has."""
+
+from __future__ import annotations
+
+import csv
+import glob
+import io
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from fleet.errors import Failed, Refused
+from fleet.events import Event
+from fleet.inventory import Container
+from fleet.plan.model import Process
+from fleet.prepare.image import runs_in_image
+from fleet.prepare.image.engine import engine_from
+from fleet.prepare.preparation import Preparation, Sharing
+
+SHM_SIZE = "16g"  # a limit, not a reservation
+HUB_CACHES = ("huggingface", "modelscope")
+# The variable that moves each compile cache, and where root has it otherwise.
+COMPILE_CACHES = {
+    "VLLM_CACHE_ROOT": "/root/.cache/vllm",
+    "TRITON_CACHE_DIR": "/root/.triton/cache",
+    "TORCHINDUCTOR_CACHE_DIR": "/tmp/torchinductor_root",
+}
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a kind of hardware wants in a container, where the host has it."""
+
+    chips: str = ""
+    controls: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ()
+    exclusive: bool = False  # the driver refuses a chip to a second container
+
+
+_CONTROLS = tuple(f"/dev/{name}" for name in ("davinci_manager", "devmm_svm", "hisi_hdc", "ummu", "uburma"))
+_MOUNTS = (
+    "/usr/local/Ascend/driver",
+    "/usr/local/Ascend/firmware",
+    "/usr/local/dcmi",
+    "/usr/local/bin/npu-smi",
+    "/usr/local/sbin/npu-smi",
+    "/etc/ascend_install.info",
+    "/etc/hccn.conf",
+    "/var/queue_schedule",
+)
+_A5_MOUNTS = ("/usr/lib64", "/usr/local/sbin", "/etc/hccl_rootinfo.json", "/etc/hixlep")
+_WRITTEN = ("/var/queue_schedule",)
+_ASCEND = Needs("/dev/davinci[0-9]*", _CONTROLS, _MOUNTS, exclusive=True)
+NEEDS = {
+    "ascend-a2": _ASCEND,
+    "ascend-a3": _ASCEND,
+    "ascend-310p": _ASCEND,
+    "ascend-a5": Needs(_ASCEND.chips, _CONTROLS, (*_A5_MOUNTS, *_MOUNTS), exclusive=True),
+    "vastai-va16": Needs("/dev/vacc[0-9]*"),
+}
+
+
+def prepare_containers(preparation: Preparation, dry_run: bool) -> list[str] | None:
+    processes = [process for process in preparation.plan.processes if runs_in_image(process)]
+    if not require_existing(preparation) and not processes:
+        return None
+    fit_containers(preparation, processes, dry_run=dry_run)
+    return []
+
+
+def fit_containers(preparation: Preparation, processes: Sequence[Process], dry_run: bool) -> None:
+    """Fill in the container's part of these processes' runtimes."""
+
+    def furnish(host: str) -> None:
+        here = [process for process in processes if process.host == host]
+        needs = NEEDS.get(here[0].hardware, Needs())
+        asked = [mount.split(":")[0] for process in here for mount in _settings(process).mounts if mount[0] == "/"]
+        models = [path for process in here for path in _models(process)]
+        found = preparation.pool.link(host).call(
+            "prepare.mounts.look",
+            patterns=[*filter(None, [needs.chips]), *needs.controls, *needs.mounts, *map(glob.escape, asked)],
+            models=[path for path in models if path[0] == "/"],
+            caches=HUB_CACHES if any(path[0] != "/" for path in models) else (),
+            create=not dry_run,
+        )
+        for path in sorted(set(asked) - set(found["present"])):
+            preparation.emit(
+                Event("warning", "container", f"{host} has no {path}, so Docker will mount an empty folder", host)
+            )
+        for process in here:
+            runtime = preparation.runtime(process)
+            runtime.options, variables = options_for(process, found)
+            runtime.env.update(variables)
+            runtime.sharing = sharing_for(process, here, found)
+            runtime.caches = caches_for(process)
+
+    preparation.pool.all(list(dict.fromkeys(process.host for process in processes)), furnish)
+
+
+def sharing_for(process: Process, neighbours: Sequence[Process], found: Mapping[str, Any]) -> Sharing | None:
+    """An instance's ranks on one host need one view of the chips, and the driver gives a chip to one container.
+
+    vllm-ascend divides the CPU cores by the chips that it sees, so ranks in separate containers bind the same cores.
+    """
+    instance = (process.role, process.instance)
+    ranks = [other for other in neighbours if (other.role, other.instance) == instance and other.devices]
+    if len(ranks) < 2 or not process.devices or not NEEDS.get(process.hardware, Needs()).exclusive:
+        return None
+    options, variables = options_for(process, found, sorted({chip for rank in ranks for chip in rank.devices}))
+    return Sharing([rank.id for rank in ranks], options, variables)
+
+
+def caches_for(process: Process) -> list[str]:
+    """The compile caches that fleet keeps for an engine: those that the user's own mounts do not keep."""
+    if process.kind in ("proxy", "helper"):
+        return []
+    mounted = mount_table(_settings(process))
+    return [name for name, path in COMPILE_CACHES.items() if not any(within(path, folder) for folder in mounted)]
+
+
+def options_for(
+    process: Process, found: Mapping[str, Any], shared: Sequence[int] = ()
+) -> tuple[list[str], dict[str, str]]:
+    """The options of `docker run`, and the variables that have to differ inside. `found` is from mounts.look.
+
+    `shared` is all the chips of a container that holds other ranks too.
+    """
+    container, present = _settings(process), sorted(set(found["present"]))
+    # A proxy has no chips, but imports the engine, which loads the driver's libraries.
+    needs = NEEDS.get(process.hardware, Needs()) if process.devices or process.kind != "helper" else Needs()
+    options = [f"--publish={port}" for port in container.ports]
+    if not options and not any(re.match(r"--net(work)?(=|$)", word) for word in container.args):
+        options.append("--network=host")
+    options.append(f"--shm-size={container.shm_size or SHM_SIZE}")
+    options += ["--privileged"] if container.privileged else []
+    devices, variables = _devices(process, needs, present, shared) if process.devices else ([], {})
+    options += [f"--device={device}" for device in dict.fromkeys([*devices, *container.devices])]
+
+    binds = {path: path for path in needs.mounts if path in present}
+    for path in _models(process):
+        if path[0] != "/":
+            binds.update({f"/root/.cache/{name}": folder for name, folder in found["caches"].items()})
+        else:
+            binds.update(found["models"].get(path, {}))
+    taken = list(mount_table(container))
+    for inside, outside in sorted(binds.items()):
+        if not any(within(inside, other) for other in taken):
+            options.append(
+                bind(outside, inside, read_only=not (inside in _WRITTEN or outside in found["caches"].values()))
+            )
+            taken.append(inside)
+    return [*options, *user_mounts(process), *container.args], variables
+
+
+def _devices(
+    process: Process, needs: Needs, present: Sequence[str], shared: Sequence[int]
+) -> tuple[list[str], dict[str, str]]:
+    container = _settings(process)
+    controls = [path for path in present if path in needs.controls]
+    chips = sorted((path for path in present if fnmatchcase(path, needs.chips)), key=lambda path: (len(path), path))
+    if not needs.exclusive or container.privileged or "--privileged" in container.args:
+        return [*chips, *controls], {}
+    # Take only our own, to leave colleagues theirs. Inside, the driver numbers the ones that it sees from 0.
+    own = [chips[number] for number in process.devices if number < len(chips)]
+    taken = [chips[number] for number in shared if number < len(chips)] or own
+    seen = [path for path in chips if path in taken or path in (device.split(":")[0] for device in container.devices)]
+    inside = [seen.index(path) for path in own]
+    # In a shared container it is always set, since it replaces the numbers that the rank would have alone.
+    renumbered = len(own) == len(process.devices) and (bool(shared) or inside != list(process.devices))
+    return [*taken, *controls], {"ASCEND_RT_VISIBLE_DEVICES": ",".join(map(str, inside))} if renumbered else {}
+
+
+def _settings(process: Process) -> Container:
+    return process.container or Container()
+
+
+def _models(process: Process) -> list[str]:
+    paths = (process.model.path, process.model.draft) if process.model and process.kind != "proxy" else ()
+    return [posixpath.normpath(path) for path in paths if path]
+
+
+def within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+def mount_table(container: Container) -> dict[str, str]:
+    """The user's own mounts, inside -> outside. A path alone is the same on both sides."""
+    parts = [mount.split(":") for mount in container.mounts]
+    return {posixpath.normpath(part[1] if part[1:] and part[1][:1] == "/" else part[0]): part[0] for part in parts}
+
+
+def user_mounts(process: Process) -> list[str]:
+    mounts = [mount.split(":") for mount in _settings(process).mounts]
+    return ["--volume=" + ":".join(part if part[1:] and part[1][:1] == "/" else [part[0], *part]) for part in mounts]
+
+
+def outside_path(process: Process, path: str) -> str:
+    """Where the host keeps what the engine sees at this path."""
+    table = mount_table(_settings(process))
+    inside = max((folder for folder in table if within(path, folder)), key=len, default=None)
+    return path if inside is None else posixpath.normpath(f"{table[inside]}/{path[len(inside) :]}")
+
+
+def bind(outside: str, inside: str | None = None, read_only: bool = False) -> str:
+    """Unlike --volume, this never creates what is missing, and takes a path with a colon."""
+    row = io.StringIO()
+    fields = ["type=bind", f"source={outside}", f"target={inside or outside}", *["readonly"] * read_only]
+    csv.writer(row, lineterminator="").writerow(fields)
+    return f"--mount={row.getvalue()}"
+
+
+def require_existing(preparation: Preparation) -> bool:
+    """See that the users' own containers run, once a preparation. False if there are none."""
+    wanted = [(p, p.existing_container) for p in preparation.plan.processes if p.existing_container]
+    unseen = [(process, name) for process, name in wanted if "image" not in preparation.runtime(process).identity]
+
+    def inspect(host: str) -> None:
+        here, link = [pair for pair in unseen if pair[0].host == host], preparation.pool.link(host)
+        answer = link.call("prepare.docker.inspect", kind="container", names=sorted({name for _, name in here}))
+        engine = engine_from(host, link, answer)
+        for process, name in here:
+            facts = answer["found"][name]
+            if facts is None:
+                raise Failed(f"{host} has no container named {name}", fix="Create it, or correct container.existing.")
+            if (status := facts["State"]["Status"]) != "running":
+                verb = "unpause" if status == "paused" else "start"
+                raise Refused(
+                    f"{host}: container {name} is {status}", fix=f"It is yours to start: docker {verb} {name}"
+                )
+            preparation.runtime(process).docker = engine.docker
+            preparation.runtime(process).identity["image"] = facts["Id"]
+
+    preparation.pool.all(list(dict.fromkeys(process.host for process, _ in unseen)), inspect)
+    return bool(wanted)

@@ -1,0 +1,67 @@
+"""`image.build`: a folder with a Dockerfile, built once on an engine with the hosts' CPU."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet.errors import BadInput, Failed
+from fleet.prepare.image.engine import Copy, Engine
+from fleet.prepare.job import Job, on_the_host
+from fleet.prepare.preparation import Preparation
+from fleet.prepare.progress import Progress
+from fleet.prepare.trees import Tree, key_of, read_tree, walk
+from fleet.text import read_text
+
+LABEL = "fleet.context"
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+@dataclass(frozen=True)
+class Context:
+    tree: Tree
+    dockerfile: str
+
+    @property
+    def key(self) -> str:
+        return key_of(self.dockerfile, self.tree.files)
+
+    def made(self, copy: Copy) -> bool:
+        return (copy.config.get("Labels") or {}).get(LABEL) == self.key
+
+
+def context_of(path: Path) -> Context:
+    root, dockerfile = (path, "Dockerfile") if path.is_dir() else (path.parent, path.name)
+    if not (root / dockerfile).is_file():
+        raise BadInput(f"{root / dockerfile}: no such file", fix="Set image.build to a Dockerfile or its folder.")
+    ignore = root / ".dockerignore"
+    ignored = ignorer(read_text(ignore) if ignore.is_file() else "")
+    return Context(read_tree(root, {dockerfile, *walk(root, ignored)}), dockerfile)
+
+
+def ignorer(text: str) -> Callable[[str], bool]:
+    """What surely stays out of the context. Docker has the last word, so a doubt keeps a path in."""
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    last_exception = max((n for n, line in enumerate(lines) if line.startswith("!")), default=-1)
+    patterns = [
+        re.sub(r"\*\*/?|.", lambda m: _WILDCARDS.get(m[0], re.escape(m[0])), posixpath.normpath(line).lstrip("/"))
+        for line in [".git", *lines[last_exception + 1 :]]
+    ]
+    return lambda path: path != ".dockerignore" and any(re.fullmatch(pattern, path) for pattern in patterns)
+
+
+def build(preparation: Preparation, context: Context, name: str, engine: Engine) -> Copy:
+    progress, folder = Progress(preparation.emit, name, engine.host), str(context.tree.root)
+    if engine.link:
+        folder = engine.call("context_folder", deployment=preparation.plan.name)
+        progress.begin("receiving the build's context")
+        job = Job(engine.link, on_the_host(engine.link), progress, {"context": context.tree})
+        job.run("prepare.build.sync", name="context", files=context.tree.files, folder=folder)
+    options = [f"--tag={name}", f"--label={LABEL}={context.key}", "--network=host", "--force-rm"]
+    engine.run(progress, f"building {name}", "build", *options, f"--file={folder}/{context.dockerfile}", folder)
+    if copy := engine.copy_of(name):
+        return copy
+    raise Failed(f"{engine.host}: Docker built {name} but does not hold it", fix="Use Docker's default builder.")

@@ -1,0 +1,198 @@
+"""The `install` task. Stage `build` changes nothing that runs; stage `live` lets pip change a live environment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fleet.errors import BadInput, Failed
+from fleet.events import Event
+from fleet.plan.model import Process
+from fleet.prepare.container import mount_table, require_existing, within
+from fleet.prepare.image import runs_in_image
+from fleet.prepare.image.engine import look
+from fleet.prepare.install import git, packages
+from fleet.prepare.install.derived import Derived, derived_name
+from fleet.prepare.install.recipe import Recipe, receivers
+from fleet.prepare.preparation import Preparation
+from fleet.prepare.trees import key_of
+from fleet.remote.prepare.build import WORKSPACE
+
+Receivers = list[tuple[Process, Process]]
+T = TypeVar("T")
+
+
+def install_forks(preparation: Preparation, stage: str, dry_run: bool) -> list[str] | None:
+    if not preparation.plan.inventory.install:
+        return None
+    targets = receivers(preparation.plan)
+    return _build(preparation, targets, dry_run) if stage == "build" else _live(preparation, targets, dry_run)
+
+
+def _build(preparation: Preparation, targets: Receivers, check: bool) -> list[str]:
+    require_existing(preparation)
+    name, hosts = preparation.plan.name, list(dict.fromkeys(process.host for process, _ in targets))
+    paths = [entry.pip for entry in preparation.plan.inventory.install.values() if entry.pip and entry.pip[0] == "/"]
+    records = preparation.pool.all(
+        hosts, lambda host: preparation.pool.link(host).call("prepare.installs.look", name=name, paths=paths)
+    )
+    recipe = Recipe(preparation, _pin(preparation, list(records.values())))
+    builders = [host for host in hosts if len(records[host]["stamps"]) == len(set(paths))]
+    changes = _into_images(recipe, [pair for pair in targets if runs_in_image(pair[0])], builders, check)
+    changes += _beside_live(recipe, [pair for pair in targets if not runs_in_image(pair[0])], check)
+    for process, _ in targets:
+        runtime = preparation.runtime(process)
+        runtime.identity.update({package.name: package.id for package in recipe.packages})
+        runtime.checkouts = {package.name: package.checkout for package in recipe.packages if package.checkout}
+    pins = {
+        _pin_key(package.entry.git, package.entry.ref): package.id for package in recipe.packages if package.entry.git
+    }
+
+    def settle(host: str) -> None:
+        runtimes = [preparation.runtime(process) for process, _ in targets if process.host == host]
+        current = sorted({runtime.image for runtime in runtimes if runtime.image})
+        if (records[host]["pins"], records[host]["current"]) != (pins, current):
+            docker = max((runtime.docker for runtime in runtimes), key=len)
+            preparation.pool.link(host).call(
+                "prepare.installs.settle", name=name, pins=pins, current=current, docker=docker
+            )
+
+    preparation.pool.all([] if check else hosts, settle)
+    return changes
+
+
+def _pin_key(url: str | None, ref: str | None) -> str:
+    return key_of(url, ref)  # a URL may hold a password
+
+
+def _pin(preparation: Preparation, records: list[dict[str, Any]]) -> list[packages.Package]:
+    """A ref stays at the commit that the hosts have on record, until --update."""
+    pinned = {key: commit for record in reversed(records) for key, commit in record["pins"].items()}
+    stamps = {path: stamp for record in reversed(records) for path, stamp in record["stamps"].items()}
+    found = []
+    for written, entry in preparation.plan.inventory.install.items():
+        name = packages.canonical(written)
+        if entry.path:
+            found.append(packages.local(name, entry, preparation.emit))
+        elif entry.git:
+            known = pinned.get(_pin_key(entry.git, entry.ref))
+            commit = known if known and not preparation.update else git.resolve(name, entry.git, entry.ref or "HEAD")
+            if known and commit != known:
+                preparation.emit(Event("note", name, f"{name} moves from {known[:10]} to {commit[:10]}"))
+            found.append(packages.Package(name, entry, commit, checkout=git.short(commit)))
+        else:
+            pin = str(entry.pip)
+            in_container = any(process.existing_container for process in preparation.plan.processes)
+            if pin[0] == "/" and pin not in stamps and not in_container:
+                raise Failed(f"install.{name}: no host has {pin}", fix="For a file on the controller, use `path`.")
+            found.append(packages.Package(name, entry, key_of(pin, stamps.get(pin)) if "/" in pin else pin))
+    return packages.in_order(found)
+
+
+def _into_images(recipe: Recipe, targets: Receivers, builders: list[str], check: bool) -> list[str]:
+    preparation, images, names = recipe.preparation, dict[str, Derived](), {}
+    for process, engine in targets:
+        if "image" not in preparation.runtime(process).identity:
+            raise BadInput("install needs the base image", fix="Run the `image` task before it.")
+        _refuse_hidden(recipe, process)
+        name = names[process.id] = derived_name(recipe, preparation.runtime(process).identity["image"], engine)
+        images.setdefault(name, Derived(recipe, name, engine)).processes.setdefault(process.host, process)
+    hosts = list(dict.fromkeys(process.host for process, _ in targets))
+    for host, (docker, copies) in preparation.pool.all(
+        hosts, lambda h: look(h, preparation.pool.link(h), list(images))
+    ).items():
+        for name, image in images.items():
+            image.engines[host] = docker
+            image.copies.update({host: copies[name]} if name in copies else {})
+    changes, what = [], ", ".join(package.name for package in recipe.packages)
+    for image in (image for image in images.values() if image.lacking):
+        changes.append(f"{'copy' if image.copies else 'build'} {image.name} with {what} for {', '.join(image.lacking)}")
+        if check:
+            continue
+        if not image.copies:
+            recipe.fetch()
+        for host in image.lacking:
+            preparation.pool.link(host).call(
+                "prepare.installs.note_images", name=preparation.plan.name, images=[image.name]
+            )
+        image.provide(builders)
+    for process, _ in targets:
+        if check and process.host in images[names[process.id]].lacking:
+            preparation.runtime(process).install_pending = True
+        else:
+            preparation.runtime(process).image = names[process.id]
+        preparation.runtime(process).env["FLEET_SOURCES"] = WORKSPACE
+    return changes
+
+
+def _refuse_hidden(recipe: Recipe, process: Process) -> None:
+    for inside in mount_table(process.container) if process.container else ():
+        for package in recipe.packages:
+            if package.kind == "tree" and within(f"{WORKSPACE}/{package.name}", inside):
+                raise BadInput(
+                    f"container.mounts covers {inside}, which would hide install.{package.name} from {process.role}",
+                    fix="Leave one of the two out.",
+                )
+
+
+def _environments(targets: Receivers) -> dict[str, Receivers]:
+    """Live environments by a name for messages, each with the processes that run from it."""
+    found: dict[str, Receivers] = {}
+    for process, engine in targets:
+        container = f" in {process.existing_container}" if process.existing_container else ""
+        after = f" after {' '.join(process.source)}" if process.source else ""
+        path = f" from {process.env['PATH']}" if process.env.get("PATH") else ""
+        found.setdefault(f"{process.python}{path}{after}{container} on {process.host}", []).append((process, engine))
+    return found
+
+
+def _beside_live(recipe: Recipe, targets: Receivers, check: bool) -> list[str]:
+    preparation, environments = recipe.preparation, _environments(targets)
+
+    def missing_from(where: str) -> list[str]:
+        process, engine = environments[where][0]
+        ids = {step["name"]: step["id"] for step in recipe.steps(engine)}
+        seen = recipe.job(process, engine).run("prepare.pip_install.look", ids=ids)
+        for process, _ in environments[where]:
+            preparation.runtime(process).install_pending = bool(seen["missing"])
+            preparation.runtime(process).env["FLEET_SOURCES"] = seen["sources"]
+        return list(seen["missing"])
+
+    def prepare(where: str) -> None:
+        process, engine = environments[where][0]
+        steps, wheels = recipe.steps(engine), recipe.wheel_files
+        recipe.job(process, engine).run(
+            "prepare.pip_install.prepare", deployment=preparation.plan.name, steps=steps, wheels=wheels
+        )
+
+    missing = {where: names for where, names in _for_each(preparation, environments, missing_from).items() if names}
+    if missing and not check:
+        recipe.fetch()
+        _for_each(preparation, {where: environments[where] for where in missing}, prepare)
+    return [f"build {', '.join(names)} for {where}" for where, names in missing.items()]
+
+
+def _live(preparation: Preparation, targets: Receivers, check: bool) -> list[str]:
+    live = [pair for pair in targets if not runs_in_image(pair[0])]
+    pending = _environments([pair for pair in live if preparation.runtime(pair[0]).install_pending])
+
+    def install(where: str) -> None:
+        Recipe(preparation, []).job(*pending[where][0]).run(
+            "prepare.pip_install.install", deployment=preparation.plan.name
+        )
+
+    if pending and not check:
+        _for_each(preparation, pending, install)
+        for process, _ in targets:
+            preparation.runtime(process).install_pending = False
+    return [f"install into {where}" for where in pending]
+
+
+def _for_each(preparation: Preparation, environments: dict[str, Receivers], work: Callable[[str], T]) -> dict[str, T]:
+    """Hosts side by side, and one host's environments in turn."""
+    host_of = {where: pairs[0][0].host for where, pairs in environments.items()}
+    hosts = list(dict.fromkeys(host_of.values()))
+    results = preparation.pool.all(
+        hosts, lambda host: {where: work(where) for where in host_of if host_of[where] == host}
+    )
+    return {where: results[host][where] for where, host in host_of.items()}

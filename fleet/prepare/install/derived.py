@@ -1,0 +1,92 @@
+"""Forks in an image: built on one host, and copied to the others without the layers that they have.
+
+There are two images. The compiled one depends only on what needs compiling. The one that runs adds a thin layer of
+the Python files that have changed since, so an edit to those costs no build, and layers never pile up.
+"""
+
+from __future__ import annotations
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet.events import Event
+from fleet.plan.model import Process
+from fleet.prepare.container import bind, mount_table
+from fleet.prepare.image.engine import Copy, Engine, look
+from fleet.prepare.image.push import push
+from fleet.prepare.image.sources import from_engine
+from fleet.prepare.install.recipe import Recipe, build_variables, settings_of
+from fleet.prepare.trees import key_of
+
+REPOSITORY = "fleet-build"
+
+
+def derived_name(recipe: Recipe, base_digest: str, engine: Process) -> str:
+    ids = [(package.name, package.id) for package in recipe.packages]
+    return f"{REPOSITORY}:{key_of(base_digest, engine.python, settings_of(engine), ids)}"
+
+
+@dataclass
+class Derived:
+    """One derived image, and the hosts that need it."""
+
+    recipe: Recipe
+    name: str
+    engine: Process
+    processes: dict[str, Process] = field(default_factory=dict)  # one for each host
+    engines: dict[str, Engine] = field(default_factory=dict)
+    copies: dict[str, Copy] = field(default_factory=dict)
+
+    @property
+    def lacking(self) -> list[str]:
+        return [host for host in self.processes if host not in self.copies]
+
+    def provide(self, builders: list[str]) -> None:
+        if not self.copies:
+            self._build([host for host in self.processes if host in builders] or list(self.processes))
+        if self.lacking:
+            source = from_engine(next(iter(self.copies.values())))
+            push(source, self.name, [self.engines[host] for host in self.lacking], self.recipe.preparation.emit)
+
+    def _build(self, hosts: list[str]) -> None:
+        preparation, steps = self.recipe.preparation, self.recipe.steps(self.engine)
+        base = preparation.runtime(self.processes[hosts[0]]).identity["image"]
+        native = [(step["name"], step.get("native", step["id"])) for step in steps]
+        compiled = f"{REPOSITORY}:compiled-{key_of(base, self.engine.python, native)}"
+        held = preparation.pool.all(hosts, lambda host: look(host, preparation.pool.link(host), [compiled])[1])
+        host = next((host for host in hosts if held[host]), self.engine.host if self.engine.host in hosts else hosts[0])
+        link = preparation.pool.link(host)
+        link.call("prepare.installs.note_images", name=preparation.plan.name, images=[compiled])
+        if not held[host]:
+            image = str(preparation.runtime(self.processes[host]).image)
+            self._commit(
+                host, image, compiled, "prepare.build.compile_image", steps=steps, wheels=self.recipe.wheel_files
+            )
+        hidden = self._commit(host, compiled, self.name, "prepare.build.refresh_image", steps=steps)
+        for name, other in hidden.items():
+            text = f"install.{name} will not run: Python finds the image's {other} first. Remove that from the image."
+            preparation.emit(Event("warning", name, text, host))
+        self.copies[host] = look(host, link, [self.name])[1][self.name]
+
+    def _mounts(self, process: Process) -> list[str]:
+        """Only those of the user's mounts that the build's settings point into, and it cannot write to them."""
+        named = " ".join([process.python, *(process.source or ()), *build_variables(self.engine).values()])
+        table = mount_table(process.container) if process.container else {}
+        return [f"--volume={outside}:{inside}:ro" for inside, outside in table.items() if inside in named]
+
+    def _commit(self, host: str, image: str, name: str, function: str, **arguments: Any) -> Any:
+        """Only a job that succeeds gives an image, and its container removes itself whatever happens."""
+        engine, process = self.engines[host], self.processes[host]
+        container = f"{REPOSITORY}-{secrets.token_hex(6)}"
+        config = look(host, engine.link, [image])[1][image].config
+        options = [f"--name={container}", *self._mounts(process)]
+        options += [bind(path, read_only=True) for path in self.recipe.host_paths]
+        changes = [f"{key.upper()} {json.dumps(config.get(key) or [])}" for key in ("Entrypoint", "Cmd")]
+        if config.get("User"):
+            options.append("--user=0")
+            changes.append(f"USER {config['User']}")
+        job = self.recipe.job(process, self.engine, (image, options))
+        words = ["commit", *(f"--change={change}" for change in changes), container, name]
+        return job.run(function, then=lambda: engine.run(job.progress, f"saving {name}", *words), **arguments)

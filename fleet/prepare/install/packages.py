@@ -1,0 +1,140 @@
+"""The entries of `install`, each pinned to something that can be compared."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fleet.errors import BadInput
+from fleet.events import Event, Listener
+from fleet.inventory import Install
+from fleet.plan.hardware import HARDWARE
+from fleet.prepare.install import git
+from fleet.prepare.trees import Tree, key_of, read_tree, walk
+
+_ORDER = {"vllm": 1, "vllm-ascend": 2}
+_LITTER = (".git", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+_NOT_BUILT = ("docs", "tests", "examples", "benchmarks", ".github", ".buildkite")
+# SGLang keeps its project in python/, and its own pyproject.toml is for CUDA.
+_PROJECT_FOLDERS = ("", "python/")
+_PYPROJECTS = {"ascend": ("pyproject_npu.toml", "pyproject_other.toml"), "cpu": ("pyproject_cpu.toml",)}
+
+
+@dataclass
+class Package:
+    name: str
+    entry: Install
+    id: str  # a commit, a hash of files, or a pin
+    tree: Tree | None = None
+    release: tuple[str, str] = git.NO_VERSION
+    checkout: str | None = None  # as the user's git would show it
+
+    @property
+    def kind(self) -> str:
+        return "pin" if self.entry.pip else "wheel" if str(self.entry.path).endswith(".whl") else "tree"
+
+    def fetch(self, emit: Listener) -> None:
+        """Get the files, which only a build needs."""
+        if self.entry.git and self.tree is None:
+            emit(Event("progress", "install", f"fetching {self.name} at {self.id[:10]}"))
+            self.tree, self.release = git.check_out(self.name, self.entry.git, self.id)
+        elif self.entry.path and self.kind == "tree" and git.is_work_tree(Path(self.entry.path)):
+            self.release = git.version(Path(self.entry.path))
+        if self.kind == "tree" and self.tree:
+            self._project(self.tree)
+            if not self.release[0] and (stated := _stated_release(self.tree)):
+                self.release = (stated, stated)
+
+    def _project(self, tree: Tree) -> str:
+        for folder in _PROJECT_FOLDERS:
+            if f"{folder}setup.py" in tree.files or f"{folder}pyproject.toml" in tree.files:
+                return folder
+        raise BadInput(
+            f"install.{self.name}: there is no pyproject.toml or setup.py at the top of it, or in python/",
+            fix="Give the project's own folder or a wheel. A folder of wheels goes under pip.wheels.",
+        )
+
+    def step(self, settings: str, hardware: str) -> dict[str, Any]:
+        """As remote/build.py wants it. `settings` stands for what else decides how it is compiled."""
+        step = {"name": self.name, "kind": self.kind, "id": key_of(self.id, settings), "requirement": self.entry.pip}
+        if self.tree is None:
+            return step
+        files = self.tree.files
+        if self.kind == "wheel":
+            return {**step, "files": files}
+        project = self._project(self.tree)
+        choices = _PYPROJECTS.get(HARDWARE[hardware].vendor, ())
+        pyproject = next((name for name in choices if project + name in files), None)
+        native = key_of(compiled_from(files, project), self.release[0], settings)
+        return {
+            **step,
+            "files": files,
+            "version": self.release[1],
+            "native": key_of(native, pyproject) if pyproject else native,
+            "project": project,
+            "pyproject": pyproject,
+        }
+
+
+def _stated_release(tree: Tree) -> str | None:
+    """An unpacked source release has no tags, but says which release it is."""
+    if "PKG-INFO" not in tree.files:
+        return None
+    found = re.search(r"^Version: (\S+)", b"".join(tree.chunks("PKG-INFO")).decode(errors="replace"), re.MULTILINE)
+    return git.release_of(found[1]) if found else None
+
+
+def canonical(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def in_order(packages: Iterable[Package]) -> list[Package]:
+    """Pins and wheels, which builds may need, then vllm, vllm-ascend and other trees."""
+    return sorted(packages, key=lambda package: _ORDER.get(package.name, 3 if package.kind == "tree" else 0))
+
+
+def compiled_from(files: Mapping[str, tuple[str, str]], project: str) -> dict[str, Any]:
+    """The files whose change calls for another build. A new top-level package counts, whatever is in it."""
+    found: dict[str, Any] = {}
+    for path, content in files.items():
+        *folders, name = path.removeprefix(project).split("/")
+        if folders[:1] and folders[0] in _NOT_BUILT:
+            continue
+        if not name.endswith((".py", ".pyi", ".md", ".rst")) or name == "setup.py" or {"csrc", "cmake"} & set(folders):
+            found[path] = content
+        elif name == "__init__.py" and len(folders) == 1:
+            found[path] = None
+    return found
+
+
+def local(name: str, entry: Install, emit: Listener) -> Package:
+    path, checkout = Path(str(entry.path)).resolve(), None
+    if path.is_file() and path.suffix == ".whl":
+        tree = read_tree(path.parent, [path.name])
+    elif not path.is_dir():
+        problem = "is not a folder or a wheel" if path.exists() else "does not exist"
+        raise BadInput(
+            f"install.{name}: {path} {problem}", fix="`path` is on the controller; `pip` takes a host's path."
+        )
+    elif git.is_work_tree(path):
+        files = [file for file in git.working_files(path) if not _is_litter(file)]
+        for empty in (file for file in files if file.endswith("/")):
+            emit(Event("warning", name, f"{path / empty} is empty: run `git submodule update --init --recursive`"))
+        tree, checkout = read_tree(path, files), git.describe(path, _is_litter)
+    else:
+        tree = read_tree(path, walk(path, lambda file: file in ("build", "dist") or _is_litter(file)))
+    return Package(name, entry, key_of(tree.files), tree, checkout=checkout)
+
+
+def wheel_folder(folder: str | None) -> Tree:
+    if folder is None:
+        return Tree(Path(), {})
+    root = Path(folder)
+    return read_tree(root, walk(root, lambda name: not name.endswith((".whl", ".tar.gz", ".zip"))))
+
+
+def _is_litter(path: str) -> bool:
+    return any(part in _LITTER or part.endswith(".egg-info") for part in path.split("/"))

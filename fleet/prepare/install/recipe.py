@@ -1,0 +1,132 @@
+"""Which processes get the forks, and the variables that they are built with."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fleet.errors import Failed
+from fleet.events import Event
+from fleet.plan.model import Plan, Process
+from fleet.prepare.install.advice import advice_for
+from fleet.prepare.install.packages import Package, wheel_folder
+from fleet.prepare.job import Job, beside
+from fleet.prepare.preparation import Preparation
+from fleet.prepare.progress import Progress
+from fleet.prepare.trees import Tree, key_of
+
+SOC_VERSIONS = {
+    "ascend-a2": "ascend910b1",
+    "ascend-a3": "ascend910_9391",
+    "ascend-a5": "ascend950dt_9582",
+    "ascend-310p": "ascend310p1",
+}
+_SHAPES_THE_BUILD = re.compile(
+    r"SOC_VERSION|COMPILE_CUSTOM_KERNELS|VLLM_TARGET_DEVICE|CMAKE_\w+|(C|CXX)_COMPILER|CC|CXX|(C|CXX|LD)FLAGS"
+)
+# These are in no image's key, so a change to one builds nothing.
+_HELPS_THE_BUILD = re.compile(
+    r"PIP_\w+|MAX_JOBS|PATH|LD_LIBRARY_PATH|TORCH_DEVICE_BACKEND_AUTOLOAD|SSL_CERT_FILE|(?i:(https?|no)_proxy)"
+)
+
+
+def receivers(plan: Plan) -> list[tuple[Process, Process]]:
+    """Each process that gets the forks, with the engine that they are built for. A stranger's image gets none."""
+    engines = [process for process in plan.processes if process.kind not in ("helper", "proxy")] or plan.processes
+    found = []
+    for process in plan.processes:
+        alike = [engine for engine in engines if _environment(engine) == _environment(process)]
+        if alike:
+            found.append((process, min(alike, key=lambda engine: (engine is not process, engine.host != process.host))))
+    return found
+
+
+def _environment(process: Process) -> tuple[Any, ...]:
+    existing = process.existing_container
+    if process.image and not existing:
+        return (process.image, process.python)
+    return (existing, process.python, process.source, process.hardware)
+
+
+def build_variables(engine: Process) -> dict[str, str]:
+    """An image's own SOC_VERSION is for the chip that it was made for, which may not be the host's."""
+    variables = {"VLLM_TARGET_DEVICE": "cpu" if engine.hardware == "cpu" else "empty"}
+    if engine.hardware in SOC_VERSIONS:
+        variables["SOC_VERSION"] = SOC_VERSIONS[engine.hardware]
+    for name, value in engine.env.items():
+        if value is not None and (_SHAPES_THE_BUILD.fullmatch(name) or _HELPS_THE_BUILD.fullmatch(name)):
+            variables[name] = value
+    return variables
+
+
+def settings_of(engine: Process) -> str:
+    return key_of({name: value for name, value in build_variables(engine).items() if _SHAPES_THE_BUILD.fullmatch(name)})
+
+
+class BuildJob(Job):
+    """A job that runs pip, and says what to do when that fails."""
+
+    def run(self, function: str, then: Callable[[], object] | None = None, **arguments: Any) -> Any:
+        try:
+            return super().run(function, then, **arguments)
+        except Failed as error:
+            error.fix = error.fix or advice_for("\n".join(self.progress.lines), self.env)
+            raise
+
+
+@dataclass
+class Recipe:
+    """The forks, and how a job gets at them."""
+
+    preparation: Preparation
+    packages: list[Package]
+    wheels: Tree | None = None
+
+    def fetch(self) -> None:
+        if self.wheels is None:
+            for package in self.packages:
+                package.fetch(self.preparation.emit)
+            self.wheels = wheel_folder(self.preparation.plan.inventory.pip.wheels)
+            self._warn_of_untagged_vllm()
+
+    def _warn_of_untagged_vllm(self) -> None:
+        untagged = [
+            each for each in self.packages if each.name == "vllm" and each.kind == "tree" and not each.release[0]
+        ]
+        on_ascend = [engine for _, engine in receivers(self.preparation.plan) if engine.hardware in SOC_VERSIONS]
+        if untagged and not all(engine.env.get("VLLM_VERSION") for engine in on_ascend):
+            text = (
+                f"install.vllm has no release tag, so its version will be {untagged[0].release[1]}, and vllm-ascend "
+                "chooses its code by that version. If the fork is of a release, name that in env.VLLM_VERSION."
+            )
+            self.preparation.emit(Event("warning", "vllm", text))
+
+    def steps(self, engine: Process) -> list[dict[str, Any]]:
+        return [package.step(settings_of(engine), engine.hardware) for package in self.packages]
+
+    @property
+    def wheel_files(self) -> dict[str, Any]:
+        return self.wheels.files if self.wheels else {}
+
+    @property
+    def host_paths(self) -> list[str]:
+        return [package.entry.pip for package in self.packages if package.entry.pip and package.entry.pip[0] == "/"]
+
+    def job(self, process: Process, engine: Process, inside: tuple[str, list[str]] | None = None) -> Job:
+        pip, variables = self.preparation.plan.inventory.pip, build_variables(engine)
+        env = {"PIP_INDEX_URL": pip.index or "", "PIP_EXTRA_INDEX_URL": " ".join(pip.extra_index)}
+        env.update({name: value for name, value in variables.items() if "$" not in value})
+        if pip.wheels and not (env["PIP_INDEX_URL"] or env["PIP_EXTRA_INDEX_URL"]):
+            env.setdefault("PIP_NO_INDEX", "1")
+        if inside:  # the command line goes into the image's history
+            process = replace(process, env={n: v for n, v in variables.items() if "$" in v})
+        trees = {package.name: package.tree for package in self.packages if package.tree}
+        return BuildJob(
+            self.preparation.pool.link(process.host),
+            beside(self.preparation, process, inside),
+            Progress(self.preparation.emit, "install", process.host),
+            {**trees, ".wheels": self.wheels} if self.wheels else trees,
+            {name: value for name, value in env.items() if value},
+        )

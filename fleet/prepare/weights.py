@@ -1,0 +1,206 @@
+"""The `weights` task: downloads what `model.source` names and `model.path` lacks, once for each storage."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+from fleet.errors import BadInput, Failed, Refused
+from fleet.events import Event
+from fleet.inventory import Model
+from fleet.plan.model import Process
+from fleet.prepare.container import bind, outside_path, require_existing, user_mounts
+from fleet.prepare.hub_access import HUBS, Access, Login, choose_access
+from fleet.prepare.image import runs_in_image
+from fleet.prepare.job import Job, beside, on_the_host, without_passwords
+from fleet.prepare.preparation import Preparation
+from fleet.prepare.progress import Progress
+from fleet.remote.prepare.weights import CLIENTS, DEFAULT_BRANCH, TOKENS, login
+from fleet.ssh import RemoteError
+
+_COMMIT = re.compile(r"[0-9a-f]{7,40}")
+_FOR_CLIENTS = re.compile(r"(HF|MODELSCOPE)_\w+|SSL_CERT_FILE|REQUESTS_CA_BUNDLE|(?i:(https?|no)_proxy)")
+_OFFLINE = {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0"}  # meant for the engine
+
+
+def provide_weights(preparation: Preparation, dry_run: bool) -> list[str] | None:
+    folders: dict[str, dict[str, _Folder]] = {}
+    for process in preparation.plan.processes:
+        if process.model and process.model.source and process.kind != "proxy":
+            folder = _folder_of(preparation, process, process.model)
+            first = folders.setdefault(process.host, {}).setdefault(folder.path, folder)
+            if (first.revision, first.exclude) != (folder.revision, folder.exclude):
+                raise BadInput(
+                    f"{folder.host}: {first.process.role} and {process.role} want different files in {folder.path}",
+                    fix="Give them the same model.revision and model.exclude, or each its own model.path.",
+                )
+    if not folders:
+        return None
+    require_existing(preparation)
+    seen = preparation.pool.all(list(folders), lambda host: [f for f in folders[host].values() if not f.is_whole()])
+    lacking = [folder for each in seen.values() for folder in each]
+    if not dry_run:
+        token = secrets.token_hex(8)
+        # In turn, so that a host sees the mark of an earlier one that shares its storage.
+        lacking = [folder for folder in lacking if folder.begin(token)]
+
+        def download(host: str) -> None:
+            for folder in lacking:
+                if folder.host == host:
+                    folder.download()
+
+        preparation.pool.all(list(folders), download)
+    return [f"download {folder.label} to {folder.path} on {folder.host}" for folder in lacking]
+
+
+def _folder_of(preparation: Preparation, process: Process, model: Model) -> _Folder:
+    source, path = model.source or "", model.path or ""
+    on_host = outside_path(process, os.path.normpath(path)) if runs_in_image(process) else path
+    if not on_host.startswith("/"):
+        raise BadInput(
+            f"model.source needs a folder on the host to download {source} into, and {on_host!r} is not one",
+            fix="Set model.path to an absolute path.",
+        )
+    exclude = sorted(f"{pattern}*" if pattern.endswith("/") else pattern for pattern in model.exclude)
+    return _Folder(preparation, process, process.host, source, model.revision, exclude, on_host)
+
+
+@dataclass
+class _Folder:
+    preparation: Preparation
+    process: Process
+    host: str
+    source: str
+    revision: str | None
+    exclude: list[str]
+    path: str
+
+    @property
+    def hub(self) -> str:
+        return self.source.partition(":")[0]
+
+    @property
+    def label(self) -> str:
+        return f"{self.source} at {self.revision}" if self.revision else self.source
+
+    def is_whole(self) -> bool:
+        seen = self._call("look", exclude=self.exclude)
+        if seen["source"] not in (None, self.source):
+            raise Refused(
+                f"{self.host}: {self.path} holds {seen['source']}, not {self.source}",
+                fix="Give each model a folder of its own. If they are the same model, leave model.source out.",
+            )
+        held, wanted = self._revision_held(seen), self.revision or DEFAULT_BRANCH[self.hub]
+        if held and held != wanted:
+            raise Refused(
+                f"{self.host}: {self.path} holds revision {held} of {self.source}, not {wanted}",
+                fix=f"Give each revision a model.path of its own, or set model.revision to {held}.",
+            )
+        if self.revision and not held and seen["whole"]:
+            text = f"fleet did not fill {self.path}, so cannot tell whether it holds revision {self.revision}"
+            self.preparation.emit(Event("warning", "weights", text, self.host))
+        return bool(seen["whole"])
+
+    def _revision_held(self, seen: dict[str, Any]) -> str | None:
+        """As fleet's mark says, or as huggingface_hub noted beside each file, whoever ran it."""
+        marked = (seen["revision"] or DEFAULT_BRANCH[self.hub]) if seen["source"] else None
+        if self.revision and self.revision != marked and _COMMIT.fullmatch(self.revision) and seen["commits"]:
+            others = [commit for commit in seen["commits"] if not commit.startswith(self.revision)]
+            return others[0] if others else self.revision
+        return marked
+
+    def begin(self, token: str) -> bool:
+        mark = {"source": self.source, "revision": self.revision, "run": token, "host": self.host}
+        return bool(self._call("begin", **mark, umask=self._umask()) == self.host)
+
+    def download(self) -> None:
+        try:
+            self._download()
+        except Failed as error:
+            if lacking := self._call("give_up", exclude=self.exclude):
+                names = ", ".join(lacking[:4]) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
+                error.fix += f" To go on without the hub, copy in {names}, or name what is not needed in model.exclude."
+            raise
+
+    def _download(self) -> None:
+        argv, engine = self._find_client()
+        access = self._access(engine)
+        job = self._job(argv)
+        job.env = self._variables()
+        job.progress.begin(f"downloading {self.label}")
+        try:
+            job.run(
+                "prepare.weights.download",
+                path=self.path,
+                source=self.source,
+                revision=self.revision,
+                exclude=self.exclude,
+                mirror=access.mirror,
+                token=access.token,
+                umask=self._umask(),
+            )
+        except Failed as error:
+            endpoint = without_passwords(access.mirror or HUBS[self.hub])
+            error.fix = error.fix or (
+                f"Check that {self.host} reaches {endpoint}, and that it has {self.label}. It was asked with "
+                f"{access.credential}; a private model needs {TOKENS[self.hub]} on the controller. "
+                "The next run resumes."
+            )
+            raise
+
+    def _find_client(self) -> tuple[list[str], Login]:
+        """The command for a job that can import the hub's client, and the login that it would find."""
+        inside = None
+        if image := self.preparation.runtime(self.process).image:
+            # As the user who logged in, so that the files are theirs.
+            owner = self.preparation.pool.link(self.host).call("prepare.weights.user")
+            mounts = [bind(self.path), *(m for m in user_mounts(self.process) if m.split(":")[1] != self.path)]
+            inside = (image, [*mounts, f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"])
+        places = [beside(self.preparation, self.process, inside)]
+        if not self.process.existing_container:
+            places.append(on_the_host(self.preparation.pool.link(self.host)))
+        for argv in places:
+            job = self._job(argv)
+            job.env = self._variables()
+            if found := job.run("prepare.weights.client_login", hub=self.hub):
+                return argv, Login(**found)
+        client = CLIENTS[self.hub]
+        if image:
+            fix = f"Add it to the image with `install: {{{client}: {{pip: {client}}}}}`."
+        else:
+            fix = (
+                f"Run `{self.process.python} -m pip install {client}` where the engine runs. If pip calls that Python "
+                "externally managed, add `--user --break-system-packages`."
+            )
+        raise Failed(f"{self.host}: {client} is needed to download {self.source}, and is not installed", fix=fix)
+
+    def _access(self, engine: Login) -> Access:
+        host = Login(**self.preparation.pool.link(self.host).call("prepare.weights.login", hub=self.hub))
+        stated = [name for name, value in self.process.env.items() if value]
+        return choose_access(self.hub, stated, Login(**login(self.hub)), host, engine)
+
+    def _variables(self) -> dict[str, str]:
+        env = {name: value for name, value in self.process.env.items() if value and "$" not in value}
+        return {**{name: env[name] for name in env if _FOR_CLIENTS.fullmatch(name)}, **_OFFLINE}
+
+    def _umask(self) -> int:
+        return int(self.preparation.pool.link(self.host).call("builtin.attributes.umask"))
+
+    def _job(self, argv: list[str]) -> Job:
+        return Job(self.preparation.pool.link(self.host), argv, Progress(self.preparation.emit, "weights", self.host))
+
+    def _call(self, function: str, **arguments: Any) -> Any:
+        if self.process.existing_container:
+            return self._job(beside(self.preparation, self.process)).run(
+                f"prepare.weights.{function}", path=self.path, **arguments
+            )
+        try:
+            return self.preparation.pool.link(self.host).call(
+                f"prepare.weights.{function}", path=self.path, **arguments
+            )
+        except RemoteError as error:
+            fix = "Make the folder writable for the user who logs in, or choose another model.path."
+            raise Failed(f"{self.host}: cannot download into {self.path}", evidence=error.reason, fix=fix) from None

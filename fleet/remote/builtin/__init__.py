@@ -1,0 +1,1 @@
+"""What the general tasks of a playbook do on a host."""

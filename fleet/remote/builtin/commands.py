@@ -1,0 +1,81 @@
+"""What `command`, `shell` and `script` do on a host."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from fleet.remote import shell
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def run(
+    argv: list[str],
+    env: dict[str, str],
+    check: bool,
+    chdir: str = "",
+    creates: str = "",
+    removes: str = "",
+    stdin: str = "",
+    expand: bool = False,
+) -> dict[str, Any]:
+    cwd = _expand(chdir, env)
+    idle = {"changed": False, "rc": 0, "stdout": "", "stderr": ""}
+    for pattern, wanted, reason in ((creates, False, "exists"), (removes, True, "does not exist")):
+        if pattern and _exists(cwd, _expand(pattern, env)) != wanted:
+            return {**idle, "stdout": f"skipped, since {pattern} {reason}", "msg": f"not run: {pattern} {reason}"}
+    if check:
+        return {**idle, "changed" if creates or removes else "skipped": True, "msg": "not run with --check"}
+    began = time.time()
+    words = [_expand(word, env) for word in argv] if expand else argv
+    rc, stdout, stderr = shell.run(words, env, cwd or None, stdin.encode(errors="surrogateescape"))
+    ended = time.time()
+    took = ended - began
+    return {
+        "changed": True,
+        "failed": rc != 0,
+        "msg": "non-zero return code" if rc else "",
+        "rc": rc,
+        "stdout": stdout,
+        "stderr": stderr,
+        "start": _stamp(began),
+        "end": _stamp(ended),
+        "delta": f"{took // 3600:.0f}:{took // 60 % 60:02.0f}:{took % 60:09.6f}",
+    }
+
+
+def script(text: bytes, name: str, executable: str, argv: list[str], **options: Any) -> dict[str, Any]:
+    import tempfile
+
+    from fleet.remote import store
+
+    with tempfile.TemporaryDirectory(prefix=".script-", dir=store.user_dir()) as folder:
+        path = os.path.join(folder, name)
+        # Written by a child: a descriptor of ours, open while another request forks, would make the file "busy".
+        written = shell.run(["/bin/sh", "-c", 'cat > "$0" && chmod 700 "$0"', path], stdin=text)
+        if written.rc:
+            raise OSError(written.stderr.strip())
+        # Through a shell, which also runs a script that has no #! line.
+        return run(["/bin/sh", "-c", f'{executable} "$0" "$@"', path, *argv], **options)
+
+
+def _expand(word: str, env: dict[str, str]) -> str:
+    if "$" in word:
+        import re
+
+        known = {**os.environ, **env}
+        word = re.sub(r"\$(\w+|\{[^}]*\})", lambda found: known.get(found.group(1).strip("{}"), found.group()), word)
+    return os.path.expanduser(word)
+
+
+def _exists(cwd: str, pattern: str) -> bool:
+    import glob
+
+    return bool(glob.glob(os.path.join(glob.escape(cwd), pattern)))
+
+
+def _stamp(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)) + f".{int(moment % 1 * 1e6):06d}"

@@ -1,0 +1,1 @@
+"""The hosts' end of the SSH channel: the importer, the wire format and the helper."""

@@ -1,0 +1,1 @@
+"""Gather the facts that the checks judge."""

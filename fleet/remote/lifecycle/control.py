@@ -1,0 +1,246 @@
+"""Start, stop and survey a deployment's processes on this host."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fleet.remote import containers, store
+from fleet.remote.lifecycle import claims, procs, readiness, runtime
+from fleet.remote.lifecycle.attempt import Attempt, attempts_of, latest, number_of, processes_of
+
+KEPT_ATTEMPTS = 5
+SURVEY_PROBE_SECONDS = 1
+
+
+def survey(name: str) -> dict[str, Any]:
+    """What this host knows of a deployment, and what others hold. It changes no process."""
+    table = procs.Table()
+    _restore_deleted(name, table)
+    attempts = [latest(name, process) for process in processes_of(name)]
+    with ThreadPoolExecutor(len(attempts) or 1) as threads:
+        described = list(threads.map(lambda attempt: _describe(attempt, table), attempts))
+    top = store.user_dir(create=False)
+    found = os.stat(top) if os.path.isdir(top) else None
+    return {
+        "site": f"{store.boot_id()}/{found.st_dev}/{found.st_ino}" if found else None,
+        "deployment": store.read_record(os.path.join(top, name, "deployment.json")),
+        "processes": described,
+        "claims": claims.of_others(name),
+    }
+
+
+def _restore_deleted(name: str, table: procs.Table) -> None:
+    """Someone may have cleared out /var/tmp under a running process. Its supervisor still names its folder."""
+    top = store.user_dir(name, create=False)
+    for pid in (pid for mark, pids in table.marked.items() if mark.startswith(procs.KEEPER.encode()) for pid in pids):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            folder = os.fsdecode(file.read().split(b"\0")[-2])
+            beside_us = os.readlink(f"/proc/{pid}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
+            if beside_us and os.path.dirname(os.path.dirname(folder)) == top and not os.path.isdir(folder):
+                store.user_dir(name, *folder.split("/")[-2:])
+
+
+def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
+    ending, why = attempt.ending(), ""
+    ours = [] if attempt.from_another_boot else list(table.ours(attempt.token))
+    if attempt.marked("stopped") and not (attempt.marked("tidy") or attempt.from_another_boot):
+        # Only `stop` can tell that all of it has gone: this user may not see into its container.
+        state, why = "failed", "it was told to stop, and that has not finished"
+    elif ending:
+        state = "stopped" if ending["how"] in ("stopped", "rebooted") else "failed"
+    elif not attempt.spec:
+        state, why = "failed", "its record is damaged"
+    else:
+        state, why = _health(attempt)
+    return {
+        "id": attempt.id,
+        "attempt": attempt.number,
+        "tries": attempt.tries,
+        "state": state,
+        "why": why,
+        "ending": ending,
+        "alive": bool(ours) or attempt.supervised,
+        "tidy": attempt.marked("tidy"),
+        "pid": None if ending else _main_pid(attempt, ours),
+        "pids": ours,
+        "devices": attempt.spec.get("devices", []),
+        "ports": attempt.spec.get("ports", []),
+        "age": attempt.age,
+        "owner": attempt.record.get("owner"),
+        "spec": attempt.spec,
+    }
+
+
+def _health(attempt: Attempt) -> tuple[str, str]:
+    for pause in (0, 1, 2):  # `up` restarts what has failed, so one bad answer is not enough
+        time.sleep(pause)
+        verdict, why = readiness.probe(attempt, SURVEY_PROBE_SECONDS)
+        if verdict not in ("closed", "unhealthy") or not attempt.marked("ready") or not attempt.running:
+            break
+    if verdict == "ready":
+        attempt.mark("ready")
+        return "ready", ""
+    if not attempt.marked("ready"):
+        return "starting", why if verdict == "foreign" else ""
+    # A busy server is slow, and a stranger on its port is no reason to throw its weights away.
+    return ("ready" if verdict in ("slow", "foreign") else "failed"), why
+
+
+def _main_pid(attempt: Attempt, ours: list[int]) -> int | None:
+    """The engine as this host numbers it, where this user can see past Docker's own processes."""
+    for pid in ours if runtime.container_of(attempt) else ():
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm") as file:
+            if not file.read().startswith(("docker", "sudo", containers.INIT_NAME)):
+                return pid
+    return ours[0] if ours else None
+
+
+def deployments() -> list[dict[str, Any]]:
+    top = store.user_dir(create=False)
+    names = sorted(os.listdir(top)) if os.path.isdir(top) else []
+    return list(filter(None, (store.read_record(os.path.join(top, name, "deployment.json")) for name in names)))
+
+
+def record(name: str, deployment: dict[str, Any]) -> None:
+    store.write_record(os.path.join(store.user_dir(name), "deployment.json"), deployment)
+
+
+def scripts(name: str, process: str) -> dict[str, str]:
+    attempt, found = latest(name, process), {}
+    for script in ("launch.sh", "enter.sh"):
+        with open(attempt.path(script), encoding="utf-8", newline="") as file:
+            found[script] = file.read()
+    return found
+
+
+def start(
+    name: str,
+    spec: dict[str, Any],
+    scripts: dict[str, str],
+    code: dict[str, str],
+    token: str,
+    owner: str,
+    secret: str,
+    start_id: str = "",
+) -> dict[str, Any]:
+    """Start an attempt under a supervisor. Returns its `attempt` number, or the claim that is `in_the_way`."""
+    earlier = attempts_of(name, spec["id"])
+    for folder in earlier:
+        if folder.endswith(token):
+            return {"attempt": number_of(folder)}
+    stop(name, spec["id"])
+    wanted = {key: spec[key] for key in ("devices", "ports", "address")}
+    claim = claims.take(token, {**wanted, "name": name, "owner": owner, "process": spec["id"]})
+    if isinstance(claim, dict):
+        return {"in_the_way": claim}
+    number = number_of(earlier[-1]) + 1 if earlier else 1
+    folder = store.user_dir(name, spec["id"], f"{number}-{token}", create=False)
+    try:
+        store.user_dir(name, spec["id"], f"{number}-{token}")
+        _write_attempt_files(folder, scripts, code)
+        clocks = {"boot": store.boot_id(), "time": time.time(), "monotonic": time.monotonic()}
+        fields = {"spec": spec, "owner": owner, "start_id": start_id, "tries": Attempt(folder).tries, **clocks}
+        store.write_record(os.path.join(folder, "attempt.json"), fields)
+        _spawn(Attempt(folder), secret, claim)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.unlink(claims.path_of(token))
+        raise
+    finally:
+        os.close(claim)
+    _prune(earlier)
+    return {"attempt": number}
+
+
+def _write_attempt_files(folder: str, scripts: dict[str, str], code: dict[str, str]) -> None:
+    """The supervisor outlives the connection, so its modules are written to disk."""
+    files = {**scripts, "procs.py": code["lifecycle.procs"], "reserve": " " * 8192, "log.0": ""}
+    files["supervisor/__main__.py"] = "from fleet.remote.lifecycle.supervisor import main\nmain()\n"
+    files["supervisor/fleet/__init__.py"] = ""  # or a fleet that is installed on the host would be imported instead
+    for module, text in code.items():
+        files[f"supervisor/fleet/remote/{module.replace('.', '/')}.py"] = text
+    for name, text in files.items():
+        path = os.path.join(folder, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        store.write_bytes(path, text.encode())
+
+
+def _spawn(attempt: Attempt, secret: str, claim: int) -> None:
+    """The supervisor inherits two locks and nothing else: they say that it lives, and that its claim stands."""
+    launch = runtime.launch(attempt, bool(secret))
+    job = {**launch._asdict(), "secret": secret, "claim": claims.path_of(attempt.token)}
+    with open(attempt.path("alive"), "w") as alive:
+        fcntl.flock(alive, fcntl.LOCK_EX)
+        supervisor = subprocess.Popen(
+            [sys.executable, "-I", "-B", attempt.path("supervisor"), attempt.folder],
+            env={**os.environ, **launch.env, procs.KEEPER: attempt.token},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=(alive.fileno(), claim),
+            start_new_session=True,
+        )
+    assert supervisor.stdin
+    with supervisor.stdin:
+        supervisor.stdin.write(json.dumps(job).encode())
+    threading.Thread(target=supervisor.wait, daemon=True).start()
+
+
+def _prune(earlier: list[str]) -> None:
+    """Keep the newest attempts, and the failure that began the latest run of failures: later ones are often fallout."""
+    first_failure, in_a_run = None, False
+    for attempt in map(Attempt, earlier):
+        if not attempt.marked("stopped") and not in_a_run:
+            first_failure, in_a_run = attempt.folder, True
+        elif attempt.marked("stopped") and attempt.marked("ready"):
+            in_a_run = False
+    for folder in earlier[: -(KEPT_ATTEMPTS - 1)]:
+        if folder != first_failure:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def stop(name: str, process: str, grace: float = runtime.GRACE, blame: bool = False) -> None:
+    """End every attempt of a process, and verify it. With `blame` it stays on record as failed."""
+    for attempt in map(Attempt, attempts_of(name, process)):
+        if attempt.marked("tidy"):
+            continue
+        if attempt.running and not blame:
+            attempt.mark("stopped")
+        if not attempt.from_another_boot:
+            _end_processes(attempt, grace)
+        runtime.remove_container(attempt)
+        runtime.remove_files(attempt)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(claims.path_of(attempt.token))
+        attempt.mark("tidy")
+
+
+def _end_processes(attempt: Attempt, grace: float) -> None:
+    left = runtime.stop_inside(attempt, grace)
+    # A supervisor that has only just begun starts its child after our first look.
+    deadline = time.monotonic() + grace + 20
+    while not left:
+        if not (attempt.marked("exit.json") and attempt.supervised and time.monotonic() < deadline):
+            left = procs.stop(attempt.token, grace)
+        if not attempt.supervised:
+            left = procs.stop(attempt.token, grace)
+            break
+        table = procs.Table()
+        keepers = {pid: table.started[pid] for pid in table.carriers(procs.KEEPER, attempt.token)}
+        procs.send(keepers, signal.SIGCONT if time.monotonic() < deadline else signal.SIGKILL)
+        if time.monotonic() > deadline + procs.KILL_WAIT:
+            left = list(keepers) or [0]
+        time.sleep(0.03)
+    if left:
+        raise RuntimeError(f"{attempt.id} still has processes after SIGKILL: {' '.join(map(str, left))}")

@@ -1,0 +1,29 @@
+"""Run a user's command in the environment of a launched process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from fleet.remote import shell
+from fleet.remote.lifecycle import procs, runtime
+from fleet.remote.lifecycle.attempt import latest
+
+
+def command(name: str, process: str, env: dict[str, str]) -> list[str]:
+    """For a terminal, which the controller joins to it."""
+    return runtime.enter(latest(name, process), env, terminal=True)[0]
+
+
+def run(name: str, process: str, env: dict[str, str], stdin: bytes, timeout: float | None = None) -> Iterator[Any]:
+    token = os.urandom(16).hex()
+    attempt = latest(name, process)
+    argv, script = runtime.enter(attempt, {**env, procs.TOKEN: token}, terminal=False)
+    finished = False
+    try:
+        yield from shell.lines(argv, stdin=script + stdin, timeout=timeout)
+        finished = True
+    finally:
+        if not finished and runtime.container_of(attempt):  # ending `docker exec` does not end what it started
+            runtime.inside(attempt, "stop", token, 2)

@@ -1,0 +1,163 @@
+"""Whether an attempt is ready, and how far it has come."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from fleet.remote import store
+from fleet.remote.lifecycle import procs, runtime, web
+from fleet.remote.lifecycle.attempt import Attempt, latest
+from fleet.remote.logs import logfile
+
+POLL = 0.1
+SETTLE_SECONDS = 1  # for a process with no probe: long enough for a bad command to fail
+PROBE_SECONDS = 30  # SGLang's /health generates a token
+_WILDCARDS = {"0.0.0.0", "::"}
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def probe(attempt: Attempt, timeout: float) -> tuple[str, str]:
+    """`ready`, `closed`, `slow`, `unhealthy` or `foreign`, with the reason."""
+    gate = attempt.spec["gate"]
+    if gate["kind"] == "alive":
+        return ("ready" if attempt.marked("ready") or _has_settled(attempt) else "closed"), ""
+    if gate["kind"] == "log":
+        return ("ready" if attempt.marked("ready") or _Progress(attempt).advance().gate_seen else "closed"), ""
+    port, address = gate["port"], attempt.spec["address"]
+    ours, others = _listeners(attempt, port)
+    if set(others) & (_WILDCARDS | set(ours) | _resolved(address)):
+        return "foreign", f"port {port} is held by a process that fleet did not start"
+    if not ours:
+        return "closed", f"nothing listens on port {port}"
+    if gate["kind"] == "tcp":
+        return "ready", ""
+    reply = web.gather(web.stream(_reach(address, ours), port, gate["target"], timeout=timeout))
+    if reply["status"] is None:
+        return ("slow" if reply["timeout"] else "closed"), f"{gate['target']}: {reply['error']}"
+    # A server that asks for its key is up.
+    healthy = reply["status"] < 400 or reply["status"] == 401
+    return ("ready", "") if healthy else ("unhealthy", f"{gate['target']} answers {reply['status']}")
+
+
+def _has_settled(attempt: Attempt) -> bool:
+    if not runtime.container_of(attempt):
+        return (attempt.age or 0) >= SETTLE_SECONDS
+    if not runtime.container_runs(attempt):  # a busy Docker takes seconds to start it, and those do not count
+        return False
+    time.sleep(SETTLE_SECONDS)
+    return runtime.container_runs(attempt) and attempt.running
+
+
+def request(name: str, process: str, **details: Any) -> Iterator[dict[str, Any]]:
+    """An HTTP request to a process, at the address on which it really listens."""
+    attempt = latest(name, process)
+    port = attempt.spec.get("port")
+    ours = _listeners(attempt, port)[0] if port else []
+    if not port or not ours:
+        yield {"error": "it is not listening"}
+    else:
+        yield from web.stream(_reach(attempt.spec["address"], ours), port, **details)
+
+
+def _reach(address: str, bound: list[str]) -> str:
+    return address if _WILDCARDS & set(bound) else bound[0]
+
+
+def _listeners(attempt: Attempt, port: int) -> tuple[list[str], list[str]]:
+    on_host = list(procs.listening(port).values())
+    if not on_host:
+        return [], []
+    # Root sees into containers from outside, which is quicker than entering them.
+    found = procs.listeners(attempt.token, port)
+    if runtime.container_of(attempt) and (found["others"] or found["unsure"]):
+        found = runtime.inside(attempt, "listeners", attempt.token, port) or {"ours": on_host, "others": []}
+        found["ours"] = found["ours"] and on_host
+    return found["ours"], found["others"]
+
+
+def _resolved(address: str) -> set[str]:
+    try:
+        return {str(entry[4][0]) for entry in socket.getaddrinfo(address, None)}
+    except OSError:
+        return set()
+
+
+class _Progress:
+    """Reads a growing log for milestones. Stages only move forward, though every rank repeats them."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        gate = attempt.spec["gate"]
+        self.folder = attempt.folder
+        self.gate = re.compile(gate["target"]) if gate["kind"] == "log" else None
+        self.milestones = [(stage, re.compile(pattern)) for stage, pattern in attempt.spec["milestones"]]
+        self.offset, self.partial, self.index = 0, b"", -1
+        self.percent: float | None = None
+        self.gate_seen = False
+
+    def advance(self) -> _Progress:
+        for _ in range(16):  # a flood of output must not delay the news of a death
+            self.offset, data = logfile.read(self.folder, self.offset)
+            if not data:
+                break
+            self.offset += len(data)
+            lines = re.split(rb"[\r\n]", self.partial + data)
+            self.partial = lines[-1][-4096:]
+            for line in lines:
+                self._read(_COLOUR.sub("", line.decode(errors="replace")))
+        return self
+
+    def _read(self, line: str) -> None:
+        self.gate_seen = self.gate_seen or bool(self.gate and self.gate.search(line))
+        for index in range(len(self.milestones) - 1, max(self.index, 0) - 1, -1):
+            match = self.milestones[index][1].search(line)
+            if match:
+                percent = match.groupdict().get("percent")
+                if percent or index > self.index:
+                    self.percent = float(percent) if percent else None
+                self.index = index
+                return
+
+    @property
+    def stage(self) -> str:
+        return str(self.milestones[self.index][0]) if self.index >= 0 else "starting"
+
+
+def watch(name: str, process: str, revise: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
+    """Yield each change of a process until it ends. `revise` holds what may change without a restart."""
+    attempt = latest(name, process)
+    if any(attempt.spec.get(key) != value for key, value in revise.items()):
+        if attempt.marked("ready") and {**attempt.spec["gate"], "timeout": 0} != {**revise["gate"], "timeout": 0}:
+            os.unlink(attempt.path("ready"))  # a new gate has to be passed before failing it can mean anything
+        attempt.spec.update(revise)
+        store.write_record(attempt.path("attempt.json"), attempt.record)
+    progress, last, over, began = _Progress(attempt), None, threading.Event(), time.monotonic()
+    verdict = ["ready" if attempt.marked("ready") else "closed", ""]
+
+    def keep_probing() -> None:
+        pause = POLL
+        while verdict[0] not in ("ready", "foreign") and not over.wait(pause):
+            verdict[:] = probe(attempt, PROBE_SECONDS)
+            pause = min(pause * 1.05, 1)
+
+    if progress.gate is None:
+        threading.Thread(target=keep_probing, daemon=True).start()
+    try:
+        while attempt.running:
+            if verdict[0] != "ready" and progress.advance().gate_seen:
+                verdict[0] = "ready"
+            now = {"verdict": verdict[0], "why": verdict[1], "stage": progress.stage, "percent": progress.percent}
+            if now != last and now["verdict"] == "ready":
+                attempt.mark("ready")
+            yield now if now != last else None
+            last = now
+            # Short at first: the helper's exit waits for this loop, and most watches end at once.
+            time.sleep(min(POLL, 0.002 + (time.monotonic() - began) / 10))
+        yield {"ending": attempt.ending()}
+    finally:
+        over.set()

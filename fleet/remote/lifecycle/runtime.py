@@ -1,0 +1,244 @@
+"""Where a process runs: on the host, in a container of ours (alone, or with other ranks), or in the user's own."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fleet.remote import containers
+from fleet.remote.lifecycle import caches, procs
+from fleet.remote.lifecycle.attempt import Attempt
+from fleet.remote.lifecycle.supervisor import SharedContainer
+
+CANN_LOGS = "ASCEND_PROCESS_LOG_PATH"
+DEPLOYMENT = "FLEET_DEPLOYMENT"
+FILES = "FLEET_FILES"
+START_ID = "FLEET_START_ID"  # new at each start of an instance, and the same for all its ranks
+GRACE = 10
+
+
+class Launch(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+    afterwards: list[list[str]]  # commands that tidy up
+    stdin: str = ""  # comes before the line with the API key
+    shared: dict[str, Any] | None = None  # a shared container's `locks`, and the commands to `create` and `remove` it
+
+
+def place_of(attempt: Attempt) -> dict[str, Any]:
+    return attempt.spec.get("place") or {}
+
+
+def container_of(attempt: Attempt) -> str | None:
+    place = place_of(attempt)
+    if _shares(attempt):
+        # Each rank comes to the same name by itself, and no other account or deployment does.
+        key = hashlib.sha256(json.dumps([attempt.deployment_folder, place["ranks"]]).encode()).hexdigest()
+        return f"fleet-{_instance(attempt)}-{key[:12]}"
+    if place.get("image"):
+        return f"fleet-{attempt.id}-{attempt.token[:12]}"
+    return place.get("existing")
+
+
+def _shares(attempt: Attempt) -> bool:
+    return bool(place_of(attempt).get("ranks"))
+
+
+def _instance(attempt: Attempt) -> str:
+    return attempt.id.rpartition(".")[0]
+
+
+def _locks(attempt: Attempt) -> str:
+    return os.path.join(attempt.deployment_folder, str(container_of(attempt)))
+
+
+def _docker(attempt: Attempt, *words: str) -> list[str]:
+    return [*place_of(attempt).get("docker", ["docker"]), *words]
+
+
+def _run(argv: list[str], timeout: float = 120, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, encoding="utf-8", errors="replace")
+
+
+def _read(attempt: Attempt, name: str) -> str:
+    with open(attempt.path(name), encoding="utf-8", newline="") as file:
+        return file.read()
+
+
+def _procs_command(attempt: Attempt, verb: str, *arguments: Any) -> list[str]:
+    python = place_of(attempt)["python"]
+    program = ["sh", "-c", 'exec "$HOME/$0" "$@"', python[2:]] if python.startswith("~/") else [python]
+    return [*program, "-I", "-c", _read(attempt, "procs.py"), verb, json.dumps(arguments)]
+
+
+def _scratch_inside(attempt: Attempt) -> str:
+    return f"/tmp/fleet-{attempt.token[:12]}"
+
+
+def _cann_logs_inside(attempt: Attempt) -> str:
+    return f"{_scratch_inside(attempt)}/cann"
+
+
+def _copy_cann_logs(attempt: Attempt) -> list[str]:
+    return _docker(attempt, "cp", f"{container_of(attempt)}:{_cann_logs_inside(attempt)}/.", attempt.path("cann"))
+
+
+def _variables(attempt: Attempt, cann_logs: str, files: str) -> dict[str, str]:
+    start_id = attempt.record.get("start_id", "")
+    return {DEPLOYMENT: attempt.deployment, START_ID: start_id, CANN_LOGS: cann_logs, FILES: files}
+
+
+def _variables_inside(attempt: Attempt) -> dict[str, str]:
+    return _variables(attempt, _cann_logs_inside(attempt), f"{_scratch_inside(attempt)}/files")
+
+
+def _env_options(env: dict[str, str]) -> list[str]:
+    return [f"--env={key}={value}" for key, value in env.items()]
+
+
+def launch(attempt: Attempt, has_secret: bool) -> Launch:
+    """CANN's logs go to a folder of this attempt's, as colleagues who share the account write to the default one."""
+    place = place_of(attempt)
+    if container_of(attempt) is None:
+        return _launch_on_host(attempt, has_secret)
+    mounts, preamble = caches.prepare(attempt)
+    stdin = containers.script_input(preamble + _read(attempt, "launch.sh")).decode()
+    if not place.get("image"):
+        return _launch_by_exec(attempt, stdin)
+    if not _shares(attempt):
+        env = {**_variables_inside(attempt), procs.TOKEN: attempt.token}
+        run = _create(attempt, [*mounts, "--interactive", *_env_options(env)], containers.RUN_SCRIPT)
+        return Launch(run, {}, [_copy_cann_logs(attempt), _remove(attempt)], stdin)
+    create = _create(attempt, [*mounts, "--detach"], ["sleep", "infinity"])
+    return _launch_by_exec(attempt, stdin, {"locks": _locks(attempt), "create": create, "remove": _remove(attempt)})
+
+
+def _launch_on_host(attempt: Attempt, has_secret: bool) -> Launch:
+    afterwards = []
+    if has_secret:  # an engine may need the key in a file, which must not lie among the records
+        os.symlink(tempfile.mkdtemp(prefix="fleet-"), attempt.path("files"))
+        afterwards.append(["rm", "-rf", _files(attempt)])
+    env = _variables(attempt, attempt.path("cann"), attempt.path("files"))
+    return Launch(["bash", attempt.path("launch.sh")], env, afterwards)
+
+
+def _launch_by_exec(attempt: Attempt, stdin: str, shared: dict[str, Any] | None = None) -> Launch:
+    container = str(container_of(attempt))
+    options = _env_options({**_variables_inside(attempt), procs.KEEPER: attempt.token})
+    keep = _procs_command(attempt, "keep", attempt.token, GRACE, containers.RUN_SCRIPT)
+    afterwards = [_copy_cann_logs(attempt), _docker(attempt, "exec", container, "rm", "-rf", _scratch_inside(attempt))]
+    return Launch(_docker(attempt, "exec", "--interactive", *options, container, *keep), {}, afterwards, stdin, shared)
+
+
+def _create(attempt: Attempt, options: list[str], argv: Sequence[str]) -> list[str]:
+    place, container = place_of(attempt), container_of(attempt)
+    labels = {"deployment": attempt.deployment, "owner": attempt.record["owner"], "token": attempt.token}
+    labels.update({"process": _instance(attempt), "shared": container} if _shares(attempt) else {"process": attempt.id})
+    options = [*place["options"], *options, f"--name={container}", "--log-driver=none"]
+    options += [f"--label=fleet.{key}={value}" for key, value in labels.items()]
+    return containers.run_command(_docker(attempt), place["image"], options, argv)
+
+
+def _remove(attempt: Attempt) -> list[str]:
+    return _docker(attempt, "rm", "--force", "--volumes", str(container_of(attempt)))
+
+
+def container_runs(attempt: Attempt) -> bool:
+    ask = _docker(attempt, "container", "inspect", "--format={{.State.Running}}", str(container_of(attempt)))
+    try:
+        return _run(ask).stdout.strip() == "true"
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _files(attempt: Attempt) -> str:
+    return os.path.realpath(attempt.path("files"))
+
+
+def remove_files(attempt: Attempt) -> None:
+    shutil.rmtree(_files(attempt), ignore_errors=True)
+
+
+def save_cann_logs(attempt: Attempt) -> None:
+    if container_of(attempt) and attempt.running:
+        _run(_copy_cann_logs(attempt))
+
+
+def enter(attempt: Attempt, env: dict[str, str], terminal: bool) -> tuple[list[str], bytes]:
+    """The command that runs the attempt's enter.sh beside the process, and what to feed it first.
+
+    A terminal is the user's input, so there the script travels in a private file, and there is nothing to feed.
+    """
+    place, container, path = place_of(attempt), container_of(attempt), attempt.path("enter.sh")
+    if container is None:
+        return ["env", *(f"{key}={value}" for key, value in env.items()), "bash", path], b""
+    if place.get("image"):
+        env = {**_variables_inside(attempt), **env}
+    options = ["-it" if terminal else "-i", *_env_options(env)]
+    stdin = b"" if terminal else containers.script_input(_read(attempt, "enter.sh"))
+    argv: Sequence[str] = containers.RUN_SCRIPT
+    if not place.get("image") or attempt.running or (_shares(attempt) and container_runs(attempt)):
+        if terminal:
+            argv = _copy_script_in(attempt)
+        return _docker(attempt, "exec", *options, container, *argv), stdin
+    if terminal:
+        os.chmod(path, 0o644)  # for whichever user the image has. On the host, its folder keeps it private
+        options.append(f"--volume={path}:/fleet-enter.sh:ro")
+        argv = ["bash", "/fleet-enter.sh"]
+    options = [*place["options"], *options, "--rm"]
+    return containers.run_command(_docker(attempt), place["image"], options, argv, terminal), stdin
+
+
+def _copy_script_in(attempt: Attempt) -> list[str]:
+    """Put enter.sh into the running container, and return the command that runs and removes it."""
+    path = f"/dev/shm/fleet-{os.urandom(16).hex()}"  # writable even in a read-only container
+    write = _docker(attempt, "exec", "-i", str(container_of(attempt)), "sh", "-c", 'umask 077; cat >"$0"', path)
+    done = _run(write, stdin=_read(attempt, "enter.sh"))
+    if done.returncode:
+        raise RuntimeError(f"cannot enter the container of {attempt.id}: {done.stderr.strip()}")
+    return ["bash", "-c", 'fleet_script=$(<"$1"); rm -f "$1"; shift; eval "$fleet_script"', "bash", path]
+
+
+def inside(attempt: Attempt, verb: str, *arguments: Any) -> Any:
+    """What a function of `procs` returns inside the attempt's container, or None where it cannot run there."""
+    try:
+        command = _procs_command(attempt, verb, *arguments)
+        return json.loads(_run(_docker(attempt, "exec", str(container_of(attempt)), *command)).stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+
+
+def stop_inside(attempt: Attempt, grace: float) -> list[int]:
+    """Stop what Docker runs for us, which this user may not be allowed to signal. Returns what is left."""
+    place = place_of(attempt)
+    if place.get("existing") or _shares(attempt):
+        return inside(attempt, "stop", attempt.token, grace) or []
+    if place.get("image") and not attempt.marked("exit.json"):
+        _run(_docker(attempt, "stop", "-t", str(int(grace)), str(container_of(attempt))), grace + 120)
+    return []
+
+
+def remove_container(attempt: Attempt) -> None:
+    """Remove ours and verify it. A daemon that does not answer is an error, never "nothing there"."""
+    if _shares(attempt):
+        SharedContainer(_locks(attempt)).leave(lambda: _remove_labelled(attempt, f"shared={container_of(attempt)}"))
+    elif place_of(attempt).get("image") or (not attempt.spec and shutil.which("docker")):
+        _remove_labelled(attempt, f"token={attempt.token}")
+
+
+def _remove_labelled(attempt: Attempt, label: str) -> None:
+    find = _docker(attempt, "ps", "--all", "--quiet", f"--filter=label=fleet.{label}")
+    for _ in range(20):
+        found = _run(find)
+        if found.returncode and attempt.spec:
+            raise RuntimeError(f"cannot tell whether the container of {attempt.id} is gone: {found.stderr.strip()}")
+        if not found.stdout.split():
+            return
+        _run(_docker(attempt, "rm", "--force", "--volumes", *found.stdout.split()))
+    raise RuntimeError(f"Docker did not remove container {found.stdout.split()[0]} of {attempt.id}")

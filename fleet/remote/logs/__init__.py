@@ -1,0 +1,1 @@
+"""Write, read and search the logs of processes."""

@@ -1,0 +1,1 @@
+"""Images, forks, weights, mounts and kernel settings."""

@@ -1,0 +1,260 @@
+"""Whether a model's folder is whole, and downloading it with its hub's own client."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import glob
+import importlib
+import importlib.util
+import json
+import os
+import re
+import threading
+from typing import Any
+
+from fleet.remote import store
+from fleet.remote.prepare import job
+
+CLIENTS = {"hf": "huggingface_hub", "modelscope": "modelscope"}
+TOKENS = {"hf": "HF_TOKEN", "modelscope": "MODELSCOPE_API_TOKEN"}
+ENDPOINTS = {"hf": ("HF_ENDPOINT",), "modelscope": ("MODELSCOPE_ENDPOINT", "MODELSCOPE_DOMAIN")}
+DEFAULT_BRANCH = {"hf": "main", "modelscope": "master"}
+# Both marks hold `source` and `revision`. DONE adds `files` and `exclude`, and BEGUN adds `listed` once the hub has
+# answered. Only `source` and `files` are in every mark that a released fleet wrote.
+DONE = ".fleet-weights.json"
+BEGUN = ".fleet-download.json"
+WEIGHTS = (".safetensors", ".bin", ".gguf", ".pt", ".pth")
+_HF_NOTES = ".cache/huggingface/download"
+_PARTIAL = ".incomplete"
+# Newer releases of huggingface_hub give a partial file a random name, and never go back to it.
+_NEVER_RESUMED = re.compile(r"(.*\.[0-9a-f]{8}|[0-9a-f]{32})\.incomplete")
+_TOKENIZER = re.compile(r"tokenizer\.(json|model)|tiktoken\.model|.*\.tiktoken|vocab\.(json|txt)|tekken\.json")
+_NOT_FOR_ENGINES = re.compile(r"(?i)\..*|(licen[cs]e|notice)[^/]*|.*\.(md|pdf|png|jpe?g|gif|svg|mp4)")
+
+
+def look(path: str, exclude: list[str]) -> dict[str, Any]:
+    """Whether nothing is missing, and what is known of where the files came from."""
+    begun, done = (store.read_record(os.path.join(path, name)) or {} for name in (BEGUN, DONE))
+    sizes = _sizes(path)
+    if begun.get("found") == len(sizes) and not begun.get("listed"):  # it was stopped before it had begun
+        begun = {}
+    if begun.get("listed"):
+        whole = not _lacking(path, begun["listed"], exclude)
+    elif done:
+        wanted = [name for name in done["files"] if not _matches(name, exclude)]
+        whole = all(_size(path, name) for name in wanted) and set(done.get("exclude", ())) <= set(exclude)
+    elif begun:  # it broke off before the hub had listed the files, so the small ones may be missing too
+        whole = _seems_whole(path, exclude) and any(map(_TOKENIZER.fullmatch, sizes))
+    else:
+        whole = _seems_whole(path, exclude)
+    mark = (begun or done) if sizes else {}
+    commits = {_first_line(os.path.join(path, _HF_NOTES, f"{name}.metadata")) for name in sizes}
+    return {
+        "whole": whole and bool(sizes),
+        "source": mark.get("source"),
+        "revision": mark.get("revision"),
+        "commits": sorted(commits - {""}),
+    }
+
+
+def _lacking(path: str, listed: dict[str, int], exclude: list[str]) -> list[str]:
+    """Of the files that the hub listed, those that an engine may miss. Small ones may have been edited since."""
+    lacking = []
+    for name, size in listed.items():
+        if _NOT_FOR_ENGINES.fullmatch(name) or _matches(name, exclude):
+            continue
+        cut_short = size and name.endswith(WEIGHTS) and _size(path, name) != size  # 0 may stand for "not known"
+        if cut_short or not os.path.exists(os.path.join(path, name)):
+            lacking.append(name)
+    return lacking
+
+
+def _seems_whole(path: str, exclude: list[str]) -> bool:
+    """For a folder that someone else filled, perhaps on a host that cannot ask the hub."""
+    indexed: set[str] = set()
+    for index in glob.glob(glob.escape(path) + "/*.index.json"):
+        try:
+            with open(index, "rb") as file:
+                indexed.update(json.load(file)["weight_map"].values())
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return False
+    if not indexed and glob.glob(glob.escape(path) + "/*-of-*.safetensors"):
+        return False  # shards, and their index has not come yet
+    shards = [name for name in indexed if not _matches(name, exclude)]
+    loose = [name for name in _sizes(path) if name.endswith(WEIGHTS) and "-of-" not in name]
+    return bool(shards or loose) and all(_size(path, name) for name in ["config.json", *shards])
+
+
+def begin(path: str, source: str, revision: str | None, run: str, host: str, umask: int) -> str:
+    """The host that downloads into this folder: the first of this run to leave its mark there."""
+    os.umask(umask)  # the login's own, which a container does not inherit
+    os.makedirs(path, exist_ok=True)
+    found = len(_sizes(path))
+    mark = store.read_record(os.path.join(path, BEGUN)) or {}
+    if mark.get("run") == run:
+        return str(mark["host"])
+    if not found:  # it was emptied, so its marks describe nothing
+        mark = {}
+        _remove(os.path.join(path, DONE))
+    mark = {"found": found, **mark, "source": source, "revision": revision, "run": run, "host": host}
+    store.write_record(os.path.join(path, BEGUN), mark, mode=0o644)
+    return host
+
+
+def give_up(path: str, exclude: list[str]) -> list[str]:
+    """The files that are known to be missing. A download that brought nothing leaves no mark."""
+    mark = store.read_record(os.path.join(path, BEGUN)) or {}
+    if mark.get("found") == len(_sizes(path)):
+        _remove(os.path.join(path, BEGUN))
+    return _lacking(path, mark.get("listed", {}), exclude)
+
+
+def login(hub: str) -> dict[str, str]:
+    """The endpoint and the tokens that a hub's client would find in this environment."""
+    endpoint = next(filter(None, map(os.environ.get, ENDPOINTS[hub])), "")
+    saved = ""
+    if hub == "hf":
+        cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        home = os.environ.get("HF_HOME") or os.path.join(cache, "huggingface")
+        saved = _first_line(os.path.expanduser(os.environ.get("HF_TOKEN_PATH") or os.path.join(home, "token")))
+    return {"endpoint": endpoint, "exported": os.environ.get(TOKENS[hub], "").strip(), "saved": saved}
+
+
+def client_login(hub: str) -> dict[str, str] | None:
+    """None where this interpreter lacks the client."""
+    return login(hub) if importlib.util.find_spec(CLIENTS[hub]) else None
+
+
+def download(
+    path: str, source: str, revision: str | None, exclude: list[str], mirror: str, token: str | None, umask: int
+) -> None:
+    """Fetch what is missing. With a `token` of None the client uses its own login, and with "" it uses none."""
+    hub, _, repository = source.partition(":")
+    os.umask(umask)
+    os.environ.update({"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1"})
+    with job.locked(os.path.join(path, ".fleet-lock"), "waiting for another download into this folder") as alone:
+        if alone:
+            for name in _partial(path):
+                if name.startswith(_HF_NOTES) and _NEVER_RESUMED.fullmatch(os.path.basename(name)):
+                    _remove(os.path.join(path, name))
+        client = (_HuggingFace if hub == "hf" else _ModelScope)(repository, revision, mirror, token)
+        listed = client.sizes()
+        mark = store.read_record(os.path.join(path, BEGUN)) or {"source": source, "revision": revision}
+        store.write_record(os.path.join(path, BEGUN), {**mark, "listed": listed}, mode=0o644)
+        finished = threading.Event()
+        threading.Thread(target=_report, args=(path, finished), daemon=True).start()
+        try:
+            client.fetch(local_dir=path, **({"ignore_patterns": exclude} if exclude else {}))
+        finally:
+            finished.set()
+        # Some releases of the clients skip a file with no more than a line in their log.
+        if _lacking(path, listed, exclude) or not _sizes(path):
+            raise job.Problem(f"{CLIENTS[hub]} ended without an error, but did not fetch all of {source}")
+        if alone:
+            for name in _partial(path):
+                _remove(os.path.join(path, name))
+        files = [name for name, size in _sizes(path).items() if size]
+        mark = {"source": source, "revision": revision, "exclude": exclude, "files": files}
+        store.write_record(os.path.join(path, DONE), mark, mode=0o644)
+        _remove(os.path.join(path, BEGUN))
+
+
+class _HuggingFace:
+    def __init__(self, repository: str, revision: str | None, mirror: str, token: str | None) -> None:
+        if mirror:
+            os.environ["HF_ENDPOINT"] = mirror
+            os.environ.setdefault("HF_HUB_DISABLE_XET", "1")  # or large files still come from the hub's own storage
+        self.module = importlib.import_module(CLIENTS["hf"])
+        self.request = {"repo_id": repository, "revision": revision, "token": False if token == "" else token}
+
+    def sizes(self) -> dict[str, int]:
+        """This also proves that the hub answers. If it does not, snapshot_download passes any folder as finished."""
+        info = self.module.HfApi().model_info(files_metadata=True, **self.request)
+        return {file.rfilename: file.size or 0 for file in info.siblings}
+
+    def fetch(self, **options: Any) -> None:
+        self.module.snapshot_download(**self.request, **options)
+
+
+class _ModelScope:
+    def __init__(self, repository: str, revision: str | None, mirror: str, token: str | None) -> None:
+        if mirror:  # older releases read only the domain
+            os.environ.update(MODELSCOPE_ENDPOINT=mirror, MODELSCOPE_DOMAIN=mirror.partition("://")[2])
+        if token is not None:
+            # A login is saved to disk, where it must not replace the account's own or stay for its other users.
+            folder = job.secret_folder()
+            os.environ.update(MODELSCOPE_API_TOKEN=token, MODELSCOPE_HOME=folder, MODELSCOPE_CREDENTIALS_PATH=folder)
+        # Without a revision, older releases take a tag of their own age.
+        self.repository, self.revision = repository, revision or DEFAULT_BRANCH["modelscope"]
+        self.api = importlib.import_module("modelscope.hub.api")
+        if token:
+            try:
+                self.api.HubApi().login(token)  # older releases do not read the variable by themselves
+            except Exception as error:
+                print(f"ModelScope's login failed, which a public model does not need: {error}", flush=True)
+
+    def sizes(self) -> dict[str, int]:
+        """Empty where this fails: snapshot_download tries ModelScope's other site too, and says what is wrong."""
+        try:
+            cookies = self.api.ModelScopeConfig.get_cookies() or False
+            entries = self.api.HubApi().get_model_files(
+                self.repository, revision=self.revision, recursive=True, use_cookies=cookies
+            )
+        except Exception:
+            return {}
+        return {entry["Path"]: entry["Size"] for entry in entries if entry.get("Type") != "tree"}
+
+    def fetch(self, **options: Any) -> None:
+        client = importlib.import_module(CLIENTS["modelscope"])
+        client.snapshot_download(self.repository, revision=self.revision, **options)
+
+
+def _report(path: str, finished: threading.Event) -> None:
+    while True:
+        job.tell(bytes=sum(_size(path, name) for name in _names(path)))
+        if finished.wait(2):
+            return
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _first_line(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.readline(8192).strip()
+    except OSError:
+        return ""
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _size(path: str, name: str) -> int:
+    try:
+        return os.path.getsize(os.path.join(path, name))
+    except OSError:
+        return 0
+
+
+def _names(path: str) -> list[str]:
+    return [os.path.relpath(os.path.join(top, file), path) for top, _, files in os.walk(path) for file in files]
+
+
+def _partial(path: str) -> list[str]:
+    return [name for name in _names(path) if name.endswith(_PARTIAL)]
+
+
+def _sizes(path: str) -> dict[str, int]:
+    """The model's files, without the clients' notes and unfinished downloads."""
+    return {
+        name: _size(path, name) for name in _names(path) if not name.startswith(".") and not name.endswith(_PARTIAL)
+    }
+
+
+def user() -> str:
+    return f"{os.getuid()}:{os.getgid()}"

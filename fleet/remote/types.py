@@ -1,0 +1,189 @@
+"""The shapes of what the controller and the hosts exchange and store.
+
+Only the controller imports this file at run time. Host code imports it under TYPE_CHECKING, so it is never sent, and
+Python 3.7 never sees it. JSON turns tuples into lists, so every sequence here is a list.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+
+class ProcessRef(TypedDict):
+    """One process's place in the layout."""
+
+    id: str  # ROLE.INSTANCE.RANK
+    label: str  # for messages: the role alone if it has one process, and otherwise the id
+    role: str
+    kind: str
+    instance: int
+    rank: int
+    host: str
+    address: str
+    port: int | None
+    devices: list[int]
+
+
+class Gate(TypedDict):
+    """How to tell that a process is ready."""
+
+    kind: Literal["http", "tcp", "log", "alive"]
+    port: int | None
+    target: str
+    timeout: float
+
+
+class _Place10(TypedDict):
+    docker: list[str]
+    image: str | None
+    options: list[str]
+    existing: str | None
+    python: str
+
+
+class Place(_Place10, total=False):
+    """Where a process runs. Attempts that fleet 1.0 stored lack the keys below."""
+
+    ranks: list[str]  # the processes that share its container
+    caches: list[str]  # the variables of the compile caches to keep
+
+
+class ContainerSettings(TypedDict):
+    existing: str | None
+    options: list[str]
+    env: dict[str, str]
+
+
+# The fingerprint: a change here, and only here, is a restart. One key has a space, so this cannot be a class.
+Settings = TypedDict(
+    "Settings",
+    {
+        "argv": "list[str]",
+        "env": "dict[str, str]",
+        "unset": "list[str]",
+        "template": str,  # a digest of the user's own launch template
+        "source": "list[str] | None",
+        "python": str,
+        "workdir": "str | None",
+        "files": "dict[str, str]",
+        "api key": str,  # a digest
+        "shared": "dict[str, object]",  # what must agree with its peers
+        "identity": "dict[str, str]",  # the image's digest and the forks' commits
+        "container": ContainerSettings,
+    },
+)
+
+
+class _ProcessSpec10(ProcessRef):
+    ports: list[int]
+    hardware: str
+    order: int  # of its role, in starting order
+    retries: int
+    gate: Gate
+    milestones: list[list[str]]  # pairs of a stage and its pattern
+    place: Place
+    settings: Settings
+
+
+class ProcessSpec(_ProcessSpec10, total=False):
+    """All that it takes to start a process again. It is stored with each attempt; fleet 1.0 lacks the key below."""
+
+    checkouts: dict[str, str]  # by fork, for `status`
+
+
+class SshSettings(TypedDict, total=False):
+    host: str
+    port: int
+    user: str
+    key: str
+    known_hosts: str
+    jump: str
+    password_env: str
+    python: str
+
+
+class HostEntry(TypedDict):
+    address: str
+    ssh: SshSettings
+
+
+class Verify(TypedDict):
+    """The request that proves a deployment."""
+
+    path: str | None
+    body: dict[str, Any] | None  # the user's own JSON
+    expect: str | None
+
+
+class _DeploymentRecord(TypedDict):
+    name: str
+    owner: str
+    serial: int  # of two records the higher is newer, whatever the clocks say
+    time: float
+    down: bool
+    path: str | None
+    inventory: str
+    hosts: dict[str, HostEntry]
+    processes: list[ProcessRef]
+    front: str | None
+    endpoint: str | None
+    model: str | None
+    verify: Verify | None
+    api_key_env: str | None
+
+
+class DeploymentRecord(_DeploymentRecord, total=False):
+    """A deployment as launched."""
+
+    here: str | None  # only in a host's copy: what `hosts` calls that host
+
+
+class Ending(TypedDict):
+    """How and when an attempt ended."""
+
+    how: Literal["exited", "stopped", "rebooted", "lost"]
+    status: int | None
+    ago: float | None  # seconds
+    ran: float | None
+
+
+class ProcessReport(TypedDict):
+    """The latest attempt of a process, as its host sees it."""
+
+    id: str
+    attempt: int
+    tries: int  # since it was last stopped on purpose
+    state: Literal["starting", "ready", "failed", "stopped"]
+    why: str
+    ending: Ending | None
+    alive: bool
+    tidy: bool  # it was stopped, and nothing of it is left
+    pid: int | None
+    pids: list[int]
+    devices: list[int]
+    ports: list[int]
+    age: float | None
+    owner: str | None
+    spec: ProcessSpec | None  # None if its record is damaged
+
+
+class Claim(TypedDict):
+    """The chips and ports that a running process holds."""
+
+    name: str  # of its deployment
+    owner: str
+    process: str
+    address: str
+    devices: list[int]
+    ports: list[int]
+    uid: int
+    age: float
+
+
+class Survey(TypedDict):
+    """What one host knows of a deployment."""
+
+    machine_id: str | None  # the same for two host names that lead to one machine and account
+    deployment: DeploymentRecord | None
+    processes: list[ProcessReport]
+    claims: list[Claim]  # of other deployments
