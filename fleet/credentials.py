@@ -6,9 +6,10 @@ import re
 
 from fleet.text import MASK
 
-# The name must end here: max_tokens, tokenizer and password_env hold no secret.
+# A name must end with one of these words. So max_tokens, tokenizer and password_env are not secrets.
 _NAME = rb"(?:token|secret|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credentials?|(?:api|[_-])key)"
 _QUOTED = rb"""\[[^\]\n]*\]|\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
+# Each pattern's first group is kept, and the rest of the match is masked.
 _PATTERNS = (
     rb"(%s\\?[\"']?[ \t]*[=:][ \t]*)(?!None\b|null\b)(?:%s|\S+)" % (_NAME, _QUOTED),
     rb"(--[\w-]{0,30}%s[\"']?,?(?:[ \t]|\\?\n)+(?:- )?)(?!--|\\\n)(?:%s|\S+)" % (_NAME, _QUOTED),
@@ -26,7 +27,7 @@ def without_credentials(data: bytes) -> bytes:
 
 
 def masked_value(name: str, value: str) -> str:
-    """The value of a variable or a flag: hidden whole if its name suggests a secret, and otherwise in part."""
+    """Masks the whole value if its name suggests a secret. Otherwise masks only the parts that look like one."""
     if re.search(_NAME.decode() + "$", name, re.IGNORECASE):
         return MASK
     return without_credentials(value.encode(errors="replace")).decode(errors="replace")

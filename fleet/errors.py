@@ -64,11 +64,11 @@ def needing_unix() -> Iterator[None]:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The fix for a name that does not exist: the one that it is a typo of, or else all of them."""
+    """Advice for a name that does not exist: the known name that was probably meant, or else a list of them."""
     names = sorted(set(known))
     typos = {name: count for name in names if (count := _typos(word, name)) is not None}
     if typos:
-        # Of two that are equally near, the one that begins alike: people rarely mistype the first letter.
+        # If two names are equally near, prefer the one with the same first letter. People rarely mistype that.
         nearest = min(typos, key=lambda name: (typos[name], name[:1] != word[:1]))
         return f"Did you mean '{nearest}'?"
     if len(names) > MAX_LISTED:
@@ -77,24 +77,24 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def _typos(word: str, name: str) -> int | None:
-    """How many slips of the hand turn `name` into `word`. None if it is more likely another name."""
+    """How many typing mistakes turn `name` into `word`. None if `word` is more likely a different name."""
     word, name = (text.lower().replace("_", "-") for text in (word, name))
     allowed = 2 if min(len(word), len(name)) >= 8 else 1
     if abs(len(word) - len(name)) > allowed or not word:
         return None
-    if _numbers(word) != _numbers(name):  # a2 is not a slip for a5
+    if _numbers(word) != _numbers(name):  # a2 and a5 are different names
         return None
     count = _edit_distance(word, name)
     return count if count <= allowed and count * 2 < max(len(word), len(name)) else None
 
 
 def _numbers(text: str) -> list[str]:
-    """Without repeated digits, which a key that bounces gives."""
+    """The numbers in a name. A repeated digit counts once, as a22 is probably a typo for a2."""
     return re.findall(r"\d+", re.sub(r"(\d)\1+", r"\1", text))
 
 
 def _edit_distance(one: str, other: str) -> int:
-    """Letters to add, drop, replace, or swap with their neighbour."""
+    """The number of letters to add, drop, replace, or swap with their neighbour."""
     rows = [list(range(len(other) + 1))]
     for i, letter in enumerate(one, 1):
         row = [i]

@@ -1,4 +1,4 @@
-"""From logs to the first cause of a failure. The line is found by structure; advice is data."""
+"""Finds the first cause of a failure in logs. Code finds the line, and the advice comes from YAML files."""
 
 from fleet.diagnose.bundle import write_bundle
 from fleet.diagnose.verdict import Cause, Diagnosis, Ending, diagnose

@@ -12,8 +12,9 @@ from typing import BinaryIO
 
 from fleet.errors import BadInput
 
+# Zip, ELF, PNG, JPEG, xz and PDF. To scan one would end in a false "No failure in these logs."
 _NOT_TEXT = (b"PK\x03\x04", b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"\xfd7zXZ", b"%PDF")
-_GZIP = b"\x1f\x8b"
+_GZIP = b"\x1f\x8b"  # a pipe has no suffix to go by
 
 
 def logs_in(name: str) -> list[str]:
@@ -52,7 +53,7 @@ def _unpacked(name: str, file: io.RawIOBase, warn: Callable[[str], None]) -> Ite
     lines, any_read = 0, False
     try:
         with gzip.GzipFile(fileobj=file) as packed:
-            while chunk := packed.read1(1 << 16):  # unlike read, it hands over what it has before it meets the damage
+            while chunk := packed.read1(1 << 16):  # unlike read, this returns the data that comes before any damage
                 lines, any_read = lines + chunk.count(b"\n"), True
                 yield chunk
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:

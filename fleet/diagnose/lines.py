@@ -1,4 +1,4 @@
-"""Bytes to lines, and a line to its message without the prefixes that loggers stack in front of it."""
+"""Splits a log into lines, and removes the prefixes that loggers put in front of each message."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ _PREFIX = re.compile(
     | \[(?:pod/[^\]]+|[\d. ]+)\](?:<std\w+>:)? | \#\d+\ \d+\.\d+                       # kubectl, dmesg, BuildKit
     | [A-Za-z][\w.-]*\ +\|(?=\ |$) | [|>](?=\ )                                        # Compose, exception groups
     | ^\[[\w.:/-]{{1,40}}\](?=[ []|$) | ^(?!python)[a-z\d.-]*\d:(?=\ |$)             # a host's name
-    | ^\[[\w ()]{{1,40}}\](?=\ {_TIME})                                                # a program's
-    | ^(?P<other>.{{1,80}}?)(?=\b{_LEVEL}\ \d\d-\d\d\ \d\d:)                            # anything before vLLM's own
+    | ^\[[\w ()]{{1,40}}\](?=\ {_TIME})                                                # a program's name
+    | ^(?P<other>.{{1,80}}?)(?=\b{_LEVEL}\ \d\d-\d\d\ \d\d:)                            # text before vLLM's prefix
     )\ ?""",
     re.VERBOSE,
 )
@@ -52,12 +52,12 @@ class Line(NamedTuple):
     shown: str
     process: str
     level: str  # the first letter of the innermost level, or ""
-    stamp: str  # sorts by time
+    stamp: str  # the timestamp, in a form that sorts by time
     native: bool  # logged by C or C++ code
 
 
 def blocks(chunks: Iterable[bytes], longest: int = BLOCK) -> Iterator[bytes]:
-    """Blocks that end in a newline or a lone return. An endless line keeps only its start, to bound memory."""
+    """Blocks of whole lines, which end in LF or CR. A very long line keeps only its start, to limit memory."""
     rest = b""
     for chunk in chunks:
         for start in range(0, len(chunk), BLOCK):

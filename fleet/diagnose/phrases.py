@@ -9,7 +9,7 @@ def _any(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns))
 
 
-# A line with none of these, in lower case, needs no closer look unless a traceback is open.
+# A line is read in full only if its lower case holds one of these, or if it is inside a traceback.
 TRIGGERS = (
     "err", "fail", "except", "traceback", 'file "', "fatal", "critical", "not", "no ", "n't", "unable", "invalid",
     "kill", "fault", "abort", "died", "dump", "denied", "refused", "time", "exceed", "out of", "sig", "exit", "term",
@@ -33,13 +33,13 @@ WORKING = _any(
     r"init engine \(.*\) took|max_total_num_tokens=|Starting vLLM (?:API )?server(?: \d+)? on",
 )
 BEYOND_RECOVERY = _any(r"encountered a fatal error|hit an exception|failed to start|EngineDead|died unexp")
-QUOTING = _any(r"\b(?:prompt|text|content|messages|output)'?(?:=|: )['\"\[]")  # a request may say anything
+QUOTING = _any(r"\b(?:prompt|text|content|messages|output)'?(?:=|: )['\"\[]")  # a prompt can hold any word
 REJECTED = _any(r'"POST [^"]*" 4\d\d')
-# As `set -x` shows it, or CMake.
+# The start of a new command, as `set -x` or CMake prints it.
 NEXT_COMMAND = re.compile(r"\++ (?!exit|echo|kill|cleanup|rm )|-- (?:The \w+ compiler identification|Configuring done)")
 ORPHANED = re.compile(r"Parent process exited")
 STOPPING = _any(r"Shutting down\b|SIGTERM received|[Rr]eceived (?:signal )?(?:SIGTERM|SIGINT|15\b)|^KeyboardInterrupt")
-# Skips the rest of an INFO line's tests, which is most lines.
+# Most lines are INFO lines. One that holds none of these is skipped.
 NOTABLE_INFO = (
     "rror", "RROR", "aceback", 'File "', "HTTP/", "tart", "took", "eight", "ache", "hutting", "SIG", "args", "ngine",
     "version", "finished", "fired", "max_total", " end", "Parent",
@@ -64,13 +64,13 @@ CRASH = _any(
     r"段错误|总线错误|非法指令",
 )
 
-# Said by programs that then stop.
+# Programs print these just before they stop.
 FATAL = _any(
     r"^[^\s:]+(?: [^\s:]+){0,3}: (?:fatal )?(?:error|错误|致命错误)[:：]",  # argparse, compilers, linkers
     r":\d+(?::\d+)?\)?: (?:fatal )?(?:error|错误|致命错误)[:：]|undefined reference to|ld: cannot find|^CMake Error",
     r"^(?:fatal|error|Error|panic|E|FATAL|错误)[:：] ?\S|Error response from daemon|OCI runtime \w+ failed",
     r"^(?:docker|podman|fleet): \S|Cannot connect to the Docker daemon|exec format error|^curl: \(\d+\)",
-    r"\*\*\* .*\. +Stop\.$",  # make's own trouble, as against a command's
+    r"\*\*\* .*\. +Stop\.$",  # an error of make itself, not of a command that it ran
     r"error while loading shared libraries|symbol lookup error|: No module named [\w.]+$|: can't open file",
     r"^Cannot install .* conflicting dependencies|^Could not find a version that satisfies",
     r"what\(\): |Check failed: |Assertion .* failed|panicked at|Fatal Python error",
@@ -97,7 +97,7 @@ CARRIES_ON = re.compile(
     r"|Warning: |\bwarning: |^\++ |:  +0$|忽略|跳过"
 )
 
-# Says only that something else failed.
+# These lines say only that something else failed.
 WRAPPER = _any(
     r"(?:WorkerProc|EngineCore|Engine process|[Ww]orker|thread) (?:initialization )?failed(?: to start| due|\.)",
     r"Engine core initialization failed|EngineDeadError|EngineGenerateError|(?:Async|MQ)EngineDeadError",
@@ -114,7 +114,7 @@ WRAPPER = _any(
     r"main process disappeared|Error executing method|This might cause deadlock|Failed to import .*look up to see",
     r"Error in inspecting model|raised in subprocess|build backend returned an error",
 )
-# Carries a code or a summary, and the details usually follow.
+# These lines carry a code or a summary. The details usually follow.
 VAGUE = _any(
     r"(?:NPU|HCCL|OPS) function error|ACL stream synchronize failed",
     r"call \w+ failed(?!, detail:.{0,80}\bE\w[0-8]\d{3})|Worker failed with error",

@@ -11,8 +11,8 @@ from fleet.diagnose import phrases
 from fleet.diagnose.lines import LONGEST, Decoder, Line, blocks, parse
 from fleet.diagnose.signatures import Knowledge, Signature
 
-# Ranks repeat one another and servers repeat themselves. Lines that differ only in numbers and ids
-# have one shape, and a shape is read this many times: that is what makes a large log quick.
+# Most lines of a large log are repeats. Lines that differ only in numbers and ids have the same "shape".
+# Each shape is read at most this many times, which is what makes a large log quick.
 _REPEATS = 64
 _NUMBERS = b"0123456789abcdef"
 _ALL_BUT_LINE_ENDS = bytes(set(range(256)) - set(b"\r\n"))
@@ -20,8 +20,10 @@ _MAX_SHAPES = 200_000
 _MAX_CLUES = 400
 _QUIET = ("D", "T", "I", "N", "W")
 
-# raised: an exception or a last word. logged: at level ERROR. hint: it only sounds bad.
+# raised: an exception or a fatal message. logged: a line at level ERROR. hint: a line that only sounds bad.
 Strength = Literal["raised", "logged", "hint"]
+# real: it names a cause. vague: it gives only a code or a summary. died: it reports that a process died.
+# timeout: a wait ran out. lost: a peer went away. wrapper: it says only that something else failed.
 Role = Literal["real", "vague", "died", "timeout", "lost", "wrapper"]
 
 
@@ -36,7 +38,7 @@ class Clue:
     signature: Signature | None
     where: str = ""
     survived: bool = False  # the program went on to do useful work
-    passed: bool = False  # something went on after it, so a later failure is the likelier cause
+    passed: bool = False  # the program continued after it, so a later failure is more likely the cause
 
 
 @dataclass
@@ -44,9 +46,9 @@ class _Process:
     """What one process is in the middle of printing."""
 
     traceback: bool = False
-    indent: int = 0  # of its frames
+    indent: int = 0  # the indentation of the traceback's frames
     ignored: bool = False
-    chained: bool = False  # to the loss of a peer, so the next exception only follows from that
+    chained: bool = False  # the next exception is chained to the loss of a peer, so it is not a cause
     where: str = ""
     unfinished: Clue | None = None  # its message goes on in the next lines
     wrapped: bool = False  # the last clue is a sentence that CMake broke into lines
@@ -62,9 +64,9 @@ class Scan:
         self.gave_up = False  # the engine itself said that it cannot go on
         self._knowledge = knowledge
         self._stopping = False
-        self._orphaned = False  # the workers' parent went first, so their deaths explain nothing
+        self._orphaned = False  # the workers' parent ended first, so their deaths explain nothing
         self._stamp = ""
-        self._attentive = 0  # lines still to read in full after one that mattered
+        self._attentive = 0  # how many more lines to read in full, after one that mattered
         self._processes: dict[str, _Process] = {}
         self._shapes: dict[int, int] = {}
         self._signs_of_life: set[int] = set()
@@ -126,7 +128,7 @@ class Scan:
         strength: Strength | None = "raised"
         if (head := process.unfinished) and self._finishes(head, line):
             process.wrapped = head.line.shown.startswith("CMake")
-            if head.role == "real" and not process.wrapped:  # both halves say something
+            if head.role == "real" and not process.wrapped:  # both lines carry information, so show both
                 line = line._replace(shown=f"{head.line.shown} {line.shown}")
                 process.where = head.where
             head.role, process.unfinished = "wrapper", None
@@ -136,7 +138,7 @@ class Scan:
             self._add(line, number, strength, process)
 
     def _follow_traceback(self, line: Line, process: _Process) -> bool:
-        """Whether the line is a traceback's scaffolding."""
+        """Whether the line is a heading or a frame of a traceback, and not the exception itself."""
         text, last = line.message.strip(), process.last
         indent = len(line.message) - len(text)
         if phrases.IGNORED_TRACEBACK.search(text):
@@ -173,7 +175,7 @@ class Scan:
         return process.wrapped
 
     def _note_life(self, text: str) -> bool:
-        """Whether the line shows the program alive; what that disproves is set aside."""
+        """Whether the line shows that the program is alive. If so, the errors that it outlived stop counting."""
         if phrases.READY.search(text):
             self.clues.clear()
             self._processes.clear()
@@ -182,7 +184,7 @@ class Scan:
         elif phrases.REJECTED.search(text):
             self.clues = [c for c in self.clues if c.signature or c.role != "real" or c.step < self.step - 4]
         elif phrases.WORKING.search(text):
-            # A stream's status line is 200 even where the engine died under it.
+            # A streamed reply is logged with status 200 even if the engine died while it ran.
             for clue in self._recoverable():
                 clue.survived = clue.role != "died" and not (clue.signature and self.ready)
         elif phrases.PROGRESS.search(text):
@@ -210,7 +212,9 @@ class Scan:
         named = phrases.ANY_CLASS.match(text) or (not quiet and phrases.EXCEPTION_INSIDE.search(text))
         if phrases.EXCEPTION.match(text) or (process.traceback and named):
             ignored, process.ignored, process.traceback = process.ignored, False, False
-            return None if ignored else "hint" if line.level == "W" else "raised"
+            if ignored:
+                return None
+            return "hint" if line.level == "W" else "raised"
         if phrases.SIGNALLED.search(text):
             return "raised"
         if quiet:
@@ -264,7 +268,8 @@ class Scan:
             raised = [kept for kept in live if kept.strength == "raised"]
             keep = {id(kept) for kept in live[:50] + raised[:50] + self.clues[-50:]}
             self.clues = [kept for kept in self.clues if id(kept) in keep]
-        while self._signs_of_life:  # however often they were seen, they say something new now
+        # After an error, a sign of life matters again, however often its shape was read before.
+        while self._signs_of_life:
             self._shapes.pop(self._signs_of_life.pop(), None)
 
 

@@ -1,4 +1,4 @@
-"""What is known about particular failures: the shipped signatures, and before them the user's."""
+"""What is known about particular failures: the user's signatures first, then the shipped ones."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Knowledge:
     own: tuple[Signature, ...]
     shipped: tuple[Signature, ...]
     harmless: tuple[re.Pattern[str], ...]
-    general: tuple[Signature, ...]  # these explain a cause, and play no part in finding it
+    general: tuple[Signature, ...]  # these give advice for a cause, but are not used to find it
 
     def match(self, text: str) -> Signature | None:
         return next((each for each in self.own + self.shipped if each.match.search(text)), None)

@@ -15,7 +15,7 @@ from fleet.text import report_encoding
 _NEAR = 15  # lines, not counting stack frames
 _FALLOUT_PER_LOG = 5
 _WAITS = ("ray-resources", "rendezvous-timeout")  # these only warn, and then hang
-# Among logs: whoever waited for a peer, or lost one, yields to whoever had trouble of its own.
+# The order of blame among logs. A process with an error of its own comes before one that waited for a peer or lost one.
 _BLAME = ("real", "died", "last words", "vague", "ended", "timeout", "lost", "logged", "wrapper", "unhealthy")
 
 
@@ -26,18 +26,19 @@ class Cause:
     advice: str
     source: str
     process: str = ""
-    number: int = 0  # of the line in its log; 0 where the evidence is how the process ended
+    number: int = 0  # the line's number in its log, or 0 if the evidence is how the process ended
     transient: bool | None = None  # whether another attempt may pass; None is unknown
     where: str = ""  # the innermost stack frame
 
 
 @dataclass(frozen=True)
 class Ending:
-    """What is known of a process that is not well, beside its log."""
+    """What is known about a failed or unhealthy process, apart from its log."""
 
     line: str
-    how: Literal["out of memory", "killed", "died", "ended", "unhealthy"]  # killed is by SIGKILL, died by any other
-    ago: float | None = None  # seconds, so that the hosts' clocks need not agree
+    # "killed" means by SIGKILL, and "died" means by any other signal.
+    how: Literal["out of memory", "killed", "died", "ended", "unhealthy"]
+    ago: float | None = None  # seconds since it ended, so that the hosts' clocks need not agree
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def diagnose(logs: Mapping[str, Iterable[bytes]], endings: Mapping[str, Ending] 
     firsts = {source: first for source, scan in scans.items() if (first := _first_cause(scan))}
     noise = all(phrases.NATIVE_DETAIL.match(c.line.message) and not c.signature for c in firsts.values())
     if noise and any(scan.ready for name, scan in scans.items() if name not in firsts):
-        firsts = {}  # plog has errors even where the engine is well
+        firsts = {}  # CANN's plog holds errors even when the engine is healthy
     in_order = dict(sorted((endings or {}).items(), key=lambda item: -(item[1].ago or 0)))
     unexplained = {s: e for s, e in in_order.items() if s not in firsts or _says_more(e, firsts[s], scans[s])}
     # CANN's logs are named after their process. An error in one of them says more than the status that it led to.
@@ -113,7 +114,7 @@ def _says_more(ending: Ending, first: Clue, scan: Scan) -> bool:
 
 def _blame_for_ending(ending: Ending, is_first: bool) -> int:
     if ending.how == "out of memory" or (ending.how == "killed" and is_first):
-        return -1  # whatever the others log about it
+        return -1  # this comes first, whatever the other processes log about it
     return _BLAME.index("died" if ending.how == "killed" else ending.how)
 
 
@@ -122,7 +123,8 @@ def _first_cause(scan: Scan) -> Clue | None:
     if any(not clue.passed and clue.role == "real" and clue.strength != "hint" for clue in live):
         live = [clue for clue in live if not clue.passed]
     firm = [clue for clue in live if clue.strength != "hint"]
-    if not firm:  # a complaint counts only as a program's last words, or as what a start is still waiting for
+    if not firm:
+        # A hint counts only if it is the log's last line, or if it tells what the start is still waiting for.
         stuck = [c for c in live if not scan.ready and c.signature and c.signature.kind in _WAITS]
         return next(iter(stuck + [clue for clue in live if clue.step == scan.step and not clue.line.level]), None)
     own = [clue for clue in firm if clue.role in ("real", "vague", "timeout")]
@@ -133,7 +135,7 @@ def _first_cause(scan: Scan) -> Clue | None:
         return _sharpened(raised[0], live)
     known = [clue for clue in own if clue.signature]
     if ends and not known:
-        # A program that logs no levels says what is wrong just before it goes.
+        # A program that logs no levels says what is wrong just before it exits.
         said = [clue for clue in live if clue.strength == "hint" and -3 <= clue.step - firm[0].step < 0]
         return next((clue for clue in own + said if 0 <= ends[0].step - clue.step <= _NEAR), ends[0])
     if own:
@@ -163,7 +165,7 @@ def _sharpened(first: Clue, clues: list[Clue]) -> Clue:
     elif first.role == "vague":
         before = _run_before(first, before) or [c for c in clues if (c.role, c.strength) == ("vague", "logged")]
     elif first.strength == "logged" and not first.line.level:
-        # Where there are no levels, a complaint in the same breath is as good as an error.
+        # In a log without levels, a hint from the same process in the same second counts as an error.
         same = [c for c in clues if c.stamp and (c.line.process, c.line.stamp) == (first.line.process, first.stamp)]
         before = sorted(before + [clue for clue in same if clue.role != "wrapper"], key=lambda clue: clue.step)
     elif first.strength != "logged" and (certain or not phrases.OPAQUE.match(text)):

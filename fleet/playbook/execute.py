@@ -14,7 +14,7 @@ from fleet.events import Event
 from fleet.playbook.filters import flatten
 from fleet.playbook.local import Sandbox, redirected
 from fleet.playbook.model import Step
-from fleet.playbook.options import boolean, settle_options
+from fleet.playbook.options import boolean, check_rendered_options
 from fleet.playbook.task import Call, Result
 from fleet.playbook.templating import Scope, holds, render
 
@@ -149,7 +149,7 @@ class Execution:
             self.dialled = True
             return self.link(target, become)
 
-        options = settle_options(step.task, {**args, **unevaluated}, step.where)
+        options = check_rendered_options(step.task, {**args, **unevaluated}, step.where)
         if self.sandbox and step.action == "fetch":  # the one task that writes on the controller
             options["dest"] = redirected(str(options["dest"]), scope["playbook_dir"], self.sandbox)
         return replace(

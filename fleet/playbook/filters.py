@@ -23,7 +23,7 @@ LAZY = ("map", "select", "reject", "selectattr", "rejectattr", "reverse", "batch
 
 
 def listed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """In Ansible `| map(...) | length` needs no `| list` between."""
+    """Makes a filter return a list, because in Ansible `| map(...) | length` works without `| list`."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **options: Any) -> Any:
@@ -127,9 +127,12 @@ def _version(value: Any, version: Any, operator: str = "eq") -> bool:
 
 
 _COMPARISONS = {
-    word: getattr(operator, words[0])
-    for words in map(str.split, ("eq == =", "ne != <>", "lt <", "le <=", "gt >", "ge >="))
-    for word in words
+    **dict.fromkeys(("eq", "==", "="), operator.eq),
+    **dict.fromkeys(("ne", "!=", "<>"), operator.ne),
+    **dict.fromkeys(("lt", "<"), operator.lt),
+    **dict.fromkeys(("le", "<="), operator.le),
+    **dict.fromkeys(("gt", ">"), operator.gt),
+    **dict.fromkeys(("ge", ">="), operator.ge),
 }
 
 FILTERS: dict[str, Callable[..., Any]] = {

@@ -29,15 +29,20 @@ class Hosts:
     def match(self, pattern: str, strict: bool = False) -> list[str]:
         """Ansible's patterns: unions first, then `&` intersections, then `!` exclusions."""
         terms = [pattern] if pattern in self.variables else _terms(pattern)
-        unions = [term for term in terms if term[0] not in "&!"] or ["all"] * bool(terms)
-        found = dict.fromkeys(name for term in unions for name in self._select(term, strict))
+        unions = [term for term in terms if term[0] not in "&!"]
+        if terms and not unions:
+            unions = ["all"]
+        found = list(dict.fromkeys(name for term in unions for name in self._select(term, strict)))
         for term in terms:
             if term[0] in "&!":
                 chosen = set(self._select(term[1:], strict))
-                found = {name: None for name in found if (name in chosen) == (term[0] == "&")}
-        return list(found)
+                if term[0] == "&":
+                    found = [name for name in found if name in chosen]
+                else:
+                    found = [name for name in found if name not in chosen]
+        return found
 
-    def identity(self, host: str) -> dict[str, Any]:
+    def identity(self, host: str) -> dict[str, str | list[str]]:
         return {
             "inventory_hostname": host,
             "inventory_hostname_short": host if host.replace(".", "").isdigit() else host.partition(".")[0],
@@ -56,7 +61,8 @@ class Hosts:
         if part := re.fullmatch(r"([^~].*)\[(?:(-?\d+)|(\d*)[:-](\d*))\]", term):
             names = self._select(part[1], strict)
             if part[2]:
-                return names[int(part[2]) :][:1] if int(part[2]) >= -len(names) else []
+                index = int(part[2])
+                return [names[index]] if -len(names) <= index < len(names) else []
             return names[int(part[3] or 0) : int(part[4] or len(names)) + 1]
         try:
             test = re.compile(term[1:] if term.startswith("~") else fnmatch.translate(term)).match
@@ -79,7 +85,7 @@ def _terms(pattern: str) -> list[str]:
 
 
 def hosts_of(inventory: Inventory, only: Iterable[str] | None = None) -> Hosts:
-    """Roles are the groups."""
+    """The hosts of a fleet inventory. Each role becomes a group."""
     wanted = set(inventory.hosts if only is None else only)
     names = [name for name in inventory.hosts if name in wanted]
     roles = {role: [name for name in inventory.hosts_in(role) if name in wanted] for role in inventory.role_names}

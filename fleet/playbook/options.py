@@ -27,7 +27,9 @@ def boolean(value: Any, where: str) -> bool:
 
 
 def as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def batch_sizes(serial: Any, hosts: int, where: str) -> list[int]:
@@ -35,7 +37,10 @@ def batch_sizes(serial: Any, hosts: int, where: str) -> list[int]:
     for size in map(str, as_list(serial) or [0]):
         if not size.removesuffix("%").isdecimal():
             raise BadInput(f"{where}: serial cannot be '{size}'", fix="Use a count, a percentage or a list of them.")
-        sizes.append(max(hosts * int(size[:-1]) // 100, 1) if size.endswith("%") else int(size) or hosts)
+        if size.endswith("%"):
+            sizes.append(max(hosts * int(size[:-1]) // 100, 1))
+        else:
+            sizes.append(int(size) or hosts)  # 0 means all hosts
     return sizes
 
 
@@ -91,8 +96,8 @@ def parse_options(name: str, task: Task, data: Map, key: str) -> dict[str, Any]:
     return options
 
 
-def settle_options(task: Task, rendered: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """The same checks on what the templates gave. A null option is one that was not given."""
+def check_rendered_options(task: Task, rendered: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Checks the options again after rendering. A null option counts as not given."""
     given = {key: value for key, value in rendered.items() if value is not None or task.any_option}
     _require(task, given, where)
     return {key: _checked(task, key, value, where) for key, value in given.items()}

@@ -1,4 +1,4 @@
-"""Jinja with Ansible's meaning: native types, lazy variables, and only the user's own text as a template."""
+"""Jinja as Ansible uses it. Values keep their types, variables are lazy, and only the user's text is a template."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Scope(Mapping[str, Any]):
         raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
-        """Without `hostvars`, or listing a host's variables would never end."""
+        """Leaves out `hostvars`. It contains this scope, so listing it would never end."""
         return iter(dict.fromkeys(name for layer in reversed(self.layers) for name in layer if name != "hostvars"))
 
     def __len__(self) -> int:
@@ -68,12 +68,12 @@ def _join(parts: Iterable[Any]) -> Any:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None or value is OMIT else str(_settled(value))
+    return "" if value is None or value is OMIT else str(_final_value(value))
 
 
 @jinja2.pass_context
 def _keep(context: Context, value: Any) -> Any:
-    """Needing the context stops Jinja from folding a constant such as `{{ 1 }}` into text."""
+    """Jinja would turn a constant such as `{{ 1 }}` into text. It cannot if this function asks for the context."""
     return value
 
 
@@ -103,12 +103,12 @@ def find_file(folder: Path, kind: str, name: str) -> Path:
 
 
 def expression(value: Any, where: str) -> Any:
-    """A condition, as the template that computes it."""
+    """Turns a condition into a template that computes it."""
     if not isinstance(value, str):
         return value
     text = value.strip()
     whole = text.startswith("{{") and text.endswith("}}")
-    # A statement, because Ansible keeps backslash escapes in conditions and not between {{ and }}.
+    # Use a statement, because in Ansible backslash escapes work in conditions but not between {{ and }}.
     found = source(text if whole else f"{{% print ({text}\n) %}}", where)
     _compile(found, where)
     return found
@@ -118,8 +118,10 @@ def check(value: Any) -> None:
     """Refuse bad syntax, and filters, tests and lookups that we lack."""
     if isinstance(value, Source):
         _compile(value, value.where)
-    elif isinstance(value, dict | list | tuple):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        check([*value.keys(), *value.values()])
+    elif isinstance(value, list | tuple):
+        for item in value:
             check(item)
 
 
@@ -127,7 +129,7 @@ def render(value: Any, scope: Mapping[str, Any]) -> Any:
     """Plain data, with every template in it rendered."""
     if isinstance(value, Source):
         with _blaming(value.where):
-            return _settled(_resolve(value, scope))
+            return _final_value(_resolve(value, scope))
     if isinstance(value, dict):
         pairs = ((render(key, scope), render(item, scope)) for key, item in value.items())
         return {key: item for key, item in pairs if item is not OMIT}
@@ -180,7 +182,7 @@ def _resolve(value: Any, scope: Mapping[str, Any]) -> Any:
             found = _join(parts) if parts else None
         except jinja2.UndefinedError as error:
             return _Undefined(hint=error.message)
-        # A last newline, as `key: >` leaves, does not turn a list or a number into text.
+        # `key: >` leaves a newline at the end. Text keeps it, but it must not turn a list or a number into text.
         return found + "\n" * (_newlines(value) - _newlines(found)) if isinstance(found, str) else found
     if isinstance(value, dict):
         return {_resolve(key, scope): _resolve(item, scope) for key, item in value.items()}
@@ -191,7 +193,7 @@ def _newlines(text: str) -> int:
     return len(text) - len(text.rstrip("\n"))
 
 
-def _settled(value: Any) -> Any:
+def _final_value(value: Any) -> Any:
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
     if callable(value):
@@ -199,8 +201,8 @@ def _settled(value: Any) -> Any:
     if isinstance(value, str | bytes):
         return value
     if isinstance(value, Mapping):
-        return {key: _settled(item) for key, item in value.items() if item is not OMIT}
-    return [_settled(item) for item in value if item is not OMIT] if isinstance(value, Iterable) else value
+        return {key: _final_value(item) for key, item in value.items() if item is not OMIT}
+    return [_final_value(item) for item in value if item is not OMIT] if isinstance(value, Iterable) else value
 
 
 @lru_cache(maxsize=4096)
@@ -221,7 +223,7 @@ def _compile(text: str, where: str, inline: bool = True) -> jinja2.Template:
 
 
 def _literal_backslashes(text: str) -> str:
-    """YAML has had its turn at the escapes, so `'\\1'` between {{ and }} means what it says."""
+    """YAML has already handled the escapes, so a backslash between {{ and }} must stay a backslash."""
     parts, inside = [], False
     for _, kind, word in _JINJA.lex(text):
         inside = kind == "variable_begin" or (inside and kind != "variable_end")
@@ -230,7 +232,7 @@ def _literal_backslashes(text: str) -> str:
 
 
 def _check_names(tree: nodes.Template) -> None:
-    """Jinja itself notices these only when it reaches them."""
+    """Refuses unknown filters and tests now. Jinja itself notices them only when it runs that part."""
     for node in tree.find_all(nodes.Node):
         for kind, name, known in _names_used(node):
             if name not in known:
@@ -246,9 +248,13 @@ def _names_used(node: nodes.Node) -> Iterator[tuple[str, str, Iterable[str]]]:
     elif isinstance(node, nodes.Filter):
         node.name = node.name.removeprefix("ansible.builtin.")
         yield "filter", node.name, _JINJA.filters
-        position = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}.get(node.name, len(words))
-        for word in filter(None, words[position : position + 1]):
-            yield ("filter", word, _JINJA.filters) if node.name == "map" else ("test", word, _JINJA.tests)
+        # These filters take the name of another filter, or of a test, as an argument.
+        position = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}.get(node.name)
+        if position is not None and position < len(words) and words[position]:
+            if node.name == "map":
+                yield "filter", words[position], _JINJA.filters
+            else:
+                yield "test", words[position], _JINJA.tests
     elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name):
         if node.node.name == "lookup":
             yield "lookup", "".join(words[:1]), ("env", "file")

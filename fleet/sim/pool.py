@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fleet.errors import Failed, Refused
 from fleet.inventory import Ssh
-from fleet.sim import premises
+from fleet.sim import server_control
 from fleet.sim.simulation import make_folders
 from fleet.ssh import Link, Pool
 from fleet.ssh.once import Once
@@ -18,11 +18,11 @@ CONTROLLER = "the controller"  # no host can have this name
 
 
 class SimulatedPool(Pool):
-    """A `playbook.local.Sandbox`. fleet's own login stays outside it, since it has to see and stop the engines."""
+    """A `playbook.local.Sandbox`. fleet's own login is not sandboxed, as it must see and stop the engines."""
 
     def __init__(self, name: str) -> None:
         super().__init__({})
-        self._folder = premises.folder_of(name)
+        self._folder = server_control.folder_of(name)
         self._sandboxed = Pool({})
         self._sandboxed.patience = self.patience
         self._tried: Once[bool] = Once()

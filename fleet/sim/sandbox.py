@@ -18,7 +18,7 @@ from pathlib import Path
 
 CANNOT_CONFINE = 125
 # fleet's own login runs programs from these folders, and writes there, outside the sandbox.
-FURNISHED = ("usr", "etc", "dev", "var", "vllm-workspace")
+SYSTEM_FOLDERS = ("usr", "etc", "dev", "var", "vllm-workspace")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 
 CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID = 0x20000, 0x8000000, 0x10000000, 0x20000000
@@ -66,7 +66,7 @@ def _passwd(home: str) -> str:
 
 
 def _npu_smi(program: str) -> dict[str, str]:
-    """Inside, npu-smi could not see the engines and would call their chips idle. So it is asked beforehand."""
+    """In the sandbox npu-smi cannot see the engines, and would call their chips idle. So it runs beforehand."""
     table = subprocess.run([program, "info"], stdin=subprocess.DEVNULL, capture_output=True).stdout
     script = '#!/bin/sh\n[ "$*" = info ] && exec cat /run/npu-smi\nexec "$FLEET_ROOT/usr/local/bin/npu-smi" "$@"\n'
     return {"/run/npu-smi": os.fsdecode(table), "/run/bin/npu-smi": script}
@@ -81,7 +81,7 @@ def _unshare() -> None:
 
 
 def _mount_view(root: str, is_host: bool, files: dict[str, str]) -> None:
-    """The machine's files read-only, with `root` and what stands for /tmp writable."""
+    """Makes the machine's files read-only. Only `root` and the simulated /tmp stay writable."""
     _mount("none", "/", flags=MS_REC | MS_PRIVATE)
     _set_attributes("/", add=MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, flags=AT_RECURSIVE)
     for device in filter(os.path.exists, DEVICES):
@@ -106,19 +106,19 @@ def _mount_view(root: str, is_host: bool, files: dict[str, str]) -> None:
         _bind(source, path)
 
     _set_attributes(root, remove=MOUNT_ATTR_RDONLY)
-    for name in (*FURNISHED, "home", "tmp"):  # a mount point cannot be swapped for a link that leads outside
+    for name in (*SYSTEM_FOLDERS, "home", "tmp"):  # a mount point cannot be swapped for a link that leads outside
         _bind(f"{root}/{name}", f"{root}/{name}")
-        if name in FURNISHED:
+        if name in SYSTEM_FOLDERS:
             _set_attributes(f"{root}/{name}", add=MOUNT_ATTR_RDONLY)
     _discard_writes(f"{root}/var/tmp")
     _mount("proc", "/proc", flags=MS_RDONLY)
 
 
 def _discard_writes(folder: str) -> None:
-    """fleet's records: commands need scratch files among them, but `restart` runs the scripts that they hold."""
+    """Commands may write among fleet's records, but no change may last: `restart` runs the scripts stored there."""
     for scratch in ("/run/upper", "/run/work"):
         os.mkdir(scratch)
-    os.chdir(folder)  # the options cannot hold every path
+    os.chdir(folder)  # a path with a comma or a colon could not go in the mount options
     _mount("overlay", folder, options="lowerdir=.,upperdir=/run/upper,workdir=/run/work")
 
 
@@ -130,7 +130,7 @@ def _drop_privileges() -> None:
 
 
 def _refuse_unix_sockets() -> None:
-    """Docker, systemd and tmux do as they are asked through one, and a read-only mount does not prevent that."""
+    """Docker, systemd and tmux take commands through Unix sockets, and a read-only mount does not prevent that."""
     machine = os.uname().machine
     if machine not in SYS_SOCKET:
         raise OSError(f"{machine} is not supported")

@@ -2,7 +2,7 @@
 
 HOST is fleet's own login. HOST+sandbox is for the user's code, and +sandbox alone for tasks on `localhost`.
 
-Started by premises.py as `server.py FOLDER LISTENER_FD SERVING_FD`.
+Started by server_control.py as `server.py FOLDER LISTENER_FD SERVING_FD`.
 """
 
 from __future__ import annotations
@@ -86,9 +86,9 @@ class Login(paramiko.ServerInterface):
         }
         with contextlib.suppress(OSError, EOFError, paramiko.SSHException), contextlib.closing(channel):
             run = self._on_terminal if channel.get_id() in self.terminals else _on_pipes
-            # Not in the home folder: Python would import what the user's commands left there.
+            # It does not run in the home folder, where Python would import files left by the user's commands.
             status = run(channel, argv, env, root / "var/tmp")
-            # A round trip: paramiko may not yet have sent its yes to the request, which must precede the close.
+            # paramiko must accept the exec request before the channel closes. A round trip makes sure that it has.
             with self.asking:
                 self.transport.global_request("keepalive@openssh.com")
             channel.shutdown_write()

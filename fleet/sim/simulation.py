@@ -13,10 +13,10 @@ from fleet.events import Event, Listener, ignore
 from fleet.inventory import Inventory
 from fleet.plan import make_plan
 from fleet.plan.model import Plan, Process
-from fleet.sim import premises
-from fleet.sim.furnish import furnish, furnish_model, write_files
+from fleet.sim import server_control
+from fleet.sim.host_files import write_files, write_host_files, write_model_files
 from fleet.sim.rewrite import rewrite
-from fleet.sim.sandbox import FURNISHED
+from fleet.sim.sandbox import SYSTEM_FOLDERS
 
 NO_SUDO = "#!/bin/sh\necho 'sudo: simulated hosts have no other user to become' >&2\nexit 1\n"
 
@@ -26,13 +26,13 @@ def simulate(inventory: Inventory, emit: Listener = ignore) -> Inventory:
     if sys.platform != "linux":
         system = {"darwin": "macOS"}.get(sys.platform, sys.platform)
         raise BadInput(f"--sim needs Linux, and this is {system}", fix="Run it in a Linux VM or container.")
-    # Planning the original first refuses what a real `up` would, even in the keys that are about to go.
+    # Plan the original first. That refuses what a real `up` would refuse, even in keys that the rewrite removes.
     plan = make_plan(inventory) if inventory.role_names else None
     processes = plan.processes if plan else ()
-    folder = premises.folder_of(inventory.name)
+    folder = server_control.folder_of(inventory.name)
     try:
-        with premises.locked(folder):
-            ssh, addresses = premises.settle(folder, [host.address for host in inventory.hosts.values()])
+        with server_control.locked(folder):
+            ssh, addresses = server_control.ensure_server(folder, [host.address for host in inventory.hosts.values()])
             for name, host in inventory.hosts.items():
                 root, hardware = folder / "hosts" / name, host.hardware or inventory.hardware or "cpu"
                 _make_host(root, hardware, addresses[host.address], [p for p in processes if p.host == name])
@@ -59,19 +59,21 @@ def _hidden_errors(written: Plan, simulated: Inventory) -> list[Finding]:
 
 
 def make_folders(root: Path) -> None:
-    """What the sandbox mounts."""
-    for name in (*FURNISHED, "home", "tmp", "dev/shm", "var/tmp"):
+    """Makes the folders that the sandbox mounts."""
+    for name in (*SYSTEM_FOLDERS, "home", "tmp", "dev/shm", "var/tmp"):
         (root / name).mkdir(parents=True, exist_ok=True)
 
 
 def _make_host(root: Path, hardware: str, address: str, processes: list[Process]) -> None:
-    furnish(root, hardware, number=int(address.rpartition(".")[2]), address=address)
+    write_host_files(root, hardware, number=int(address.rpartition(".")[2]), address=address)
     write_files(root, {"usr/local/bin/sudo": NO_SUDO})
     make_folders(root)
     heads = math.lcm(128, *(process.sizes.tp for process in processes if process.sizes))
-    models: dict[str, str | None] = {}  # by path: the quantization that a process asks of it
+    models: dict[str, str | None] = {}  # for each model's path, the quantization that a process asks for
     for process in processes:
-        for path in (process.model.path, process.model.draft) if process.model else ():
+        if process.model is None:
+            continue
+        for path in (process.model.path, process.model.draft):
             if path and path.startswith("/"):
                 models[path] = models.get(path) or process.args.get("quantization")
     for path, quantization in models.items():
@@ -79,4 +81,4 @@ def _make_host(root: Path, hardware: str, address: str, processes: list[Process]
         if not model.resolve().is_relative_to(root.resolve()):
             problem = f"{model} leads out of the simulation, to {model.resolve()}"
             raise Refused(problem, fix="Remove the link. --sim writes a tiny model of its own there.")
-        furnish_model(model, heads=heads, quantization=quantization)
+        write_model_files(model, heads=heads, quantization=quantization)

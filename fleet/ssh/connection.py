@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import fabric
 import paramiko
@@ -34,18 +34,20 @@ from fleet.ssh.route import Route, is_loopback
 from fleet.text import plain
 
 HANDSHAKES = 8  # sshd's MaxStartups starts to drop connections at 10
-SPARE_SESSIONS = 8  # its MaxSessions is 10, and two are for the helpers
+SPARE_SESSIONS = 8  # sshd's MaxSessions is 10, and the helpers use two
 BANNER_SECONDS = 15
 WINDOW_BYTES = 16 * 1024 * 1024
-# paramiko moves all that a channel holds on each read, and a hop behind a bastion reads a packet at a time.
+# On each read, paramiko copies all the data that a channel holds. A connection through a bastion reads one packet
+# at a time, so a large window would make it slow.
 JUMP_WINDOW_BYTES = 1024 * 1024
 BROKEN = (SSHException, OSError, EOFError)
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks for errors that we report
+# Without a handler, paramiko prints tracebacks for the errors that we report ourselves.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class Transport(paramiko.Transport):
-    _active_check_timeout = 1.0  # closing wakes the thread, so it need not look ten times a second
+    _active_check_timeout = 1.0  # closing wakes the thread, so it need not poll ten times a second
     host_key_algorithms: tuple[str, ...] = ()
     # paramiko knows this exchange only by the name that it had before RFC 8731.
     _kex_info = {**paramiko.Transport._kex_info, "curve25519-sha256": KexCurve25519}  # type: ignore[attr-defined]  # noqa: RUF012
@@ -60,7 +62,7 @@ class Transport(paramiko.Transport):
         self.packetizer.REKEY_PACKETS = 2**31
 
     def run(self) -> None:
-        with contextlib.suppress(*BROKEN):  # it ends by closing its socket, which fails behind a dead bastion
+        with contextlib.suppress(*BROKEN):  # paramiko closes the socket last, which fails if the bastion is dead
             super().run()
 
     @property
@@ -106,7 +108,7 @@ class Connection:
             threading.Thread(target=self.via.close_if_silent, daemon=True).start()
 
     def give_up_if_unused(self) -> None:
-        """For a connection with no helper yet, hence no heartbeat: paramiko waits for ever on some replies."""
+        """Limits the wait until the helper and its heartbeat start. paramiko would wait for ever for some replies."""
         if time.monotonic() - self.opened_at > PATIENCE_SECONDS + 3 and self.transport.is_active():
             self.abandon()
 
@@ -132,14 +134,13 @@ class Dialer:
         self._known_hosts = KnownHosts()
         self._bastions: dict[Route, Once[Connection]] = {}
         self._gates: dict[object, threading.Semaphore] = {}
-        self._open: dict[Connection, None] = {}  # in the order of their making
+        self._open: dict[Connection, None] = {}  # oldest first
 
     def connect(self, who: str, route: Route) -> Connection:
         via = None
         if bastion := route.via:
             once = self._bastions.setdefault(bastion, Once())
             via = once.get(lambda: self.connect(f"jump host {bastion.address}", bastion))
-        server = route.via or bool(route.proxy_command) or (is_loopback(route.address) or route.address, route.port)
         # A busy sshd hangs up before it says anything. Nothing else is worth a second try.
         dropped = Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, Dropped)),
@@ -148,7 +149,7 @@ class Dialer:
             reraise=True,
         )
         aside = self._prompts.pause() if _may_ask(route) else contextlib.nullcontext()
-        with self._gates.setdefault(server, threading.Semaphore(HANDSHAKES)), aside:
+        with self._gates.setdefault(_handshake_group(route), threading.Semaphore(HANDSHAKES)), aside:
             return dropped(self._dial, who, route, via)
 
     def forget_dead_bastions(self) -> None:
@@ -197,8 +198,14 @@ class Dialer:
             connection.resources.callback(sock.close)
             patience = max(route.timeout, BANNER_SECONDS)
             greeting = max(patience, TYPING_SECONDS) if _may_ask(route) else patience
-            options: dict[str, Any] = {"sock": sock, "transport_factory": make_transport, "auth_strategy": login}
-            options |= {"timeout": greeting + 3, "banner_timeout": greeting, "auth_timeout": patience}
+            options = {
+                "sock": sock,
+                "transport_factory": make_transport,
+                "auth_strategy": login,
+                "timeout": greeting + 3,
+                "banner_timeout": greeting,
+                "auth_timeout": patience,
+            }
             # The route is resolved, so fabric reads no file. It writes to its config, so threads cannot share one.
             config = fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
             client = fabric.Connection("host", route.user, route.port, config, connect_kwargs=options)
@@ -220,14 +227,26 @@ class Dropped(Unreachable):
     """The server hung up before the login."""
 
 
+def _handshake_group(route: Route) -> object:
+    """Routes that may pass through the same sshd share one limit on logins at a time."""
+    if route.via:
+        return route.via
+    if route.proxy_command:
+        return "any ProxyCommand"
+    return ("loopback" if is_loopback(route.address) else route.address, route.port)
+
+
 def _may_ask(route: Route) -> bool:
     """A ProxyCommand may ask on the terminal, as for a one-time code."""
     return bool(route.proxy_command) and on_terminal()
 
 
 def _explained(who: str, route: Route, error: BaseException, proxy_said: str) -> FleetError:
-    through = f" through {route.via.address}" if route.via else " through its ProxyCommand" * bool(route.proxy_command)
-    start = f"{who}: cannot reach {route.address} port {route.port}{through}"
+    start = f"{who}: cannot reach {route.address} port {route.port}"
+    if route.via:
+        start += f" through {route.via.address}"
+    elif route.proxy_command:
+        start += " through its ProxyCommand"
     fix = "Check that the host is up, and its address and ssh.port."
     cause = error.__context__ if "protocol banner" in str(error) and error.__context__ else error
     if isinstance(error, IncompatiblePeer):
@@ -255,8 +274,8 @@ def _tcp(route: Route) -> socket.socket:
     return sock
 
 
-def _proxy(command: str, errors: Any, resources: contextlib.ExitStack) -> socket.socket:
-    """paramiko's own ProxyCommand uses no shell, and spins when the command ends."""
+def _proxy(command: str, errors: IO[bytes], resources: contextlib.ExitStack) -> socket.socket:
+    """paramiko's own ProxyCommand uses no shell, and keeps a core busy after the command ends."""
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(

@@ -56,13 +56,14 @@ class KnownHosts:
         self._files: dict[Path, list[Entry]] = {}
 
     def preferred(self, route: Route, algorithms: tuple[str, ...]) -> tuple[str, ...]:
-        """Host key algorithms, first those that we could check. Certificates are asked for only with an authority."""
+        """Puts the types of known keys first. Asks for certificates only if the host has a known authority."""
         entries = self._entries(route)
         types = {entry.type for entry in entries if not entry.marker}
         plain = [name for name in algorithms if not name.endswith(_CERTIFICATE)]
         plain.sort(key=lambda name: ("ssh-rsa" if name.startswith("rsa-") else name) not in types)
-        certified = any(entry.marker == "@cert-authority" for entry in entries)
-        return (*(name + _CERTIFICATE for name in plain if certified), *plain)
+        if any(entry.marker == "@cert-authority" for entry in entries):
+            return (*(name + _CERTIFICATE for name in plain), *plain)
+        return tuple(plain)
 
     def check(self, who: str, route: Route, key: PKey) -> None:
         shown = f"{key.get_name()} {key.fingerprint}"
@@ -124,7 +125,7 @@ def _read(file: Path) -> list[Entry]:
         data = file.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return []
-    except OSError as error:  # to go on would take a changed key for a new one
+    except OSError as error:  # without this file, a changed key would be accepted as a new one
         raise BadInput(f"{file}: {error.strerror}", fix="Make it readable, or set ssh.known_hosts.") from None
     encoding = wide_encoding(data) or "utf_8"
     report_encoding(str(file), encoding)

@@ -1,4 +1,4 @@
-"""Logging in: the inventory's key or password, the agent, other keys, and last whatever needs the user."""
+"""Logging in. The order is the inventory's key or password, the agent, other keys, and then asking the user."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _read_key(path: Path, passphrase: str = "") -> PKey | str:
 
 
 class Agent(AgentSSH):
-    """The agent at a given socket. One that is gone or stuck has no keys."""
+    """The agent at a given socket. An agent that is missing or does not answer is treated as having no keys."""
 
     def __init__(self, path: str | None) -> None:
         super().__init__()
@@ -79,7 +79,7 @@ class Agent(AgentSSH):
                 self.socket.settimeout(3)
                 self.socket.connect(path)
                 self._connect(self.socket)  # type: ignore[attr-defined]
-                self.socket.settimeout(TYPING_SECONDS)  # it may ask before it signs
+                self.socket.settimeout(TYPING_SECONDS)  # the agent may ask the user before it signs
 
 
 class Login:
@@ -158,7 +158,7 @@ class Login:
         yield self._key(f"key {path}", key)
 
     def _key(self, label: str, key: PKey) -> bool:
-        """Keys go by their bytes: the agent's comments need not differ, and a file's key may be in the agent too."""
+        """Offers a key once. Keys are compared by bytes: comments can repeat, and one key can be in two places."""
         blob = key.public_blob.key_blob if key.public_blob else key.asbytes()
         if blob not in self._offered:
             self._offered[blob] = f"{label} {key.fingerprint}" if label in self._offered.values() else label
@@ -192,10 +192,15 @@ class Login:
             if not self._may(method) or method + source in self._tried:
                 continue
             if self._password and (method == "password" or not on_terminal()):
-                yield accepts(lambda question: (topic(question) == PASSWORD and self._password) or "")
+                yield accepts(self._answer_with_password)
             else:
                 who = f"{user}@{self._route.address}"
                 yield self._prompts.attempt(user, who, accepts, self._password)
+
+    def _answer_with_password(self, question: str) -> str:
+        if self._password and topic(question) == PASSWORD:
+            return self._password
+        return ""
 
     def _may(self, method: str) -> bool:
         return self._allowed is None or method in self._allowed

@@ -23,7 +23,7 @@ TRIES = 3
 
 
 def topic(question: str) -> str:
-    """Servers word the same question in many ways."""
+    """Servers ask for a password in many wordings. This maps them all to one."""
     is_password = re.search("password|密码|口令", question, re.I) and not re.search(
         "one.time|otp|new|again|动态|新", question, re.I
     )
@@ -47,12 +47,12 @@ class Prompts:
         return self._turn.locked()
 
     def attempt(self, account: str, who: str, accepts: Callable[[Ask], bool], password: str | None = None) -> bool:
-        """Try what worked elsewhere for this account, then ask. A new answer goes to one host only until it works."""
+        """Tries the answers that worked on other hosts, then asks. A new answer is shared only after it works."""
         accepted = self._accepted.setdefault(account, [])
         seen = 0
         while True:
             untried, seen = accepted[seen:], len(accepted)
-            for answers in untried[:-3:-1]:  # the last two: servers allow only a few failures
+            for answers in reversed(untried[-2:]):  # only the last two, as servers allow few failures
                 if accepts(functools.partial(_recall, answers)):
                     return True
             with self._turn:
@@ -68,7 +68,7 @@ class Prompts:
                 self._accepted[account].append(answers)
                 self.secrets.update(answers.values())
                 return True
-            if answers == given:  # nothing was asked, so nothing would differ
+            if answers == given:  # the user was asked nothing, so another try would fail too
                 return False
             if not all(answers.values()):
                 break
@@ -77,7 +77,7 @@ class Prompts:
 
     def _ask(self, who: str, answers: Answers, question: str) -> str:
         if topic(question) not in answers:
-            # Ctrl-C ends the main thread, and this one would leave echo off.
+            # Ctrl-C ends the program while this thread still waits, which would leave the terminal's echo off.
             restore = functools.partial(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
             atexit.register(restore)
             answer = ""

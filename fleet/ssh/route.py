@@ -1,4 +1,4 @@
-"""Where a connection goes and how: an inventory's `ssh` laid over ssh_config."""
+"""Where a connection goes and how: the inventory's `ssh` settings first, then ssh_config."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _HONOURED = re.compile(
 
 @dataclass(frozen=True)
 class Route:
-    """One hop, with the way to it. Equal routes to a bastion share a connection."""
+    """How to reach one host or bastion. Equal routes to a bastion share a connection."""
 
     address: str
     port: int
@@ -94,7 +94,7 @@ def _split(hop: str) -> tuple[str, str | None, int | None]:
 
 
 class Router:
-    """Makes routes. It reads ssh_config once, and asks `ssh -G` only if that has something to say."""
+    """Makes routes. It reads ssh_config once, and runs `ssh -G` only if that sets an option that fleet uses."""
 
     def __init__(self) -> None:
         self._user_config = Path("~/.ssh/config").expanduser()
@@ -103,7 +103,8 @@ class Router:
     def route(self, ssh: Ssh) -> Route:
         host = str(ssh.host)
         own = [Path(path) for path in (ssh.key, ssh.known_hosts) if path and Path(path).is_relative_to(home())]
-        if len(own) == 2 and is_loopback(host):  # a host that fleet made itself: the user's set-up is not for it
+        # fleet made this host and its keys itself, so the user's ssh_config and agent do not apply.
+        if len(own) == 2 and is_loopback(host):
             port = ssh.port or 22
             return Route(host, port, ssh.user or getpass.getuser(), _known_as(host, port), (own[1],), own[0])
         return self._hop(ssh, host, ssh.user, ssh.port, ssh.jump, depth=0)

@@ -1,4 +1,4 @@
-"""Whether a server wants SHA-1 signatures of an RSA key. It is asked, and nothing is signed (RFC 4252, section 7)."""
+"""Asks a server whether it takes an RSA key only with SHA-1. Nothing is signed (RFC 4252, section 7)."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class _Query(AuthHandler):
         self.would_take = False
 
     def _parse_userauth_info_request(self, message: Message) -> None:
-        """The answer "this key will do" has the same number as keyboard-interactive's question."""
+        """The answer "this key will do" has the same message number as keyboard-interactive's question."""
         self.would_take = True
         self.answered.set()
 

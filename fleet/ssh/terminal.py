@@ -58,11 +58,14 @@ def _relay(channel: Channel, on_terminal: bool) -> None:
             if typed and channel.send_ready():
                 with contextlib.suppress(OSError):
                     typed = typed[channel.send(typed) :]
-            sources = [channel.fileno(), *([0] if typing and not typed else [])]
+            sources = [channel.fileno()]
+            if typing and not typed:
+                sources.append(0)
             if 0 in select.select(sources, [], [], 0.01 if typed else 0.2)[0]:
                 typed = os.read(0, 32000)
                 if not typed:
                     typing = False
                     channel.shutdown_write()
-            if on_terminal and size != (size := shutil.get_terminal_size()):
+            if on_terminal and shutil.get_terminal_size() != size:
+                size = shutil.get_terminal_size()
                 channel.resize_pty(*size)

@@ -7,7 +7,7 @@ import pytest
 
 import fleet
 from fleet.remote.checks import inspect_host
-from fleet.sim.furnish import NPU_FAULTS_FILE
+from fleet.sim.host_files import NPU_FAULTS_FILE
 from tests.checks.support import verdicts
 from tests.lab import wait_for
 from tests.lab.furnished import furnish_host, standin_layer

@@ -7,7 +7,7 @@ import pytest
 from fleet.checks.npu_network import check_npu_network, linked_chips, ping_pairs
 from fleet.facts import HostFacts, SuperPod, parse_super_pod
 from fleet.remote.checks import inspect_host
-from fleet.sim.furnish import NPU_FAULTS_FILE, furnish, write_files
+from fleet.sim.host_files import NPU_FAULTS_FILE, write_files, write_host_files
 from fleet.sim.standins.host import SUPER_POD_FILE
 from tests.checks.support import plan, verdicts
 
@@ -27,7 +27,7 @@ def examine(tmp_path, monkeypatch):
         planned, facts = plan(*SMALL, *overrides), {}
         monkeypatch.setenv("PATH", "")
         for number, (host, chips) in enumerate(linked_chips(planned).items(), 1):
-            furnish(tmp_path / host, "ascend-a3", number=number)
+            write_host_files(tmp_path / host, "ascend-a3", number=number)
             write_files(tmp_path / host, files if host == "p" else {})
             monkeypatch.setenv("FLEET_ROOT", str(tmp_path / host))
             facts[host] = HostFacts(**inspect_host.look("127.0.0.1", "", [], [], chips, super_pod=True))

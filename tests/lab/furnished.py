@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fleet.inventory import load_inventory, to_data, to_yaml
 from fleet.plan import make_plan
-from fleet.sim.furnish import furnish, furnish_model
+from fleet.sim.host_files import write_host_files, write_model_files
 
 INVENTORIES = Path(__file__).parents[2] / "inventories"
 PYTHON = "/usr/bin/python3"
@@ -16,21 +16,21 @@ HOST_ONLY = ("dev/", "etc/", "usr/local/Ascend/driver/", "usr/local/dcmi/", "usr
 
 def furnish_host(host, hardware="ascend-a3", model="/weights/model", quantization=None):
     """Gives a host stand-in engines, npu-smi, hccn_tool, CANN scripts, device nodes and a model folder."""
-    furnish(host.path("/"), hardware, number=int(host.address.rpartition(".")[2]), python=PYTHON)
+    write_host_files(host.path("/"), hardware, number=int(host.address.rpartition(".")[2]), python=PYTHON)
     for node in host.path("/dev").iterdir():
         if stat.S_ISREG(node.lstat().st_mode):  # Docker passes only real device nodes
             node.unlink()
             os.mknod(node, stat.S_IFCHR, os.stat("/dev/null").st_rdev)
             node.chmod(0o666)
     if model:
-        furnish_model(host.path(model), quantization=quantization)
+        write_model_files(host.path(model), quantization=quantization)
     return host
 
 
 def standin_layer(hardware="ascend-a3"):
     """For `load_image`: what an engine's image holds. The driver and the devices must come from the host."""
     with tempfile.TemporaryDirectory() as folder:
-        furnish(Path(folder), hardware, python=PYTHON)
+        write_host_files(Path(folder), hardware, python=PYTHON)
         paths = {str(path.relative_to(folder)): path for path in Path(folder).rglob("*") if not path.is_dir()}
         return {
             name: path.readlink() if path.is_symlink() else path.read_bytes()
@@ -71,7 +71,7 @@ def _equip(host, processes):
         for path in filter(None, (process.model.path, process.model.draft) if process.model else ()):
             outside = [mount[0] + path[len(mount[-1]) :] for mount in mounts if Path(path).is_relative_to(mount[-1])]
             quantization = "ascend" if process.args.get("quantization") in ("ascend", "modelslim") else None
-            furnish_model(host.path([*outside, path][0]), quantization=quantization)
+            write_model_files(host.path([*outside, path][0]), quantization=quantization)
         if process.image:
             layer = images.setdefault(process.image.name, standin_layer(process.hardware))
             harmless = next(Path("/usr/lib").glob("*/libutil.so.1")).read_bytes()

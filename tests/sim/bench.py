@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fleet import sim
 from fleet.inventory import inventory_from_data
-from fleet.sim import premises, standins
+from fleet.sim import server_control, standins
 from tests.lab import wait_for
 
 CHAT = {"messages": [{"role": "user", "content": "你好"}]}
@@ -62,7 +62,7 @@ class Bench:
         self.a, self.b = (host.address for host in self.inventory.hosts.values())
 
     def root(self, address):
-        return premises.folder_of("bench") / "hosts" / ("a" if address == self.a else "b")
+        return server_control.folder_of("bench") / "hosts" / ("a" if address == self.a else "b")
 
     def start(self, address, line, *words, **env):
         """`line` is split at spaces; a map among `words` becomes JSON."""

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import fleet
-from fleet.sim import premises, sandbox
+from fleet.sim import sandbox, server_control
 from tests.lab import require, wait_for
 
 HOST = {"hardware": "ascend-a2", "hosts": {"a": {"address": "198.51.100.1", "roles": ["serve"]}}}
@@ -88,7 +88,7 @@ def test_a_host_keeps_what_is_written_in_its_own_folders(tmp_path):
         {"copy": {"dest": "{{ ansible_user_dir }}/g", "content": "5"}},
     )
     assert [state for state, _ in results] == ["ok", "changed", "changed"], results
-    root = premises.folder_of("demo") / "hosts/a"
+    root = server_control.folder_of("demo") / "hosts/a"
     assert [int((root / name).read_text()) for name in ("tmp/f", "home/f", "f", "dev/shm/f", "home/g")] == [
         1,
         2,
@@ -108,7 +108,7 @@ def test_fetch_writes_in_the_simulations_folder(tmp_path, outside):
         {"command": "grep theirs {{ got.dest }} play.yaml", "delegate_to": "localhost"},
     )
     assert {state for state, _ in results} == {"changed"}, results
-    fetched = premises.folder_of("demo") / "fetched"
+    fetched = server_control.folder_of("demo") / "fetched"
     for path in (outside / "precious", outside / "report", tmp_path / "out/a/tmp/report"):
         assert Path(f"{fetched}{path}").read_text() == "theirs"
     assert not (tmp_path / "out").exists()
@@ -127,13 +127,13 @@ def test_commands_reach_no_process_or_socket_outside_and_leave_none(tmp_path, ou
         )
         assert "No such process" in killing[1] and colleague.poll() is None
     assert "PermissionError" in dialling[1] and leaving[0] == "changed"
-    wait_for(lambda: not premises._has_processes(premises.folder_of("demo")), "what it left to end", 10)
+    wait_for(lambda: not server_control._has_processes(server_control.folder_of("demo")), "what it left to end", 10)
 
 
 def test_what_fleet_runs_outside_the_sandbox_cannot_be_changed_from_inside(tmp_path):
     run(tmp_path)
-    root = premises.folder_of("demo") / "hosts/a"
-    assert {path.name for path in root.iterdir()} == {*sandbox.FURNISHED, "home", "tmp", "weights"}
+    root = server_control.folder_of("demo") / "hosts/a"
+    assert {path.name for path in root.iterdir()} == {*sandbox.SYSTEM_FOLDERS, "home", "tmp", "weights"}
     results = run(
         tmp_path,
         {"shell": "touch $FLEET_ROOT/usr/local/bin/bash"},
@@ -203,7 +203,7 @@ def test_an_ordinary_account_is_confined_too():
     require()
     with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="sandbox-test-") as name:
         folder = Path(name)
-        for part in (*sandbox.FURNISHED, "home", "tmp", "dev/shm", "var/tmp"):
+        for part in (*sandbox.SYSTEM_FOLDERS, "home", "tmp", "dev/shm", "var/tmp"):
             (folder / "host" / part).mkdir(parents=True, exist_ok=True)
         shutil.copy(sandbox.__file__, folder)
         subprocess.run(["chown", "-R", "65534:65534", folder], check=True)

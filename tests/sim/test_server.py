@@ -13,7 +13,7 @@ import pytest
 from fleet import sim
 from fleet.errors import Unreachable
 from fleet.inventory import inventory_from_data
-from fleet.sim import premises
+from fleet.sim import server_control
 from fleet.ssh import Pool
 from tests.lab import wait_for
 from tests.sim.bench import alive
@@ -51,7 +51,7 @@ def test_each_host_has_its_own_root_and_none_of_the_controllers_variables(monkey
     monkeypatch.setenv("CONTROLLER_SECRET", "x")
     with pool_of(simulated()) as pool:
         for name, chip in [("a", "Ascend910"), ("b", "910B3")]:
-            link, root = pool.link(name), premises.folder_of("demo") / "hosts" / name
+            link, root = pool.link(name), server_control.folder_of("demo") / "hosts" / name
             shown = link.run(["bash", "-c", 'echo "$FLEET_ROOT|$HOME|$TMPDIR|$CONTROLLER_SECRET"; type -p vllm'])
             assert shown.stdout == f"{root}|{root}/home|{root}/tmp|\n{root}/usr/local/bin/vllm\n"
             assert chip in link.run(["npu-smi", "info"]).stdout
@@ -62,7 +62,7 @@ def test_each_host_has_its_own_root_and_none_of_the_controllers_variables(monkey
 def test_the_cann_scripts_break_under_set_eu_as_the_real_ones_do():
     simulated()
     for script, option in [("ascend-toolkit", "-e"), ("nnal/atb", "-u")]:
-        path = premises.folder_of("demo") / "hosts/a/usr/local/Ascend" / script / "set_env.sh"
+        path = server_control.folder_of("demo") / "hosts/a/usr/local/Ascend" / script / "set_env.sh"
         runs = [
             subprocess.run(["bash", each, "-c", 'source "$0"', path], capture_output=True) for each in ("+e", option)
         ]
@@ -93,7 +93,7 @@ def test_only_its_own_key_and_hosts_are_let_in():
     for user, credentials in [("a", {"key_filename": other.ssh.key}), ("a", {"password": ""}), ("..", {})]:
         with pytest.raises(paramiko.SSHException):
             client_of(inventory, user, **credentials)
-    assert premises.folder_of("demo").stat().st_mode & 0o077 == 0
+    assert server_control.folder_of("demo").stat().st_mode & 0o077 == 0
 
 
 def test_it_exits_when_idle_leaves_servers_running_and_comes_back_at_the_same_place(monkeypatch):
@@ -102,11 +102,11 @@ def test_it_exits_when_idle_leaves_servers_running_and_comes_back_at_the_same_pl
     with client_of(inventory) as client:
         pid = int(client.exec_command("fleet-stub --ports 9000 >/dev/null 2>&1 </dev/null & echo $!")[1].read())
     try:
-        wait_for(lambda: not premises._serving(premises.folder_of("demo")), "the idle server to exit")
+        wait_for(lambda: not server_control._serving(server_control.folder_of("demo")), "the idle server to exit")
         assert not listening(inventory) and alive(pid)
         assert simulated() == inventory  # the listener on its subnet is its own
         sim.retire("demo")
-        wait_for(lambda: not premises._serving(premises.folder_of("demo")), "the retired server to exit")
+        wait_for(lambda: not server_control._serving(server_control.folder_of("demo")), "the retired server to exit")
         sim.wake("demo")
         with pool_of(inventory) as pool:
             assert pool.link("b").run(["true"]).rc == 0
@@ -120,16 +120,19 @@ def test_retiring_spares_a_connection_that_is_in_use():
         link = pool.link("a")
         sim.retire("demo")
         assert link.run(["true"]).rc == 0
-    wait_for(lambda: not premises._serving(premises.folder_of("demo")), "the server to end with its last connection")
+    wait_for(
+        lambda: not server_control._serving(server_control.folder_of("demo")),
+        "the server to end with its last connection",
+    )
 
 
 def test_two_simulations_never_share_a_subnet(monkeypatch, tmp_path):
     first = simulated()
-    record = (premises.folder_of("demo") / "site.json").read_text()
+    record = (server_control.folder_of("demo") / "site.json").read_text()
     with monkeypatch.context() as patch:
         patch.setenv("FLEET_HOME", str(tmp_path))
-        premises.folder_of("demo").mkdir(parents=True)
-        (premises.folder_of("demo") / "site.json").write_text(record)  # as if both names had hashed alike
+        server_control.folder_of("demo").mkdir(parents=True)
+        (server_control.folder_of("demo") / "site.json").write_text(record)  # as if both names had hashed alike
         second = simulated()
         sim.retire("demo")
     assert second.ssh.host != first.ssh.host
@@ -138,7 +141,7 @@ def test_two_simulations_never_share_a_subnet(monkeypatch, tmp_path):
 def test_a_subnet_that_a_stranger_listens_on_is_given_up():
     first = simulated()
     sim.retire("demo")
-    wait_for(lambda: not premises._serving(premises.folder_of("demo")), "the server to exit")
+    wait_for(lambda: not server_control._serving(server_control.folder_of("demo")), "the server to exit")
     with socket.create_server((first.hosts["a"].address, 0)):
         assert simulated().ssh.host != first.ssh.host
 
@@ -150,7 +153,7 @@ def test_a_new_host_moves_no_other():
 
 def test_a_deleted_folder_ends_the_server_and_is_reported():
     inventory = simulated()
-    shutil.rmtree(premises.folder_of("demo"))
+    shutil.rmtree(server_control.folder_of("demo"))
     wait_for(lambda: not listening(inventory), "the server to exit")
     with pytest.raises(Unreachable, match="are gone"):
         sim.wake("demo")

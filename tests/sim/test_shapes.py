@@ -14,7 +14,7 @@ import pytest
 import fleet
 from fleet import assets
 from fleet.errors import Failed, Refused
-from fleet.sim import premises
+from fleet.sim import server_control
 from tests.lab import wait_for
 
 SHIPPED = sorted(assets.shipped("inventories").glob("*.yaml"))
@@ -61,7 +61,9 @@ def simulated(path, *overrides):
             yield deployment
         finally:
             deployment.down()
-    wait_for(lambda: not premises._has_processes(premises.folder_of(deployment.name)), "the hosts to be empty")
+    wait_for(
+        lambda: not server_control._has_processes(server_control.folder_of(deployment.name)), "the hosts to be empty"
+    )
 
 
 def listeners(folder):
@@ -83,7 +85,9 @@ def works(path, *overrides):
         assert {process.state for process in deployment.status().processes} == {"ready"}
         assert "simulated" in "".join(deployment.ask("你好"))
         subnet = up.endpoint.removeprefix("http://").rpartition(".")[0]
-        assert {address.rpartition(".")[0] for address in listeners(premises.folder_of(deployment.name))} == {subnet}
+        assert {address.rpartition(".")[0] for address in listeners(server_control.folder_of(deployment.name))} == {
+            subnet
+        }
         assert deployment.up().changed == 0
         return events
 
@@ -116,7 +120,7 @@ def test_a_process_with_a_device_node_open_is_a_colleagues_job(tmp_path):
     with simulated(written(tmp_path, "roles: {serve: {hosts: [a], tp: 4}}")) as deployment:
         assert deployment.check() == []
         with (
-            (premises.folder_of("demo") / "hosts/a/dev/davinci3").open(),
+            (server_control.folder_of("demo") / "hosts/a/dev/davinci3").open(),
             pytest.raises(Refused, match=str(os.getpid())),
         ):
             deployment.up()

@@ -33,7 +33,7 @@ def models(names: list[str]) -> web.Reply:
 
 
 def request_id(request: web.Request) -> str:
-    """As vLLM names a request. Prefill and decode agree on it because the proxy sends both one header."""
+    """The request's id, as vLLM makes it. Prefill and decode agree on it because the proxy sends both one header."""
     return f"chatcmpl-{request.id}" if request.path == CHAT else f"cmpl-{request.id}-0"
 
 
@@ -51,7 +51,7 @@ def infer(request: web.Request, model: str, garbled: bool = False, **extra: Any)
     return web.document({"text": "simulated"}) if OTHERS.fullmatch(request.path) else web.NOT_FOUND
 
 
-def _completion(body: Any, chat: bool, head: dict[str, Any], garbled: bool) -> web.Reply:
+def _completion(body: Any, chat: bool, head: dict[str, object], garbled: bool) -> web.Reply:
     if not body.get("messages" if chat else "prompt"):
         return web.error(400, f"Field required: {'messages' if chat else 'prompt'}")
     images = len(parts(body, "image_url"))
@@ -61,7 +61,7 @@ def _completion(body: Any, chat: bool, head: dict[str, Any], garbled: bool) -> w
     words = re.findall(r"\S+\s*", text + (f" and {images} image(s)." if images else "."))[: body.get("max_tokens")]
 
     def choices(key: str, text: str, finish: str | None) -> list[Any]:
-        content: dict[str, Any] = {key: {"role": "assistant", "content": text}} if chat else {"text": text}
+        content: dict[str, object] = {key: {"role": "assistant", "content": text}} if chat else {"text": text}
         return [{"index": 0, **content, "finish_reason": finish}]
 
     if not body.get("stream"):

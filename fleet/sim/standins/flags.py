@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 
 class Flags:
-    """`words` come before the first flag. Of a flag's several names, or repeats, the last one given wins."""
+    """`words` come before the first flag. If a flag is given twice, under any name, the last one wins."""
 
     def __init__(self, argv: list[str]) -> None:
         self.words: list[str] = []
@@ -59,7 +59,7 @@ def check(argv: list[str]) -> None:
 
 
 def as_parser(parser: Any) -> Any:
-    """Make an argparse parser stand for the engine's own, which `fleet check` asks."""
+    """Makes an argparse parser act as the engine's own parser, which `fleet check` calls."""
     parser.parse_args = check
     return parser
 

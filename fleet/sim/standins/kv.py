@@ -49,8 +49,10 @@ class Connector:
         self._blocks_of: dict[str, _Blocks] = {}  # by request, on the side whose memory is read or written
         self._peers: dict[tuple[str, int], Any] = {}  # from the handshake, by engine id and port. Never refreshed
         self._engine_id = str(config.get("engine_id", uuid.uuid4()))
-        several = config.get("kv_connector") == "MultiConnector"
-        for part in config["kv_connector_extra_config"]["connectors"] if several else filter(None, [config]):
+        parts = [config] if config else []
+        if config.get("kv_connector") == "MultiConnector":
+            parts = config["kv_connector_extra_config"]["connectors"]
+        for part in parts:
             if part["kv_connector"] in STORES:
                 _join_pool(part.get("kv_connector_extra_config", {}).get("backend", "mooncake"))
             else:
@@ -105,7 +107,7 @@ class Connector:
             return self._await_push(request, asked) if self.name == LAYERWISE else self._pull(request, asked)
         return Outcome()
 
-    def _whereabouts(self, request: web.Request) -> dict[str, Any]:
+    def _remote_params(self, request: web.Request) -> dict[str, Any]:
         step = self._per_rank if self.name in MOONCAKE else 1
         port = self._ports[request.dp_rank * step % len(self._ports)]
         return {
@@ -123,7 +125,7 @@ class Connector:
                 "do_remote_prefill": True,
                 "do_remote_decode": False,
                 "remote_request_id": name,
-                **self._whereabouts(request),
+                **self._remote_params(request),
             }
         )
 
@@ -153,7 +155,7 @@ class Connector:
             "request_id": name,
             "do_remote_prefill": False,
             "do_remote_decode": True,
-            **self._whereabouts(request),
+            **self._remote_params(request),
         }
         path = "/" + asked["metaserver"].split("/", 3)[3]
         web.fetch(asked["metaserver"], web.Request("POST", path, params))

@@ -1,4 +1,4 @@
-"""How a stand-in starts, loads, holds chips and dies. The FLEET_SIM_ variables bend each step."""
+"""How a stand-in starts, loads, holds chips and dies. The FLEET_SIM_ variables change each step."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def load(seconds: float = 0, shows_bar: bool = False) -> None:
 def _must_fail() -> bool:
     if knob("FAIL") != "once":
         return knob("FAIL") == "always"
-    # Paths of a role's files differ from one attempt to the next.
+    # Identify the process by its arguments. Paths are left out, as they differ from one attempt to the next.
     who = " ".join(word for word in sys.argv[1:] if "/" not in word)
     marker = Path(knob("STATE") or host.ROOT / "var/tmp", f"fleet-sim-failed-{zlib.crc32(os.fsencode(who)):x}")
     first = not marker.exists()
@@ -107,7 +107,7 @@ def _must_fail() -> bool:
 
 
 def ready() -> None:
-    """Say so, and return only when a worker dies."""
+    """Logs the ready line, and returns only when a worker dies."""
     say(READY)
     while not _children:
         signal.pause()

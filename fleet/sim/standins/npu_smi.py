@@ -66,10 +66,14 @@ def _tables(chips: list[tuple[int, int, int]], memory: int, name: str) -> list[s
     top, bottom = chip_rows("NPU ID" if a5 else "NPU", "Name", "Chip", second)
     lines = [RULE.replace("=", "-"), f"| {f'npu-smi {VERSION}':33}{f'Version: {VERSION} (simulated)':62}|"]
     lines += [RULE.replace("=", "-"), row(top, "Health", "Power(W)    Temp(C)           Hugepages-Usage(page)")]
-    lines += [row(bottom, "Bus-Id", "AICore(%)   Memory-Usage(MB)" + "  HBM-Usage(MB)" * hbm), RULE]
+    hbm_heading = "  HBM-Usage(MB)" if hbm else ""
+    lines += [row(bottom, "Bus-Id", "AICore(%)   Memory-Usage(MB)" + hbm_heading), RULE]
     for card, chip, number in chips:
         top, bottom = chip_rows(card, name, chip, number)
-        usage = "0    / 0          " * hbm + f"{IDLE_MB + share * (number in holders):<5}/ {memory}"
+        used = IDLE_MB + share if number in holders else IDLE_MB
+        usage = f"{used:<5}/ {memory}"
+        if hbm:
+            usage = "0    / 0          " + usage
         lines += [row(top, "OK", "100.0       40                0    / 0")]
         lines += [row(bottom, f"0000:{number + 1:02X}:00.0", "0           " + usage), RULE]
     lines += [RULE.replace("=", "-")]

@@ -1,15 +1,14 @@
-"""The ranks of one instance really meet: each worker once, and all with the same sizes."""
+"""The ranks of one instance connect to each other. Each worker must join once, and all with the same sizes."""
 
 from __future__ import annotations
 
 import select
 import socket
-from typing import Any
 
 from . import host, life
 
 
-def meet(address: str, port: int, workers: range, world: int, shape: dict[str, Any]) -> list[socket.socket]:
+def meet(address: str, port: int, workers: range, world: int, shape: dict[str, int]) -> list[socket.socket]:
     """Wait until workers 0 to `world` - 1 are all there. Returns the connections, which stay open."""
     if not workers or workers.stop > world:
         life.fail(f"ValueError: ranks {workers.start} to {workers.stop - 1} do not fit a world of size {world}")
@@ -24,7 +23,7 @@ def meet(address: str, port: int, workers: range, world: int, shape: dict[str, A
     return [head]
 
 
-def _gather(address: str, port: int, present: set[int], world: int, shape: dict[str, Any]) -> list[socket.socket]:
+def _gather(address: str, port: int, present: set[int], world: int, shape: dict[str, int]) -> list[socket.socket]:
     listener = host.bind(address, port)
     listener.listen(world)
     peers = []

@@ -71,7 +71,7 @@ def _join_stores(flags: Flags, node: int) -> None:
     if flags.has("disaggregation-mode") and flags.text("disaggregation-transfer-backend") == "ascend":
         store = os.environ.get("ASCEND_MF_STORE_URL") or life.fail("ValueError: ASCEND_MF_STORE_URL is not set")
         if flags.text("disaggregation-mode") == "prefill" and node == 0:
-            with contextlib.suppress(OSError):  # the first prefill has it
+            with contextlib.suppress(OSError):  # only the first prefill gets this port
                 host.answer(*host.split(store), lambda _: {})
         services.join(store, host.PATIENCE)
 

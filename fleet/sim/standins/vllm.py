@@ -39,7 +39,7 @@ def serve(flags: Flags) -> None:
     on_ray = flags.text("distributed-executor-backend") == "ray"
     core = life.start_worker("VLLM::EngineCore", 0 if on_ray else len(workers))
     address, port = flags.text("host", default="0.0.0.0"), flags.number("port", default=8000)
-    # Bound at once and shared, but not listening until the model is loaded.
+    # The port is bound at once and can be shared, but it listens only after the model is loaded.
     listener = None if headless else host.bind(address, port, shared=True)
     if headless:
         _log(f"Launching {len(workers) // sizes['tp_size'] or 1} data parallel engine(s) in headless mode")

@@ -20,7 +20,7 @@ VASTAI_CHIPS = 32
 # Tests write this file, with a line such as hccs_3=lost for each fault. HCCN_TOOL lists them.
 NPU_FAULTS_FILE = "etc/fleet-sim-npu-faults"
 
-# They state no versions: the checks would hold a made-up one against the user's inventory.
+# These packages have no versions, because the checks would compare a made-up version with the user's inventory.
 PACKAGES = ("vllm", "sglang", "sglang_router", "torch", "torch_npu", "mooncake", "memfabric_hybrid")
 LIBRARIES = {
     "vllm_ascend.pth": f"../../../../../{CHECKOUT}\n",
@@ -93,12 +93,12 @@ esac
 """
 
 
-def furnish(
+def write_host_files(
     root: Path, hardware: str = "ascend-a3", *, number: int = 1, address: str | None = None, python: str | None = None
 ) -> None:
-    """Furnish `root`, which then works in place or mounted on a host's `/`.
+    """Writes a host's files into `root`. They work there, and also when `root` is mounted as a host's `/`.
 
-    `number` tells this host's NPU addresses from the others'. With `address`, stand-ins bind nothing else and
+    `number` makes this host's NPU addresses unique. With `address`, stand-ins bind only that address and
     dial only its /24. `python` is the interpreter that they run on.
     """
     site = _make_venv(root / "usr/local", python)
@@ -120,7 +120,7 @@ def furnish(
             (root / "dev" / node).touch()
 
 
-def furnish_model(folder: Path, *, heads: int = 128, quantization: str | None = None) -> None:
+def write_model_files(folder: Path, *, heads: int = 128, quantization: str | None = None) -> None:
     """A mixture-of-experts model of a few hundred bytes, whose files are all well formed."""
     config: dict[str, object] = {
         "architectures": ["SimulatedForCausalLM"],
@@ -146,7 +146,7 @@ def furnish_model(folder: Path, *, heads: int = 128, quantization: str | None = 
 
 
 def write_files(root: Path, files: Mapping[str, str]) -> None:
-    """Write the files that differ, each whole, since a stand-in may be starting from them."""
+    """Replaces only the files that differ, and each one atomically, since a stand-in may be reading them."""
     for name, text in files.items():
         path = root / name
         if not path.is_file() or path.read_bytes() != text.encode():
@@ -155,7 +155,7 @@ def write_files(root: Path, files: Mapping[str, str]) -> None:
 
 
 def _make_venv(prefix: Path, python: str | None) -> str:
-    """Make `python` see the stand-in packages first; the default one sees no others. Returns their folder."""
+    """Makes a venv for the stand-in packages, and returns their folder. With `python`, it sees system packages too."""
     version = "{}.{}".format(*sys.version_info)
     if python:
         version = subprocess.check_output(

@@ -1,4 +1,8 @@
-"""A simulation's folder, its /24 and its server's life."""
+"""Starts and stops a simulation's SSH server, and chooses its /24 on loopback.
+
+A server that an older release started may still be running. So the files that it shares with this module keep
+their names (`lock`, `lease`, `serving`, `site.json`), and so does `sandbox.py`, which it runs by path.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from fleet import assets
 from fleet.errors import BadInput, Failed, Unreachable
 from fleet.inventory import Ssh
 from fleet.remote.store import read_record, write_record
-from fleet.sim.furnish import write_files
+from fleet.sim.host_files import write_files
 
 MAX_ADDRESSES = 253  # .254 is the server's
 
@@ -32,7 +36,7 @@ def folder_of(name: str) -> Path:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Held to change the folder or to start the server, and by the server to decide to exit."""
+    """Hold this to change the folder or to start the server. The server holds it while it decides to exit."""
     folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / "lock").open("a") as lock:
@@ -40,26 +44,27 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def settle(folder: Path, addresses: list[str]) -> tuple[Ssh, dict[str, str]]:
-    """Have the server running on a /24 of our own. Returns the way in, and what stands for each address."""
+def ensure_server(folder: Path, addresses: list[str]) -> tuple[Ssh, dict[str, str]]:
+    """Starts the server if it is not running. Returns how to log in, and the simulated address for each real one."""
     wanted = list(dict.fromkeys(addresses))
     if len(wanted) > MAX_ADDRESSES:
         raise BadInput(f"--sim takes up to {MAX_ADDRESSES} addresses, not {len(wanted)}", fix="Use fewer hosts.")
     record = read_record(str(folder / "site.json")) or {}
-    known = list(dict.fromkeys([*record.get("addresses", []), *wanted]))  # a new host moves no other
-    known = known if len(known) <= MAX_ADDRESSES else wanted
+    known = list(dict.fromkeys([*record.get("addresses", []), *wanted]))  # known hosts keep their addresses
+    if len(known) > MAX_ADDRESSES:
+        known = wanted
     host_key = _keys(folder)
     (folder / "lease").touch()
     subnet = record["subnet"] if record and _serving(folder) else _start_anywhere(folder, record.get("subnet"))
     write_record(str(folder / "site.json"), {"subnet": subnet, "addresses": known})
-    host, port = _door(subnet)
+    host, port = _server_address(subnet)
     write_files(folder, {"known_hosts": f"[{host}]:{port} {host_key}\n"})
     ssh = Ssh(host=host, port=port, key=str(folder / "key"), known_hosts=str(folder / "known_hosts"))
     return ssh, {address: f"{subnet}.{known.index(address) + 1}" for address in wanted}
 
 
 def wake(name: str) -> None:
-    """Have the simulation's server running, where it was before."""
+    """Starts the simulation's server on its earlier address, if it is not running."""
     folder = folder_of(name)
     record = read_record(str(folder / "site.json"))
     if record is None:
@@ -67,13 +72,13 @@ def wake(name: str) -> None:
     with locked(folder):
         (folder / "lease").touch()
         if not _serving(folder) and not _start(folder, record["subnet"]):
-            host, port = _door(record["subnet"])
+            host, port = _server_address(record["subnet"])
             problem = f"the simulated hosts of {name} cannot be reached: another program has {host}:{port}"
             raise Unreachable(problem, fix="Stop that program, or run `fleet up --sim` again.")
 
 
 def retire(name: str) -> None:
-    """End the server, or have it end with its last connection. The folders stay, and the logs in them."""
+    """Tells the server to end when its last connection closes. The folders and their logs stay."""
     folder = folder_of(name)
     (folder / "lease").unlink(missing_ok=True)
     patient = Retrying(retry=retry_if_result(bool), stop=stop_after_delay(2), wait=wait_fixed(0.03))
@@ -92,8 +97,8 @@ def _keys(folder: Path) -> str:
     return (folder / "host_key.pub").read_text()
 
 
-def _door(subnet: str) -> tuple[str, int]:
-    """Where a subnet's server listens. To hold that socket is to own the subnet, for all users of the machine."""
+def _server_address(subnet: str) -> tuple[str, int]:
+    """Where a subnet's server listens. Whoever holds that socket owns the subnet, among all users of the machine."""
     return f"{subnet}.254", 10000 + hashlib.sha256(subnet.encode()).digest()[0]
 
 
@@ -101,8 +106,10 @@ def _serving(folder: Path) -> bool:
     try:
         with (folder / "serving").open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:  # the server holds this lock for as long as it runs
+        return True
+    except FileNotFoundError:
+        return False
     return False
 
 
@@ -118,7 +125,7 @@ def _start_anywhere(folder: Path, before: str | None) -> str:
 
 
 def _has_listeners(subnet: str) -> bool:
-    """Engines outlive their server, and keep its subnet."""
+    """Engines can outlive their server. The subnet is in use for as long as one of them listens."""
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
     addresses = (socket.inet_ntoa(int(row[1][:8], 16).to_bytes(4, sys.byteorder)) for row in rows if row[3] == "0A")
     return any(address.startswith(subnet + ".") for address in addresses)
@@ -133,15 +140,15 @@ def _has_processes(folder: Path) -> bool:
 
 
 def _start(folder: Path, subnet: str) -> bool:
-    """Hand a listening socket to a new server. Clients need not wait for it: they queue."""
+    """Hand a listening socket to a new server. Clients can connect at once, as the socket queues them."""
     try:
-        listener = socket.create_server(_door(subnet), backlog=256)
+        listener = socket.create_server(_server_address(subnet), backlog=256)
     except OSError:
         return False
     with listener, (folder / "serving").open("a") as serving, (folder / "server.log").open("w") as log:
         fcntl.flock(serving, fcntl.LOCK_EX)
         passed = (listener.fileno(), serving.fileno())
-        # By path, which spares it the import of fleet; through sh, so that it is nobody's child.
+        # It is run by path, so that it need not import fleet. sh starts it, so that it is not our child.
         server = [sys.executable, str(Path(__file__).with_name("server.py")), str(folder), *map(str, passed)]
         subprocess.run(
             ["sh", "-c", '"$@" &', "sh", *server],
