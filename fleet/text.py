@@ -50,6 +50,9 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 def wide_encoding(start: bytes) -> str | None:
     """UTF-16 or UTF-32, if a file that begins with these bytes is in one of them. The file may be damaged."""
     sample = start[: min(len(start), SAMPLE_BYTES) // 2 * 2]
+    # Every login reads known_hosts through this, and importing charset-normalizer would add 8 ms to each command.
+    if b"\0" not in sample:
+        return None
     # In UTF-16 these bytes begin half of a character, and the sample may lack the other half.
     match = _detect(re.sub(rb"[\xd8-\xdf]", b"N", sample))
     if match is None or match.encoding in ("utf_8", "gb18030"):
@@ -70,7 +73,7 @@ def report_encoding(name: str, encoding: str) -> None:
 
 
 def _detect(data: bytes) -> CharsetMatch | None:
-    from charset_normalizer import from_bytes  # slow to import, and `fleet status` reads no file of the user's
+    from charset_normalizer import from_bytes  # imported late, as many commands read no file of the user's
 
     # With no threshold, text is not refused for having many symbols or rare characters.
     matches = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)

@@ -61,7 +61,7 @@ def diagnose(logs: Mapping[str, Iterable[bytes]], endings: Mapping[str, Ending] 
     knowledge = load_knowledge()
     scans = {source: Scan(chunks, knowledge) for source, chunks in logs.items()}
     for source, scan in scans.items():
-        report_encoding(source, scan.decoder.encoding)
+        report_encoding("standard input" if source == "-" else source, scan.decoder.encoding)
     firsts = {source: first for source, scan in scans.items() if (first := _first_cause(scan))}
     noise = all(phrases.NATIVE_DETAIL.match(c.line.message) and not c.signature for c in firsts.values())
     if noise and any(scan.ready for name, scan in scans.items() if name not in firsts):

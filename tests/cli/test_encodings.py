@@ -113,3 +113,12 @@ def test_each_log_is_named_once(tmp_path):
 )
 def test_untidy_logs(data):
     assert diagnose({"log": [data]}).cause.line == "ValueError: 模型"
+
+
+def test_a_plain_known_hosts_file_costs_no_import(tmp_path):
+    (tmp_path / "known_hosts").write_text("a ssh-ed25519 AAAA 备注\n")
+    code = (
+        "import pathlib, sys, fleet.cli.status; from fleet.ssh import hostkeys;"
+        "print(len(hostkeys._read(pathlib.Path('known_hosts'))), 'charset_normalizer' in sys.modules)"
+    )
+    assert run(tmp_path, "-c", code).stdout == "1 False\n"
