@@ -48,7 +48,7 @@ for minor, path in sorted(minors, key=lambda pair: -pair[0]):
     with contextlib.suppress(OSError):
         if (3, minor) >= {OLDEST_PYTHON!r} and subprocess.call(argv + ["import select"]) == 0:
             os.execv(path, argv + [{LISTEN!r}])"""
-_IMPORT = re.compile(r"^ *from fleet\.remote\.?([\w.]*) import (.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^ *from fleet\.remote\.?([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _LISTENING = re.compile(rb"fleet-listening (\d+) (\d+) (\d+) ([0-9a-f]*)\.")
 _LISTENING_OR_ASKING = re.compile(_LISTENING.pattern + b"|" + _SUDO_PROMPT.encode())
 _STARTED = re.compile(STARTED + rb" (\d+)\n")
@@ -73,10 +73,11 @@ def _module(name: str) -> tuple[str, frozenset[str]]:
     imported: set[str] = set()
     for parent, names in _IMPORT.findall(source):
         if is_remote_package(parent):
-            imported.update(f"{parent}.{each.split()[0]}".lstrip(".") for each in names.split(","))
+            imported.update(f"{parent}.{each.split()[0]}".lstrip(".") for each in names.strip("(),\n").split(","))
         else:
             imported.add(parent)
-    return source, frozenset(imported - {"types"})  # hosts import that only under TYPE_CHECKING
+    # Host code imports the modules named `types` only under TYPE_CHECKING, so they are never sent.
+    return source, frozenset(each for each in imported if each.rpartition(".")[2] != "types")
 
 
 def sources_for(function: str, sent: Iterable[str] = (BOOT,)) -> dict[str, str]:

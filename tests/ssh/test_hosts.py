@@ -116,8 +116,8 @@ def test_python_3_7_with_chinese_in_any_locale(module_lab, locale):
         assert link.call("sample.read", path="/tmp/模型/配置") == "好".encode()
         assert link.run(["sh", "-c", 'cat "$F"'], env={"F": "配置"}, cwd="/tmp/模型").stdout == "好"
         remote = Path(__file__).parents[2] / "fleet/remote"
-        modules = [".".join(path.relative_to(remote).with_suffix("").parts) for path in remote.rglob("[a-z]*.py")]
-        modules.remove("types")  # only the controller imports it
+        sent = [path for path in remote.rglob("[a-z]*.py") if path.stem != "types"]  # those stay on the controller
+        modules = [".".join(path.relative_to(remote).with_suffix("").parts) for path in sent]
         for module in modules:  # every module must at least load there
             with pytest.raises(Failed, match="has no attribute 'absent'"):
                 link.call(f"{module}.absent")
