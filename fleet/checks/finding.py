@@ -59,11 +59,15 @@ def found(code: str, message: str, evidence: str, fix: str, *, certain: bool = F
     return Finding(code, "error" if certain else "warning", message, fix, evidence, host)
 
 
-def merged(findings: Iterable[Finding], skip: Sequence[str] = ()) -> list[Finding]:
-    """Errors first, less the codes to skip, and what several hosts or ranks share said once."""
+def require_known_codes(skip: Sequence[str]) -> None:
     for code in skip:
         if code not in CODES:
             raise BadInput(f"--skip-check: there is no check '{code}'", fix=suggest(code, CODES))
+
+
+def merged(findings: Iterable[Finding], skip: Sequence[str] = ()) -> list[Finding]:
+    """Errors first, less the codes to skip, and what several hosts or ranks share said once."""
+    require_known_codes(skip)
     hosts: dict[Finding, dict[str, None]] = {}
     for finding in findings:
         if finding.code not in skip:

@@ -24,10 +24,10 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Say what will fail, before any weights load. Exits 3 if the launch is certain to."""
-    from fleet.checks import merged
+    from fleet.checks.finding import merged, require_known_codes
     from fleet.ssh import Notice
 
-    merged([], skip or ())  # a wrong code is reported before any host is dialled
+    require_known_codes(skip or ())  # a wrong code is reported before any host is dialled
     notes: list[Event] = []
 
     def listen(event: Event) -> None:

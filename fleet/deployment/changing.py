@@ -27,18 +27,17 @@ from fleet.plan.model import Plan
 from fleet.playbook.hosts import hosts_of
 from fleet.playbook.loader import load_playbook
 from fleet.playbook.runner import Recap, run_plays
-from fleet.prepare.check import findings
-from fleet.prepare.check_environment import Inspection
+from fleet.prepare.check import check_both_stages, check_hosts_stage
 from fleet.records import ProcessSpec, instance_of
 from fleet.tasks.catalog import catalog
 from fleet.tasks.lifecycle import changes_of, claimed, hand_over_claims, raise_worst, report_proof
+from fleet.tasks.prepare import preparation_of
 from fleet.tasks.rollout import Rollout
 
 DOWN_HOOK_SECONDS = 600  # a hook that hangs must not keep the servers running
 
 
 def _rollout(session: Session, plan: Plan, sites: DeploymentState, emit: Listener, **options: Any) -> Rollout:
-    options["inspection"] = Inspection(skip=options.pop("skip_checks", ()))
     origin: dict[str, Any] = {"path": session.path, "bookmark": session.bookmark, "known_sites": sites}
     return Rollout(plan, sites.pool, emit, records.whoami(), **origin, **options)
 
@@ -91,14 +90,15 @@ def check(session: Session, emit: Listener) -> list[Finding]:
     claimed(rollout, lock=False)
     # A dry run of the preparation finds the images and containers that are already there.
     prepare = [play for play in plays_of("up", rollout.plan.inventory) if play.name == "prepare"]
+    quiet = dataclasses.replace(rollout, emit=lambda _: None)
     try:
-        perform(prepare, dataclasses.replace(rollout, emit=lambda _: None), rollout.plan.hosts, check=True)
+        perform(prepare, quiet, rollout.plan.hosts, check=True)
     except (Failed, Refused) as error:
         return [
-            *findings(rollout.preparation, rollout.inspection, ("hosts",)),
+            *check_hosts_stage(preparation_of(rollout, dry_run=True), rollout.surveys).findings,
             Finding("prepare", "error", error.message, error.fix, error.evidence),
         ]
-    return findings(rollout.preparation, rollout.inspection)
+    return check_both_stages(preparation_of(rollout, dry_run=True).with_runtimes(quiet.runtimes), rollout.surveys)
 
 
 def down(session: Session, emit: Listener, take_over: bool, forget: bool) -> Down:

@@ -11,7 +11,7 @@ from fleet.lifecycle.specs import InstanceSpec, units_of
 from fleet.plan import make_plan
 from fleet.prepare.container import fit_containers
 from fleet.prepare.image import runs_in_image
-from fleet.prepare.preparation import Runtime
+from fleet.prepare.preparation import Preparation, Runtime
 from fleet.records import DeploymentRecord, ProcessSpec
 from fleet.tasks.rollout import Rollout
 
@@ -24,8 +24,9 @@ def renewed(rollout: Rollout, record: DeploymentRecord, launched: list[InstanceS
         plan = make_plan(parse_inventory(record["inventory"], record["name"]), held=held)
         processes = [p for p in plan.processes if p.id in specs and specs[p.id]["host"] == p.host]
         runtimes = {process: _runtime_of(spec) for process, spec in specs.items()}
-        again = dataclasses.replace(rollout, plan=plan, runtimes=runtimes)
-        fit_containers(again.preparation, [process for process in processes if runs_in_image(process)], dry_run=False)
+        preparation = Preparation(plan, rollout.pool, rollout.emit, runtimes=runtimes)
+        fitted = fit_containers(preparation, [process for process in processes if runs_in_image(process)])
+        again = dataclasses.replace(rollout, plan=plan, runtimes={**runtimes, **fitted})
         planned = {unit.id: unit for unit in units_of(again)}
     except BadInput:  # such as a launch template that is not on this controller
         return launched

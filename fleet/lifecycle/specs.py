@@ -95,7 +95,7 @@ def units_of(rollout: Rollout) -> list[InstanceSpec]:
         return {"launch.sh": render_script(plan, process), "enter.sh": render_script(plan, process, _ENTER)}
 
     def unit(instance: Instance) -> InstanceSpec:
-        pending = any(rollout.runtime(process).install_pending for process in instance.processes)
+        pending = any(rollout.runtime(process).pending for process in instance.processes)
         specs = [spec(instance, process) for process in instance.processes]
         return InstanceSpec(instance.id, specs, scripts, instance.after, pending)
 

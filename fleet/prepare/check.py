@@ -2,41 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from fleet.checks import Finding, check_offline, merged
+from fleet.checks.finding import require_known_codes
 from fleet.checks.hosts import check_hosts
 from fleet.checks.network import peers_of
 from fleet.checks.npu_network import is_a3, linked_chips, ping_pairs
 from fleet.checks.ports import hccl_ports
 from fleet.facts import HostFacts
 from fleet.plan.hardware import HARDWARE
-from fleet.prepare.check_environment import Inspection, environments, models
+from fleet.prepare.check_environment import check_models, probe_environments
 from fleet.prepare.preparation import Preparation
 
 STAGES = ("hosts", "environment")
 
 
-def findings(
-    preparation: Preparation, inspection: Inspection, stages: Sequence[str] = STAGES, prepared: bool = False
+@dataclass(frozen=True)
+class HostsChecked:
+    findings: list[Finding]
+    facts: Mapping[str, HostFacts]  # by host, for the environment stage
+
+
+def check_hosts_stage(preparation: Preparation, surveys: Mapping[str, Any], skip: Sequence[str] = ()) -> HostsChecked:
+    """What can be checked before anything is prepared. `surveys` say, by host, what fleet runs there."""
+    hosts = _check_hosts(preparation, surveys, skip)
+    models = check_models(preparation, hosts.facts, plugins={}, inside=False, prepared=False)
+    return HostsChecked(merged([*hosts.findings, *models], skip), hosts.facts)
+
+
+def check_environment_stage(
+    preparation: Preparation, facts: Mapping[str, HostFacts], skip: Sequence[str] = ()
 ) -> list[Finding]:
-    """`prepared` says that the images and weights are in place, so that what is missing now will stay so."""
-    merged([], inspection.skip)
-    found: list[Finding] = []
-    if "hosts" in stages:
-        found += [*check_offline(preparation.plan), *_hosts(preparation, inspection)]
-    if "environment" in stages:
-        found += environments(preparation, inspection)
-    found += models(preparation, inspection, inside="environment" in stages, prepared=prepared)
-    return merged(found, inspection.skip)
+    """What can be checked once the images and weights are in place. `facts` is empty if the hosts stage did not run."""
+    require_known_codes(skip)
+    probed = probe_environments(preparation)
+    models = check_models(preparation, facts, probed.plugins, inside=True, prepared=not preparation.dry_run)
+    return merged([*probed.findings, *models], skip)
 
 
-def _hosts(preparation: Preparation, inspection: Inspection) -> Iterator[Finding]:
+def check_both_stages(preparation: Preparation, surveys: Mapping[str, Any], skip: Sequence[str] = ()) -> list[Finding]:
+    """For `fleet check`. It reads each model's folder only once."""
+    hosts = _check_hosts(preparation, surveys, skip)
+    probed = probe_environments(preparation)
+    models = check_models(preparation, hosts.facts, probed.plugins, inside=True, prepared=not preparation.dry_run)
+    return merged([*hosts.findings, *probed.findings, *models], skip)
+
+
+def _check_hosts(preparation: Preparation, surveys: Mapping[str, Any], skip: Sequence[str]) -> HostsChecked:
+    require_known_codes(skip)
+    offline = check_offline(preparation.plan)
     plan, pool, linked = preparation.plan, preparation.pool, linked_chips(preparation.plan)
 
     def look(host: str) -> HostFacts:
-        processes, survey = plan.on(host), inspection.surveys.get(host, {})
+        processes, survey = plan.on(host), surveys.get(host, {})
         ours = [process for process in survey.get("processes", ()) if process["alive"]]
         ports = {port for process in processes for port in (*process.ports, *hccl_ports(process))}
         seen = pool.link(host).call(
@@ -50,7 +71,8 @@ def _hosts(preparation: Preparation, inspection: Inspection) -> Iterator[Finding
         )
         return HostFacts(**seen, ours=ours, claims=survey.get("claims", ()))
 
-    facts = inspection.facts = pool.all(plan.hosts, look)
-    pairs = {} if "npu-ping" in inspection.skip else ping_pairs(plan, facts)
+    facts = pool.all(plan.hosts, look)
+    pairs = {} if "npu-ping" in skip else ping_pairs(plan, facts)
     pings = pool.all(pairs, lambda host: pool.link(host).call("checks.inspect_host.ping", pairs=pairs[host]))
-    return check_hosts(plan, {host: replace(seen, pings=pings.get(host, ())) for host, seen in facts.items()})
+    facts = {host: replace(seen, pings=pings.get(host, ())) for host, seen in facts.items()}
+    return HostsChecked([*offline, *check_hosts(plan, facts)], facts)

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fleet.assets import remote_source
@@ -15,7 +15,7 @@ from fleet.checks.finding import Finding, found
 from fleet.checks.hosts import is_native
 from fleet.checks.launch import Launch
 from fleet.checks.model import check_model
-from fleet.checks.versions import planned, version
+from fleet.checks.versions import Build, planned, version
 from fleet.events import Event
 from fleet.facts import HostFacts
 from fleet.plan.model import Process
@@ -29,30 +29,30 @@ _MARK = "\nFLEET-PROBE "
 _LOADER = ("LD_", "PYTHON", "PATH", "VLLM_PLUGINS", "VLLM_VERSION", "FLEET_PROXY_DIR")
 
 
-@dataclass
-class Inspection:
-    """What one stage of the checks keeps for the next."""
-
-    surveys: Mapping[str, Any] = field(default_factory=dict)
-    skip: tuple[str, ...] = ()
-    facts: dict[str, HostFacts] = field(default_factory=dict)
-    plugins: dict[str, Any] = field(default_factory=dict)
-    said: set[tuple[str, str]] = field(default_factory=set)
+@dataclass(frozen=True)
+class Probed:
+    findings: list[Finding]
+    plugins: Mapping[str, Build]  # by process: the version of vllm-ascend that its environment has
 
 
-def environments(preparation: Preparation, inspection: Inspection) -> list[Finding]:
+def probe_environments(preparation: Preparation) -> Probed:
     """One probe for each image or host environment, on the first host that has it."""
     groups: dict[str, list[Process]] = {}
     for process in preparation.plan.processes:
         if process.engine != "command":
             groups.setdefault(_environment_of(preparation, process), []).append(process)
 
-    def probe(host: str) -> Iterator[Finding]:
-        for identity, processes in groups.items():
-            if processes[0].host == host:
-                yield from _probe(preparation, inspection, identity, processes)
+    def probe(host: str) -> list[Probed]:
+        return [_probe(preparation, identity, group) for identity, group in groups.items() if group[0].host == host]
 
-    return _on_hosts(preparation, (processes[0].host for processes in groups.values()), probe)
+    findings: list[Finding] = []
+    plugins: dict[str, Build] = {}
+    hosts = dict.fromkeys(processes[0].host for processes in groups.values())
+    for host, results in preparation.pool.all(hosts, probe).items():
+        for probed in results:
+            findings += [replace(finding, host=host) for finding in probed.findings]
+            plugins.update(probed.plugins)
+    return Probed(findings, plugins)
 
 
 def _on_hosts(
@@ -69,9 +69,7 @@ def _environment_of(preparation: Preparation, process: Process) -> str:
     return json.dumps([runtime.identity, runtime.image or process.host, repr(process.container), *settings])
 
 
-def _probe(
-    preparation: Preparation, inspection: Inspection, identity: str, processes: list[Process]
-) -> Iterator[Finding]:
+def _probe(preparation: Preparation, identity: str, processes: list[Process]) -> Probed:
     first, link = processes[0], preparation.pool.link(processes[0].host)
     request = request_for(processes)
     key = hashlib.sha256(json.dumps([identity, request, remote_source("checks.inspect_env")]).encode()).hexdigest()[:32]
@@ -81,15 +79,13 @@ def _probe(
         asked = json.dumps({**request, "passed": report and report["stamp"]})
         answer = _run(preparation, first, "checks.inspect_env", [asked, *scripts_of(first)])
         if not isinstance(answer, dict):
-            yield from filter(None, [answer])
-            return
+            return Probed([answer] if answer else [], {})
         if not answer.get("unchanged"):
             report = answer
             if not any(map(report.get, ("absent", "imports", "failed", "rejected", "unknown_models"))):
                 link.call("checks.inspect_host.remember", key=key, record=report)
-    for process in processes:
-        inspection.plugins[process.id] = version(report.get("versions", {}).get("vllm-ascend"))
-    yield from check_environment(processes, report)
+    plugin = version(report.get("versions", {}).get("vllm-ascend"))
+    return Probed(list(check_environment(processes, report)), {process.id: plugin for process in processes})
 
 
 def _run(
@@ -98,7 +94,7 @@ def _run(
     """What a probe reported, or why it did not; None where its environment is not there yet."""
     runtime, what = preparation.runtime(process), f"the launch environment of {process.role}"
     later = Event("note", "check", f"{what} is not prepared yet; `fleet up` checks it once it is", process.host)
-    if runtime.install_pending or not (is_native(process) or runtime.identity):
+    if runtime.pending or not (is_native(process) or runtime.image or runtime.container_id):
         preparation.emit(later)
         return None
     python = "python" if process.python == "python3" else process.python
@@ -125,8 +121,17 @@ def _run(
     return not_probed(what, cause.line if cause else last or f"the probe exited with {done.rc} and no report")
 
 
-def models(preparation: Preparation, inspection: Inspection, inside: bool, prepared: bool) -> list[Finding]:
-    """With `inside`, a folder that a container's host lacks is looked for in the container."""
+def check_models(
+    preparation: Preparation,
+    facts: Mapping[str, HostFacts],
+    plugins: Mapping[str, Build],
+    inside: bool,
+    prepared: bool,
+) -> list[Finding]:
+    """With `inside`, a folder that a container's host lacks is looked for in the container.
+
+    `prepared` says that the images and weights are in place, so that what is missing now will stay missing.
+    """
     wanted = {process.id: path for process in preparation.plan.processes if (path := model_path(process))}
 
     def look(host: str) -> Iterator[Finding]:
@@ -136,7 +141,9 @@ def models(preparation: Preparation, inspection: Inspection, inside: bool, prepa
                 key = path, repr((process.image, process.container))
                 if key not in folders:
                     folders[key] = _folder(preparation, process, path, inside)
-                yield from _judge(preparation, inspection, process, path, folders[key], prepared)
+                yield from _judge(
+                    preparation, facts.get(host), plugins.get(process.id), process, path, folders[key], prepared
+                )
 
     return _on_hosts(
         preparation, (process.host for process in preparation.plan.processes if process.id in wanted), look
@@ -160,7 +167,8 @@ def _folder(preparation: Preparation, process: Process, path: str, inside: bool)
 
 def _judge(
     preparation: Preparation,
-    inspection: Inspection,
+    facts: HostFacts | None,
+    plugin: Build,
     process: Process,
     path: str,
     folder: dict[str, Any] | None,
@@ -174,9 +182,8 @@ def _judge(
             fix = "Correct model.path, mount the weights, or set model.source to have them downloaded."
             yield found("model-missing", f"{path} does not exist", seen, fix, certain=not folder)
         return
-    facts = inspection.facts.get(process.host)
     memory = min((chip.total_mb for chip in (facts and facts.chips) or () if chip.id in process.devices), default=0)
-    plugin = inspection.plugins.get(process.id) or planned(preparation.plan, process, "vllm-ascend")
+    plugin = plugin or planned(preparation.plan, process, "vllm-ascend")
     for finding in check_model(Launch(process), path, folder, plugin, memory):
         if not (coming and finding.code in ("model-missing", "model-shards")):
             yield finding

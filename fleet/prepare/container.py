@@ -7,8 +7,8 @@ import glob
 import io
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -18,7 +18,7 @@ from fleet.inventory import Container
 from fleet.plan.model import Process
 from fleet.prepare.image import runs_in_image
 from fleet.prepare.image.engine import engine_from
-from fleet.prepare.preparation import Preparation, Sharing
+from fleet.prepare.preparation import Preparation, Prepared, Runtime, Sharing
 
 SHM_SIZE = "16g"  # a limit, not a reservation
 HUB_CACHES = ("huggingface", "modelscope")
@@ -63,18 +63,17 @@ NEEDS = {
 }
 
 
-def prepare_containers(preparation: Preparation, dry_run: bool) -> list[str] | None:
+def prepare_containers(preparation: Preparation) -> Prepared | None:
+    """None if no process runs in a container."""
     processes = [process for process in preparation.plan.processes if runs_in_image(process)]
-    if not require_existing(preparation) and not processes:
-        return None
-    fit_containers(preparation, processes, dry_run=dry_run)
-    return []
+    runtimes = {**inspect_existing(preparation), **fit_containers(preparation, processes)}
+    return Prepared(runtimes) if runtimes else None
 
 
-def fit_containers(preparation: Preparation, processes: Sequence[Process], dry_run: bool) -> None:
-    """Fill in the container's part of these processes' runtimes."""
+def fit_containers(preparation: Preparation, processes: Sequence[Process]) -> dict[str, Runtime]:
+    """These processes' runtimes, with the container's part filled in."""
 
-    def furnish(host: str) -> None:
+    def fit(host: str) -> dict[str, Runtime]:
         here = [process for process in processes if process.host == host]
         needs = NEEDS.get(here[0].hardware, Needs())
         asked = [mount.split(":")[0] for process in here for mount in _settings(process).mounts if mount[0] == "/"]
@@ -84,20 +83,33 @@ def fit_containers(preparation: Preparation, processes: Sequence[Process], dry_r
             patterns=[*filter(None, [needs.chips]), *needs.controls, *needs.mounts, *map(glob.escape, asked)],
             models=[path for path in models if path[0] == "/"],
             caches=HUB_CACHES if any(path[0] != "/" for path in models) else (),
-            create=not dry_run,
+            create=not preparation.dry_run,
         )
         for path in sorted(set(asked) - set(found["present"])):
             preparation.emit(
                 Event("warning", "container", f"{host} has no {path}, so Docker will mount an empty folder", host)
             )
+        runtimes = {}
         for process in here:
             runtime = preparation.runtime(process)
-            runtime.options, variables = options_for(process, found)
-            runtime.env.update(variables)
-            runtime.sharing = sharing_for(process, here, found)
-            runtime.caches = caches_for(process)
+            options, variables = options_for(process, found)
+            runtimes[process.id] = replace(
+                runtime,
+                options=options,
+                env={**runtime.env, **variables},
+                sharing=sharing_for(process, here, found),
+                caches=caches_for(process),
+            )
+        return runtimes
 
-    preparation.pool.all(list(dict.fromkeys(process.host for process in processes)), furnish)
+    return _on_their_hosts(preparation, processes, fit)
+
+
+def _on_their_hosts(
+    preparation: Preparation, processes: Sequence[Process], work: Callable[[str], dict[str, Runtime]]
+) -> dict[str, Runtime]:
+    by_host = preparation.pool.all(list(dict.fromkeys(process.host for process in processes)), work)
+    return {process: runtime for runtimes in by_host.values() for process, runtime in runtimes.items()}
 
 
 def sharing_for(process: Process, neighbours: Sequence[Process], found: Mapping[str, Any]) -> Sharing | None:
@@ -212,14 +224,15 @@ def bind(outside: str, inside: str | None = None, read_only: bool = False) -> st
     return f"--mount={row.getvalue()}"
 
 
-def require_existing(preparation: Preparation) -> bool:
-    """See that the users' own containers run, once a preparation. False if there are none."""
-    wanted = [(p, p.existing_container) for p in preparation.plan.processes if p.existing_container]
-    unseen = [(process, name) for process, name in wanted if "image" not in preparation.runtime(process).identity]
+def inspect_existing(preparation: Preparation) -> dict[str, Runtime]:
+    """The runtimes of the processes in the user's own containers. It fails unless each of those is running."""
+    processes = [process for process in preparation.plan.processes if process.existing_container]
 
-    def inspect(host: str) -> None:
-        here, link = [pair for pair in unseen if pair[0].host == host], preparation.pool.link(host)
+    def inspect(host: str) -> dict[str, Runtime]:
+        here = [(process, name) for process in preparation.plan.on(host) if (name := process.existing_container)]
+        link = preparation.pool.link(host)
         answer = link.call("prepare.docker.inspect", kind="container", names=sorted({name for _, name in here}))
+        runtimes = {}
         engine = engine_from(host, link, answer)
         for process, name in here:
             facts = answer["found"][name]
@@ -230,8 +243,9 @@ def require_existing(preparation: Preparation) -> bool:
                 raise Refused(
                     f"{host}: container {name} is {status}", fix=f"It is yours to start: docker {verb} {name}"
                 )
-            preparation.runtime(process).docker = engine.docker
-            preparation.runtime(process).identity["image"] = facts["Id"]
+            runtime = preparation.runtime(process)
+            identity = {"image": facts["Id"], **runtime.identity}
+            runtimes[process.id] = replace(runtime, docker=engine.docker, identity=identity, container_id=facts["Id"])
+        return runtimes
 
-    preparation.pool.all(list(dict.fromkeys(process.host for process, _ in unseen)), inspect)
-    return bool(wanted)
+    return _on_their_hosts(preparation, processes, inspect)

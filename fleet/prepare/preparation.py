@@ -1,7 +1,11 @@
-"""What the steps that prepare hosts are given, and what they find."""
+"""What the steps that prepare hosts are given, and what each returns.
+
+The steps form a chain: image, install, weights, container. Each is given the runtimes as the earlier ones left them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -21,9 +25,9 @@ class Sharing:
     env: dict[str, str]  # this rank's chips, as that container numbers them
 
 
-@dataclass
+@dataclass(frozen=True)
 class Runtime:
-    """What one process will run in. The prepare tasks fill it in, and `launch` uses it."""
+    """What one process will run in. Each step returns a copy with its own part filled in."""
 
     image: str | None = None  # on that host, forks included; None on the host itself or in an existing container
     docker: list[str] = field(default_factory=lambda: ["docker"])
@@ -33,19 +37,43 @@ class Runtime:
     env: dict[str, str] = field(default_factory=dict)  # laid over the process's own
     sharing: Sharing | None = None
     caches: list[str] = field(default_factory=list)  # the variables of the compile caches to keep; never compared
-    install_pending: bool = False  # built, but not yet installed into the live environment
+    base_digest: str | None = None  # of the inventory's image, on top of which the forks are built
+    container_id: str | None = None  # of the user's own container, which was seen running
+    image_pending: bool = False  # in a dry run: the host does not have the image yet
+    install_pending: bool = False  # the live environment does not have the forks yet
+
+    @property
+    def pending(self) -> bool:
+        """Whether the environment is not yet the one that the process will start in."""
+        return self.image_pending or self.install_pending
 
 
-@dataclass
+@dataclass(frozen=True)
+class Prepared:
+    """What one step returns."""
+
+    runtimes: Mapping[str, Runtime] = field(default_factory=dict)  # by process: only those that the step has set
+    changes: list[str] = field(default_factory=list)  # such as "pull X on H"; in a dry run, what it would do
+    sent: Mapping[str, int] = field(default_factory=dict)  # by host: the bytes of images that were copied to it
+
+
+@dataclass(frozen=True)
 class Preparation:
+    """What a step is given."""
+
     plan: Plan
     pool: Pool
     emit: Listener = ignore
     update: bool = False
-    runtimes: dict[str, Runtime] = field(default_factory=dict)
+    dry_run: bool = False
+    runtimes: Mapping[str, Runtime] = field(default_factory=dict)  # by process
+
+    def runtime(self, process: Process) -> Runtime:
+        return self.runtimes.get(process.id) or Runtime()
+
+    def with_runtimes(self, runtimes: Mapping[str, Runtime]) -> Preparation:
+        """What the next step is given, after a step has returned these."""
+        return replace(self, runtimes={**self.runtimes, **runtimes})
 
     def as_prepared(self, process: Process) -> Process:
         return replace(process, env={**process.env, **self.runtime(process).env})
-
-    def runtime(self, process: Process) -> Runtime:
-        return self.runtimes.setdefault(process.id, Runtime())

@@ -17,10 +17,10 @@ def wanted_on(plan: Plan, host: str) -> dict[str, str]:
     return {**({GOVERNOR: tuning.governor} if tuning.governor else {}), **tuning.sysctl}
 
 
-def tune_host(preparation: Preparation, host: str, wishes: dict[str, str], dry_run: bool) -> list[str]:
+def tune_host(preparation: Preparation, host: str, wishes: dict[str, str]) -> list[str]:
     name, link = preparation.plan.name, preparation.pool.link(host)
-    found = link.call("prepare.tuning.claim", name=name, wishes=wishes, check=dry_run)
-    if found["steps"] and not dry_run:
+    found = link.call("prepare.tuning.claim", name=name, wishes=wishes, check=preparation.dry_run)
+    if found["steps"] and not preparation.dry_run:
         try:
             privileged = preparation.pool.link(host, become=found["needs_root"])
             found = privileged.call("prepare.tuning.settle", uid=found["uid"], name=name, wishes=wishes)

@@ -12,11 +12,11 @@ from fleet.errors import BadInput, Failed, Refused
 from fleet.events import Event
 from fleet.inventory import Model
 from fleet.plan.model import Process
-from fleet.prepare.container import bind, outside_path, require_existing, user_mounts
+from fleet.prepare.container import bind, inspect_existing, outside_path, user_mounts
 from fleet.prepare.hub_access import HUBS, Access, Login, choose_access
 from fleet.prepare.image import runs_in_image
 from fleet.prepare.job import Job, beside, on_the_host, without_passwords
-from fleet.prepare.preparation import Preparation
+from fleet.prepare.preparation import Preparation, Prepared
 from fleet.prepare.progress import Progress
 from fleet.remote.prepare.weights import CLIENTS, DEFAULT_BRANCH, TOKENS, login
 from fleet.ssh import RemoteError
@@ -26,10 +26,16 @@ _FOR_CLIENTS = re.compile(r"(HF|MODELSCOPE)_\w+|SSL_CERT_FILE|REQUESTS_CA_BUNDLE
 _OFFLINE = {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0"}  # meant for the engine
 
 
-def provide_weights(preparation: Preparation, dry_run: bool) -> list[str] | None:
+def provide_weights(preparation: Preparation) -> Prepared | None:
+    """None if no model has a source."""
+    processes = [p for p in preparation.plan.processes if p.model and p.model.source and p.kind != "proxy"]
+    if not processes:
+        return None
+    existing = inspect_existing(preparation)
+    preparation = preparation.with_runtimes(existing)
     folders: dict[str, dict[str, _Folder]] = {}
-    for process in preparation.plan.processes:
-        if process.model and process.model.source and process.kind != "proxy":
+    for process in processes:
+        if process.model:
             folder = _folder_of(preparation, process, process.model)
             first = folders.setdefault(process.host, {}).setdefault(folder.path, folder)
             if (first.revision, first.exclude) != (folder.revision, folder.exclude):
@@ -37,12 +43,9 @@ def provide_weights(preparation: Preparation, dry_run: bool) -> list[str] | None
                     f"{folder.host}: {first.process.role} and {process.role} want different files in {folder.path}",
                     fix="Give them the same model.revision and model.exclude, or each its own model.path.",
                 )
-    if not folders:
-        return None
-    require_existing(preparation)
     seen = preparation.pool.all(list(folders), lambda host: [f for f in folders[host].values() if not f.is_whole()])
     lacking = [folder for each in seen.values() for folder in each]
-    if not dry_run:
+    if not preparation.dry_run:
         token = secrets.token_hex(8)
         # In turn, so that a host sees the mark of an earlier one that shares its storage.
         lacking = [folder for folder in lacking if folder.begin(token)]
@@ -53,7 +56,7 @@ def provide_weights(preparation: Preparation, dry_run: bool) -> list[str] | None
                     folder.download()
 
         preparation.pool.all(list(folders), download)
-    return [f"download {folder.label} to {folder.path} on {folder.host}" for folder in lacking]
+    return Prepared(existing, [f"download {folder.label} to {folder.path} on {folder.host}" for folder in lacking])
 
 
 def _folder_of(preparation: Preparation, process: Process, model: Model) -> _Folder:

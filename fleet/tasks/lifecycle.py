@@ -42,7 +42,7 @@ def claimed(rollout: Rollout, lock: bool = True) -> DeploymentState:
     if sites.surveys:
         return sites
     sites.survey(rollout.owner if lock else None, required=rollout.plan.hosts)
-    rollout.surveys = rollout.inspection.surveys = sites.surveys
+    rollout.surveys = sites.surveys
     if lock:
         sites.check_owner(rollout.owner, rollout.take_over)
     for host, error in sites.errors.items():

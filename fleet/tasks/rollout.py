@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput
 from fleet.events import Listener, ignore
 from fleet.plan.model import Plan, Process
-from fleet.prepare.check_environment import Inspection
-from fleet.prepare.preparation import Preparation, Runtime
+from fleet.prepare.preparation import Runtime
 
 if TYPE_CHECKING:
+    from fleet.facts import HostFacts
     from fleet.lifecycle.state import DeploymentState
     from fleet.playbook.task import Call
     from fleet.ssh import Pool
@@ -36,17 +37,15 @@ class Rollout:
     shared_chips: dict[str, set[int]] = field(default_factory=dict)  # by host: others were on them before we began
     recorded: bool = False
     partial: bool = False  # --only left a part of the service down
-    inspection: Inspection = field(default_factory=Inspection)
+    skip_checks: tuple[str, ...] = ()
+    host_facts: Mapping[str, HostFacts] = field(default_factory=dict)  # what the checks' hosts stage gathered
+    warnings_shown: set[tuple[str, str]] = field(default_factory=set)  # each finding's code and message
     known_sites: DeploymentState | None = None
 
     @property
     def sites(self) -> DeploymentState:
         assert self.known_sites, "a Deployment makes the rollout for the tasks that start and stop"
         return self.known_sites
-
-    @property
-    def preparation(self) -> Preparation:
-        return Preparation(self.plan, self.pool, self.emit, self.update, self.runtimes)
 
     @property
     def departed_hosts(self) -> list[str]:
@@ -62,7 +61,7 @@ class Rollout:
         return replace(process, env={**process.env, **self.runtime(process).env})
 
     def runtime(self, process: Process) -> Runtime:
-        return self.runtimes.setdefault(process.id, Runtime())
+        return self.runtimes.get(process.id) or Runtime()
 
 
 def rollout_of(call: Call) -> Rollout:

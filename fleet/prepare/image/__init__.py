@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
@@ -17,7 +17,7 @@ from fleet.prepare.image import dockerfile
 from fleet.prepare.image.engine import CONTROLLER, Copy, Engine, Origin, look, look_here
 from fleet.prepare.image.push import push, require_arch
 from fleet.prepare.image.sources import Source, from_archive, from_engine, too_old_for
-from fleet.prepare.preparation import Preparation
+from fleet.prepare.preparation import Preparation, Prepared, Runtime
 from fleet.prepare.progress import Progress
 
 PULL_ATTEMPTS = 3
@@ -26,7 +26,8 @@ _FINAL = re.compile(r"denied|unauthorized|not found|manifest unknown|no matching
 _NO_ROUTE = re.compile(r"dial tcp|no such host|awaiting headers|waiting for connection", re.I)
 
 
-def provide_images(preparation: Preparation, dry_run: bool) -> tuple[list[str], dict[str, int]] | None:
+def provide_images(preparation: Preparation) -> Prepared | None:
+    """None if no process runs in an image."""
     processes = [(process, process.image) for process in preparation.plan.processes if runs_in_image(process)]
     if not processes:
         return None
@@ -40,18 +41,17 @@ def provide_images(preparation: Preparation, dry_run: bool) -> tuple[list[str], 
     for process, image in processes:
         assert image
         engine, copies = seen[process.host]
-        supply = supplies.setdefault(
-            (image, engine.arch), _Supply(preparation, dry_run, image, engine.arch, controller)
-        )
+        supply = supplies.setdefault((image, engine.arch), _Supply(preparation, image, engine.arch, controller))
         supply.processes.append(process)
         supply.engines[process.host] = engine
         supply.copies.update(
             {held[name].engine.host: held[name] for held in (copies, own) for name in _names(image) if name in held}
         )
+    runtimes: dict[str, Runtime] = {}
     for supply in supplies.values():
-        supply.provide()
+        runtimes.update(supply.provide())
     sent = {host: sum(supply.sent.get(host, 0) for supply in supplies.values()) for host in hosts}
-    return [change for supply in supplies.values() for change in supply.changes], sent
+    return Prepared(runtimes, [change for supply in supplies.values() for change in supply.changes], sent)
 
 
 def runs_in_image(process: Process) -> bool:
@@ -69,7 +69,6 @@ class _Supply:
     """One image, for the hosts of one CPU architecture."""
 
     preparation: Preparation
-    check: bool
     image: Image
     arch: str
     controller: Engine | None
@@ -83,7 +82,7 @@ class _Supply:
     def name(self) -> str:
         return str(self.image.name)
 
-    def provide(self) -> None:
+    def provide(self) -> dict[str, Runtime]:
         if CONTROLLER in self.copies:
             self.copies[CONTROLLER] = self.copies[CONTROLLER].for_cpu(self.arch)
         before = dict(self.copies)
@@ -97,17 +96,24 @@ class _Supply:
         lacking = self._lacking(source.digest) if source else list(self.engines)
         if source and lacking:
             self.changes.append(f"copy {self.name} from {source.origin} to {', '.join(lacking)}")
-            if not self.check:
+            if not self.preparation.dry_run:
                 self.sent = push(
                     source, _names(self.image)[0], [self.engines[h] for h in lacking], self.preparation.emit
                 )
         absent = {*lacking, *(host for host in self.engines if before.get(host) is not self.copies.get(host))}
+        digest = source.digest if source else NOT_YET_KNOWN
+        runtimes = {}
         for process in self.processes:
             runtime = self.preparation.runtime(process)
-            runtime.docker = self.engines[process.host].docker
-            runtime.image = _names(self.image)[0] if process.host in lacking else self.copies[process.host].name
-            runtime.install_pending = self.check and process.host in absent
-            runtime.identity["image"] = source.digest if source else NOT_YET_KNOWN
+            runtimes[process.id] = replace(
+                runtime,
+                docker=self.engines[process.host].docker,
+                image=_names(self.image)[0] if process.host in lacking else self.copies[process.host].name,
+                identity={**runtime.identity, "image": digest},
+                base_digest=digest,
+                image_pending=self.preparation.dry_run and process.host in absent,
+            )
+        return runtimes
 
     def _lacking(self, digest: str) -> list[str]:
         return [host for host in self.engines if host not in self.copies or self.copies[host].digest != digest]
@@ -128,7 +134,7 @@ class _Supply:
             engine for engine in [self.controller, *self.engines.values()] if engine and engine.arch == self.arch
         )
         self.changes.append(f"build {self.name} on {builder.host}")
-        if self.check:
+        if self.preparation.dry_run:
             return None
         self.copies[builder.host] = dockerfile.build(self.preparation, context, self.name, builder)
         return self.copies[builder.host]
@@ -138,7 +144,7 @@ class _Supply:
         if newest and not self._may_pull(newest):
             return newest
         hosts = self._lacking(newest.digest) if newest and not self.preparation.update else list(self.engines)
-        if self.check and hosts:
+        if self.preparation.dry_run and hosts:
             self.changes.append(f"pull {self.name} on {', '.join(hosts)}, or copy it there")
             self.copies.update(dict.fromkeys(hosts, newest) if newest else {})
             return newest

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from fleet.errors import BadInput, Failed
 from fleet.events import Event
 from fleet.plan.model import Process
-from fleet.prepare.container import mount_table, require_existing, within
+from fleet.prepare.container import inspect_existing, mount_table, within
 from fleet.prepare.image import runs_in_image
 from fleet.prepare.image.engine import look
 from fleet.prepare.install import git, packages
 from fleet.prepare.install.derived import Derived, derived_name
 from fleet.prepare.install.recipe import Recipe, receivers
-from fleet.prepare.preparation import Preparation
+from fleet.prepare.preparation import Preparation, Prepared, Runtime
 from fleet.prepare.trees import key_of
 from fleet.remote.prepare.build import WORKSPACE
 
@@ -22,15 +23,13 @@ Receivers = list[tuple[Process, Process]]
 T = TypeVar("T")
 
 
-def install_forks(preparation: Preparation, stage: str, dry_run: bool) -> list[str] | None:
+def build_forks(preparation: Preparation) -> Prepared | None:
+    """Stage `build`. None if the inventory installs nothing."""
     if not preparation.plan.inventory.install:
         return None
     targets = receivers(preparation.plan)
-    return _build(preparation, targets, dry_run) if stage == "build" else _live(preparation, targets, dry_run)
-
-
-def _build(preparation: Preparation, targets: Receivers, check: bool) -> list[str]:
-    require_existing(preparation)
+    existing = inspect_existing(preparation)
+    preparation = preparation.with_runtimes(existing)
     name, hosts = preparation.plan.name, list(dict.fromkeys(process.host for process, _ in targets))
     paths = [entry.pip for entry in preparation.plan.inventory.install.values() if entry.pip and entry.pip[0] == "/"]
     records = preparation.pool.all(
@@ -38,18 +37,20 @@ def _build(preparation: Preparation, targets: Receivers, check: bool) -> list[st
     )
     recipe = Recipe(preparation, _pin(preparation, list(records.values())))
     builders = [host for host in hosts if len(records[host]["stamps"]) == len(set(paths))]
-    changes = _into_images(recipe, [pair for pair in targets if runs_in_image(pair[0])], builders, check)
-    changes += _beside_live(recipe, [pair for pair in targets if not runs_in_image(pair[0])], check)
-    for process, _ in targets:
-        runtime = preparation.runtime(process)
-        runtime.identity.update({package.name: package.id for package in recipe.packages})
-        runtime.checkouts = {package.name: package.checkout for package in recipe.packages if package.checkout}
+    in_images = _into_images(recipe, [pair for pair in targets if runs_in_image(pair[0])], builders)
+    live = _beside_live(recipe, [pair for pair in targets if not runs_in_image(pair[0])])
+    ids = {package.name: package.id for package in recipe.packages}
+    checkouts = {package.name: package.checkout for package in recipe.packages if package.checkout}
+    built = {
+        process: replace(runtime, identity={**runtime.identity, **ids}, checkouts=checkouts)
+        for process, runtime in {**in_images.runtimes, **live.runtimes}.items()
+    }
     pins = {
         _pin_key(package.entry.git, package.entry.ref): package.id for package in recipe.packages if package.entry.git
     }
 
     def settle(host: str) -> None:
-        runtimes = [preparation.runtime(process) for process, _ in targets if process.host == host]
+        runtimes = [built[process.id] for process, _ in targets if process.host == host]
         current = sorted({runtime.image for runtime in runtimes if runtime.image})
         if (records[host]["pins"], records[host]["current"]) != (pins, current):
             docker = max((runtime.docker for runtime in runtimes), key=len)
@@ -57,8 +58,9 @@ def _build(preparation: Preparation, targets: Receivers, check: bool) -> list[st
                 "prepare.installs.settle", name=name, pins=pins, current=current, docker=docker
             )
 
-    preparation.pool.all([] if check else hosts, settle)
-    return changes
+    if not preparation.dry_run:
+        preparation.pool.all(hosts, settle)
+    return Prepared({**existing, **built}, in_images.changes + live.changes)
 
 
 def _pin_key(url: str | None, ref: str | None) -> str:
@@ -89,14 +91,15 @@ def _pin(preparation: Preparation, records: list[dict[str, Any]]) -> list[packag
     return packages.in_order(found)
 
 
-def _into_images(recipe: Recipe, targets: Receivers, builders: list[str], check: bool) -> list[str]:
+def _into_images(recipe: Recipe, targets: Receivers, builders: list[str]) -> Prepared:
     preparation, images, names = recipe.preparation, dict[str, Derived](), {}
     for process, engine in targets:
-        if "image" not in preparation.runtime(process).identity:
+        base_digest = preparation.runtime(process).base_digest
+        if base_digest is None:
             raise BadInput("install needs the base image", fix="Run the `image` task before it.")
         _refuse_hidden(recipe, process)
-        name = names[process.id] = derived_name(recipe, preparation.runtime(process).identity["image"], engine)
-        images.setdefault(name, Derived(recipe, name, engine)).processes.setdefault(process.host, process)
+        name = names[process.id] = derived_name(recipe, base_digest, engine)
+        images.setdefault(name, Derived(recipe, name, base_digest, engine)).processes.setdefault(process.host, process)
     hosts = list(dict.fromkeys(process.host for process, _ in targets))
     for host, (docker, copies) in preparation.pool.all(
         hosts, lambda h: look(h, preparation.pool.link(h), list(images))
@@ -107,7 +110,7 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str], check:
     changes, what = [], ", ".join(package.name for package in recipe.packages)
     for image in (image for image in images.values() if image.lacking):
         changes.append(f"{'copy' if image.copies else 'build'} {image.name} with {what} for {', '.join(image.lacking)}")
-        if check:
+        if preparation.dry_run:
             continue
         if not image.copies:
             recipe.fetch()
@@ -116,13 +119,18 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str], check:
                 "prepare.installs.note_images", name=preparation.plan.name, images=[image.name]
             )
         image.provide(builders)
+    runtimes = {}
     for process, _ in targets:
-        if check and process.host in images[names[process.id]].lacking:
-            preparation.runtime(process).install_pending = True
+        runtime = _with_sources(preparation.runtime(process), WORKSPACE)
+        if preparation.dry_run and process.host in images[names[process.id]].lacking:
+            runtimes[process.id] = replace(runtime, image_pending=True)
         else:
-            preparation.runtime(process).image = names[process.id]
-        preparation.runtime(process).env["FLEET_SOURCES"] = WORKSPACE
-    return changes
+            runtimes[process.id] = replace(runtime, image=names[process.id])
+    return Prepared(runtimes, changes)
+
+
+def _with_sources(runtime: Runtime, folder: str) -> Runtime:
+    return replace(runtime, env={**runtime.env, "FLEET_SOURCES": folder})
 
 
 def _refuse_hidden(recipe: Recipe, process: Process) -> None:
@@ -146,17 +154,15 @@ def _environments(targets: Receivers) -> dict[str, Receivers]:
     return found
 
 
-def _beside_live(recipe: Recipe, targets: Receivers, check: bool) -> list[str]:
+def _beside_live(recipe: Recipe, targets: Receivers) -> Prepared:
     preparation, environments = recipe.preparation, _environments(targets)
 
-    def missing_from(where: str) -> list[str]:
+    def inspect(where: str) -> tuple[list[str], str]:
+        """The packages that the environment lacks, and the folder of its sources."""
         process, engine = environments[where][0]
         ids = {step["name"]: step["id"] for step in recipe.steps(engine)}
         seen = recipe.job(process, engine).run("prepare.pip_install.look", ids=ids)
-        for process, _ in environments[where]:
-            preparation.runtime(process).install_pending = bool(seen["missing"])
-            preparation.runtime(process).env["FLEET_SOURCES"] = seen["sources"]
-        return list(seen["missing"])
+        return seen["missing"], seen["sources"]
 
     def prepare(where: str) -> None:
         process, engine = environments[where][0]
@@ -165,27 +171,37 @@ def _beside_live(recipe: Recipe, targets: Receivers, check: bool) -> list[str]:
             "prepare.pip_install.prepare", deployment=preparation.plan.name, steps=steps, wheels=wheels
         )
 
-    missing = {where: names for where, names in _for_each(preparation, environments, missing_from).items() if names}
-    if missing and not check:
+    missing, runtimes = {}, {}
+    for where, (names, sources) in _for_each(preparation, environments, inspect).items():
+        if names:
+            missing[where] = names
+        for process, _ in environments[where]:
+            runtime = _with_sources(preparation.runtime(process), sources)
+            runtimes[process.id] = replace(runtime, install_pending=bool(names))
+    if missing and not preparation.dry_run:
         recipe.fetch()
         _for_each(preparation, {where: environments[where] for where in missing}, prepare)
-    return [f"build {', '.join(names)} for {where}" for where, names in missing.items()]
+    return Prepared(runtimes, [f"build {', '.join(names)} for {where}" for where, names in missing.items()])
 
 
-def _live(preparation: Preparation, targets: Receivers, check: bool) -> list[str]:
-    live = [pair for pair in targets if not runs_in_image(pair[0])]
-    pending = _environments([pair for pair in live if preparation.runtime(pair[0]).install_pending])
+def install_live(preparation: Preparation) -> Prepared | None:
+    """Stage `live`. None if the inventory installs nothing."""
+    if not preparation.plan.inventory.install:
+        return None
+    targets = [pair for pair in receivers(preparation.plan) if preparation.runtime(pair[0]).install_pending]
+    pending = _environments(targets)
 
     def install(where: str) -> None:
         Recipe(preparation, []).job(*pending[where][0]).run(
             "prepare.pip_install.install", deployment=preparation.plan.name
         )
 
-    if pending and not check:
-        _for_each(preparation, pending, install)
-        for process, _ in targets:
-            preparation.runtime(process).install_pending = False
-    return [f"install into {where}" for where in pending]
+    changes = [f"install into {where}" for where in pending]
+    if preparation.dry_run:
+        return Prepared(changes=changes)
+    _for_each(preparation, pending, install)
+    installed = {process.id: replace(preparation.runtime(process), install_pending=False) for process, _ in targets}
+    return Prepared(installed, changes)
 
 
 def _for_each(preparation: Preparation, environments: dict[str, Receivers], work: Callable[[str], T]) -> dict[str, T]:

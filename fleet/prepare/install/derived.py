@@ -34,6 +34,7 @@ class Derived:
 
     recipe: Recipe
     name: str
+    base_digest: str
     engine: Process
     processes: dict[str, Process] = field(default_factory=dict)  # one for each host
     engines: dict[str, Engine] = field(default_factory=dict)
@@ -52,9 +53,8 @@ class Derived:
 
     def _build(self, hosts: list[str]) -> None:
         preparation, steps = self.recipe.preparation, self.recipe.steps(self.engine)
-        base = preparation.runtime(self.processes[hosts[0]]).identity["image"]
         native = [(step["name"], step.get("native", step["id"])) for step in steps]
-        compiled = f"{REPOSITORY}:compiled-{key_of(base, self.engine.python, native)}"
+        compiled = f"{REPOSITORY}:compiled-{key_of(self.base_digest, self.engine.python, native)}"
         held = preparation.pool.all(hosts, lambda host: look(host, preparation.pool.link(host), [compiled])[1])
         host = next((host for host in hosts if held[host]), self.engine.host if self.engine.host in hosts else hosts[0])
         link = preparation.pool.link(host)
