@@ -10,8 +10,7 @@ from fleet.lifecycle.changes import differences
 from fleet.lifecycle.specs import InstanceSpec, units_of
 from fleet.plan import make_plan
 from fleet.prepare.container import fit_containers
-from fleet.prepare.image import runs_in_image
-from fleet.prepare.preparation import Preparation, Runtime
+from fleet.prepare.preparation import Preparation, Runtime, runs_in_image
 from fleet.records import DeploymentRecord, ProcessSpec
 from fleet.tasks.rollout import Rollout
 

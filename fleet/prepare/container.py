@@ -7,18 +7,21 @@ import glob
 import io
 import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.errors import Failed, Refused
 from fleet.events import Event
 from fleet.inventory import Container
 from fleet.plan.model import Process
-from fleet.prepare.image import runs_in_image
-from fleet.prepare.image.engine import engine_from
-from fleet.prepare.preparation import Preparation, Prepared, Runtime, Sharing
+from fleet.prepare.image.daemon import docker_error
+from fleet.prepare.preparation import Preparation, Prepared, Runtime, Sharing, runs_in_image
+from fleet.remote.prepare import docker, mounts
+
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import Mountable
 
 SHM_SIZE = "16g"  # a limit, not a reservation
 HUB_CACHES = ("huggingface", "modelscope")
@@ -79,10 +82,10 @@ def fit_containers(preparation: Preparation, processes: Sequence[Process]) -> di
         asked = [mount.split(":")[0] for process in here for mount in _settings(process).mounts if mount[0] == "/"]
         models = [path for process in here for path in _models(process)]
         found = preparation.pool.link(host).call(
-            "prepare.mounts.look",
+            mounts.find_mountable,
             patterns=[*filter(None, [needs.chips]), *needs.controls, *needs.mounts, *map(glob.escape, asked)],
             models=[path for path in models if path[0] == "/"],
-            caches=HUB_CACHES if any(path[0] != "/" for path in models) else (),
+            caches=list(HUB_CACHES) if any(path[0] != "/" for path in models) else [],
             create=not preparation.dry_run,
         )
         for path in sorted(set(asked) - set(found["present"])):
@@ -112,7 +115,7 @@ def _on_their_hosts(
     return {process: runtime for runtimes in by_host.values() for process, runtime in runtimes.items()}
 
 
-def sharing_for(process: Process, neighbours: Sequence[Process], found: Mapping[str, Any]) -> Sharing | None:
+def sharing_for(process: Process, neighbours: Sequence[Process], found: Mountable) -> Sharing | None:
     """An instance's ranks on one host need one view of the chips, and the driver gives a chip to one container.
 
     vllm-ascend divides the CPU cores by the chips that it sees, so ranks in separate containers bind the same cores.
@@ -133,10 +136,8 @@ def caches_for(process: Process) -> list[str]:
     return [name for name, path in COMPILE_CACHES.items() if not any(within(path, folder) for folder in mounted)]
 
 
-def options_for(
-    process: Process, found: Mapping[str, Any], shared: Sequence[int] = ()
-) -> tuple[list[str], dict[str, str]]:
-    """The options of `docker run`, and the variables that have to differ inside. `found` is from mounts.look.
+def options_for(process: Process, found: Mountable, shared: Sequence[int] = ()) -> tuple[list[str], dict[str, str]]:
+    """The options of `docker run`, and the variables that have to differ inside.
 
     `shared` is all the chips of a container that holds other ranks too.
     """
@@ -147,7 +148,8 @@ def options_for(
     if not options and not any(re.match(r"--net(work)?(=|$)", word) for word in container.args):
         options.append("--network=host")
     options.append(f"--shm-size={container.shm_size or SHM_SIZE}")
-    options += ["--privileged"] if container.privileged else []
+    if container.privileged:
+        options.append("--privileged")
     devices, variables = _devices(process, needs, present, shared) if process.devices else ([], {})
     options += [f"--device={device}" for device in dict.fromkeys([*devices, *container.devices])]
 
@@ -198,15 +200,20 @@ def within(path: str, folder: str) -> bool:
     return (path + "/").startswith(folder.rstrip("/") + "/")
 
 
+def _mount_parts(mount: str) -> list[str]:
+    """[outside, inside, options...] of one of the user's mounts. A path alone is the same on both sides."""
+    parts = mount.split(":")
+    names_inside = len(parts) > 1 and parts[1].startswith("/")
+    return parts if names_inside else [parts[0], *parts]
+
+
 def mount_table(container: Container) -> dict[str, str]:
-    """The user's own mounts, inside -> outside. A path alone is the same on both sides."""
-    parts = [mount.split(":") for mount in container.mounts]
-    return {posixpath.normpath(part[1] if part[1:] and part[1][:1] == "/" else part[0]): part[0] for part in parts}
+    """The user's own mounts, inside -> outside."""
+    return {posixpath.normpath(inside): outside for outside, inside, *_ in map(_mount_parts, container.mounts)}
 
 
 def user_mounts(process: Process) -> list[str]:
-    mounts = [mount.split(":") for mount in _settings(process).mounts]
-    return ["--volume=" + ":".join(part if part[1:] and part[1][:1] == "/" else [part[0], *part]) for part in mounts]
+    return ["--volume=" + ":".join(_mount_parts(mount)) for mount in _settings(process).mounts]
 
 
 def outside_path(process: Process, path: str) -> str:
@@ -219,7 +226,9 @@ def outside_path(process: Process, path: str) -> str:
 def bind(outside: str, inside: str | None = None, read_only: bool = False) -> str:
     """Unlike --volume, this never creates what is missing, and takes a path with a colon."""
     row = io.StringIO()
-    fields = ["type=bind", f"source={outside}", f"target={inside or outside}", *["readonly"] * read_only]
+    fields = ["type=bind", f"source={outside}", f"target={inside or outside}"]
+    if read_only:
+        fields.append("readonly")
     csv.writer(row, lineterminator="").writerow(fields)
     return f"--mount={row.getvalue()}"
 
@@ -231,9 +240,10 @@ def inspect_existing(preparation: Preparation) -> dict[str, Runtime]:
     def inspect(host: str) -> dict[str, Runtime]:
         here = [(process, name) for process in preparation.plan.on(host) if (name := process.existing_container)]
         link = preparation.pool.link(host)
-        answer = link.call("prepare.docker.inspect", kind="container", names=sorted({name for _, name in here}))
+        answer = link.call(docker.inspect_containers, names=sorted({name for _, name in here}))
+        if "problem" in answer:
+            raise docker_error(host, answer)
         runtimes = {}
-        engine = engine_from(host, link, answer)
         for process, name in here:
             facts = answer["found"][name]
             if facts is None:
@@ -245,7 +255,9 @@ def inspect_existing(preparation: Preparation) -> dict[str, Runtime]:
                 )
             runtime = preparation.runtime(process)
             identity = {"image": facts["Id"], **runtime.identity}
-            runtimes[process.id] = replace(runtime, docker=engine.docker, identity=identity, container_id=facts["Id"])
+            runtimes[process.id] = replace(
+                runtime, docker=answer["docker"], identity=identity, container_id=facts["Id"]
+            )
         return runtimes
 
     return _on_their_hosts(preparation, processes, inspect)

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from fleet.ssh import Pool
 
 
+def runs_in_image(process: Process) -> bool:
+    """Whether fleet makes its container. Otherwise it runs on the host itself, or in the user's own container."""
+    return process.image is not None and not process.existing_container
+
+
 @dataclass(frozen=True)
 class Sharing:
     """The container that an instance's ranks on one host share. It is outside the fingerprint."""

@@ -1,41 +1,59 @@
-"""The `tune` task: claims the inventory's governor and sysctls on one host, or gives them back."""
+"""The `tune` task: sets the inventory's governor and sysctls on one host, or restores them."""
 
 from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from fleet.errors import Failed
 from fleet.events import Event
 from fleet.plan.model import Plan
 from fleet.prepare.preparation import Preparation
-from fleet.remote.prepare.tuning import GOVERNOR
+from fleet.remote.prepare.tuning import GOVERNOR, apply_request, record_request
 from fleet.ssh import RemoteError, SudoPasswordRejected
+
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import TuningNeeded, TuningOutcome, TuningStep
 
 
 def wanted_on(plan: Plan, host: str) -> dict[str, str]:
     if not plan.on(host):
         return {}
     tuning = plan.inventory.tuning
-    return {**({GOVERNOR: tuning.governor} if tuning.governor else {}), **tuning.sysctl}
+    governor = {GOVERNOR: tuning.governor} if tuning.governor else {}
+    return {**governor, **tuning.sysctl}
 
 
-def tune_host(preparation: Preparation, host: str, wishes: dict[str, str]) -> list[str]:
-    name, link = preparation.plan.name, preparation.pool.link(host)
-    found = link.call("prepare.tuning.claim", name=name, wishes=wishes, check=preparation.dry_run)
-    if found["steps"] and not preparation.dry_run:
-        try:
-            privileged = preparation.pool.link(host, become=found["needs_root"])
-            found = privileged.call("prepare.tuning.settle", uid=found["uid"], name=name, wishes=wishes)
-        except Failed as error:
-            # A wish that was not granted must not stand in the way of a colleague's.
-            ungranted = {step["knob"] for step in link.call("prepare.tuning.claim", name=name, wishes=wishes)["steps"]}
-            link.call("prepare.tuning.claim", name=name, wishes={k: v for k, v in wishes.items() if k not in ungranted})
-            if isinstance(error, RemoteError | SudoPasswordRejected) or ungranted & wishes.keys():
-                raise _explained(host, sorted(ungranted), error) from None
-            found = {"steps": [], "warnings": [*found["warnings"], _not_restored(sorted(ungranted), error)]}
-        else:
-            link.call("prepare.tuning.claim", name=name, wishes=wishes)
-    for warning in found["warnings"]:
+def tune_host(preparation: Preparation, host: str, wanted: dict[str, str]) -> list[str]:
+    """Returns the changes. The knobs that the deployment had set and no longer wants are restored."""
+    link = preparation.pool.link(host)
+    needed = link.call(record_request, name=preparation.plan.name, wanted=wanted, check=preparation.dry_run)
+    outcome: TuningOutcome = needed
+    if needed["steps"] and not preparation.dry_run:
+        outcome = _apply(preparation, host, wanted, needed)
+    for warning in outcome["warnings"]:
         preparation.emit(Event("warning", "tuning", f"{host}: {warning}", host))
-    return [f"set {s['knob']} to {s['value']}" if s["value"] else f"restore {s['knob']}" for s in found["steps"]]
+    return [_described(step) for step in outcome["steps"]]
+
+
+def _apply(preparation: Preparation, host: str, wanted: dict[str, str], needed: TuningNeeded) -> TuningOutcome:
+    name, link = preparation.plan.name, preparation.pool.link(host)
+    try:
+        privileged = preparation.pool.link(host, become=needed["needs_root"])
+        outcome = privileged.call(apply_request, uid=needed["uid"], name=name, wanted=wanted)
+    except Failed as error:
+        # Withdraw the request for each knob that was not set, so that it does not block a colleague's.
+        undone = {step["knob"] for step in link.call(record_request, name=name, wanted=wanted)["steps"]}
+        granted = {knob: value for knob, value in wanted.items() if knob not in undone}
+        link.call(record_request, name=name, wanted=granted)
+        if isinstance(error, RemoteError | SudoPasswordRejected) or granted != wanted:
+            raise _explained(host, sorted(undone), error) from None
+        return {"steps": [], "warnings": [*needed["warnings"], _not_restored(sorted(undone), error)]}
+    link.call(record_request, name=name, wanted=wanted)  # This drops the restored knobs from the request.
+    return outcome
+
+
+def _described(step: TuningStep) -> str:
+    return f"set {step['knob']} to {step['value']}" if step["value"] else f"restore {step['knob']}"
 
 
 def _not_restored(knobs: list[str], error: Failed) -> str:

@@ -14,9 +14,8 @@ from fleet.inventory import Model
 from fleet.plan.model import Process
 from fleet.prepare.container import bind, inspect_existing, outside_path, user_mounts
 from fleet.prepare.hub_access import HUBS, Access, Login, choose_access
-from fleet.prepare.image import runs_in_image
 from fleet.prepare.job import Job, beside, on_the_host, without_passwords
-from fleet.prepare.preparation import Preparation, Prepared
+from fleet.prepare.preparation import Preparation, Prepared, runs_in_image
 from fleet.prepare.progress import Progress
 from fleet.remote.prepare.weights import CLIENTS, DEFAULT_BRANCH, TOKENS, login
 from fleet.ssh import RemoteError

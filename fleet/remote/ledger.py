@@ -14,9 +14,12 @@ import os
 import stat
 import tempfile
 import time
-from typing import Any, Iterator
 
 from fleet.remote import store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
 
 PREFIX = "fleet-claims-"
 LOCK_SECONDS = 30
@@ -24,7 +27,7 @@ _UNTRUSTED = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # another account may 
 
 
 def folders() -> dict[int, str]:
-    """Each account's folder, by uid. The owner says whose it is, and the name does not."""
+    """Each account's folder, by uid. A folder's owner decides whose it is, since anyone can choose any name."""
     found: dict[int, str] = {}
     for path in sorted(glob.glob(os.path.join(glob.escape(_top()), PREFIX + "*"))):
         with contextlib.suppress(OSError):
@@ -64,7 +67,7 @@ def read(path: str) -> tuple[dict[str, Any], os.stat_result] | None:
 
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
-    """Held to decide and write a claim. The lock is on /var/tmp, which no account can replace."""
+    """Hold this to decide on and write a claim or a request. The lock is on /var/tmp, which no account can replace."""
     os.makedirs(_top(), exist_ok=True)
     with contextlib.ExitStack() as held:
         _lock(_top(), os.open(_top(), os.O_RDONLY), held)
@@ -74,7 +77,7 @@ def locked() -> Iterator[None]:
 
 
 def _open_shared_locks() -> Iterator[tuple[str, int]]:
-    """The two that fleet 1.0 takes. Whatever the shared folder's owner has done to it, we go on without them."""
+    """The two locks that fleet 1.0 takes. If the shared folder's owner has made them unusable, they are skipped."""
     with contextlib.suppress(OSError):
         path = store.ledger_dir()
         folder = os.open(path, _UNTRUSTED | os.O_DIRECTORY)

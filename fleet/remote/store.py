@@ -7,7 +7,10 @@ import json
 import os
 import stat
 import tempfile
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Mapping
 
 FORMAT = 1
 
@@ -62,7 +65,7 @@ def write_bytes(path: str, data: bytes, mode: int = 0o600) -> None:
         raise
 
 
-def write_record(path: str, record: dict[str, Any], mode: int = 0o600) -> None:
+def write_record(path: str, record: Mapping[str, object], mode: int = 0o600) -> None:
     write_bytes(path, json.dumps({**record, "format": FORMAT}, indent=1).encode(), mode)
 
 

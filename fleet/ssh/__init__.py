@@ -1,6 +1,7 @@
 """Connections to hosts, and the helper at their far end. paramiko is imported when the first one is made."""
 
 from fleet.remote.shell import Completed
+from fleet.ssh.caller import Caller, InProcess, Items
 from fleet.ssh.errors import HostKeyRefused, LoginFailed, RemoteError, SudoPasswordRejected
 from fleet.ssh.link import Link, Stream
 from fleet.ssh.pipe import Pipe
@@ -8,8 +9,11 @@ from fleet.ssh.pool import Pool
 from fleet.ssh.waiting import Notice, Patience
 
 __all__ = [
+    "Caller",
     "Completed",
     "HostKeyRefused",
+    "InProcess",
+    "Items",
     "Link",
     "LoginFailed",
     "Notice",

@@ -20,7 +20,7 @@ from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.stop import stop_all
 from fleet.plan import layout, make_plan, wants_free
 from fleet.playbook.task import Call, Result, Task
-from fleet.prepare.image import runs_in_image
+from fleet.prepare.preparation import runs_in_image
 from fleet.records import DeploymentRecord, ProcessRef, instance_of, role_of
 from fleet.tasks.rollout import Rollout, rollout_of
 

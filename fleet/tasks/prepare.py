@@ -10,7 +10,7 @@ from fleet.events import Event
 from fleet.playbook.task import Call, Result, Task
 from fleet.prepare.check import STAGES, check_environment_stage, check_hosts_stage
 from fleet.prepare.container import prepare_containers
-from fleet.prepare.image import provide_images
+from fleet.prepare.image.sync import provide_images
 from fleet.prepare.install import build_forks, install_live
 from fleet.prepare.preparation import Preparation, Prepared
 from fleet.prepare.tune import tune_host, wanted_on

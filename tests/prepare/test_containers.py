@@ -84,7 +84,7 @@ def test_the_blobs_behind_a_snapshot_are_mounted_too(tmp_path):
     write(tmp_path, {"blobs/1": "x", "snapshots/abc/README": ""})
     snapshot = tmp_path / "snapshots/abc"
     (snapshot / "config.json").symlink_to("../../blobs/1")
-    assert mounts.look([], [str(snapshot), "/no/such"], [], False)["models"] == {
+    assert mounts.find_mountable([], [str(snapshot), "/no/such"], [], False)["models"] == {
         str(snapshot): {str(snapshot): str(snapshot), str(tmp_path / "blobs"): str(tmp_path / "blobs")}
     }
 

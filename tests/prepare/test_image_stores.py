@@ -247,7 +247,7 @@ def test_nerdctl_is_named(tmp_path, monkeypatch):
     (tmp_path / "docker").write_text(script)
     (tmp_path / "docker").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    assert docker.images(["some:image"])["problem"] == "`docker` is nerdctl, which fleet does not support"
+    assert docker.inspect_daemon(["some:image"])["problem"] == "`docker` is nerdctl, which fleet does not support"
 
 
 @slow

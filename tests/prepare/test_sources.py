@@ -176,4 +176,4 @@ def test_an_image_is_its_layers_and_config_however_an_engine_spells_them():
 
 
 def test_a_layer_that_comes_again_higher_up_is_still_sent():
-    assert layers.spare(["a", "b", "c", "a"], held=2) == {"b"}
+    assert layers.skippable_layers(["a", "b", "c", "a"], held=2) == {"b"}

@@ -23,11 +23,11 @@ def root(tmp_path, monkeypatch):
     return write(tmp_path, {SWAPPINESS: "60\n", CPUS[0]: "ondemand\n", CPUS[1]: "powersave\n", BOOT: "first\n"})
 
 
-def tune(name, wishes):
-    found = tuning.claim(name, wishes)
+def tune(name, wanted):
+    found = tuning.record_request(name, wanted)
     if found["steps"]:
-        found = tuning.settle(os.getuid(), name, wishes)
-        tuning.claim(name, wishes)
+        found = tuning.apply_request(os.getuid(), name, wanted)
+        tuning.record_request(name, wanted)
     return found
 
 
@@ -46,7 +46,7 @@ def test_each_cpu_gets_its_own_original_back(root):
     assert [path.name for path in [*root.glob("var/tmp/*/*"), *root.glob("run/*/*")]] == ["tuning.lock"]
 
 
-def test_the_first_wish_wins_and_the_last_claim_restores(root):
+def test_the_first_request_wins_and_the_last_one_restores(root):
     tune("one", {"vm.swappiness": "0"})
     (warning,) = tune("two", {"vm.swappiness": "10"})["warnings"]
     assert "one" in warning
@@ -85,7 +85,7 @@ def test_an_original_that_the_kernel_refuses_is_a_warning_once(root, monkeypatch
     assert not tune("one", {})["warnings"]
 
 
-def test_claims_and_originals_of_another_boot_are_forgotten(root):
+def test_requests_and_originals_of_another_boot_are_forgotten(root):
     tune("one", {"vm.swappiness": "0"})
     write(root, {BOOT: "second", SWAPPINESS: "30"})
     assert not tune("two", {"vm.swappiness": "10"})["warnings"]
@@ -95,7 +95,7 @@ def test_claims_and_originals_of_another_boot_are_forgotten(root):
 
 def test_a_controller_killed_between_release_and_restore_loses_nothing(root):
     tune("one", {"vm.swappiness": "0"})
-    tuning.claim("one", {})
+    tuning.record_request("one", {})
     tune("one", {})
     assert read(root, SWAPPINESS) == "60"
 
@@ -111,21 +111,21 @@ def test_one_damaged_file_loses_nothing(root, name):
 
 
 def test_a_missing_knob_is_a_warning_unless_debugfs_has_it(root):
-    wishes = {"kernel.sched_migration_cost_ns": "50000"}
-    assert "has no kernel.sched_migration_cost_ns" in tune("one", wishes)["warnings"][0]
+    wanted = {"kernel.sched_migration_cost_ns": "50000"}
+    assert "has no kernel.sched_migration_cost_ns" in tune("one", wanted)["warnings"][0]
     write(root, {"sys/kernel/debug/sched/migration_cost_ns": "500000"})
-    assert not tune("one", wishes)["warnings"]
+    assert not tune("one", wanted)["warnings"]
     assert read(root, "sys/kernel/debug/sched/migration_cost_ns") == "50000"
 
 
 def test_checking_and_restoring_nothing_write_nothing(root):
-    assert tuning.claim("one", {"vm.swappiness": "0"}, check=True)["steps"]
-    assert not tuning.claim("one", {})["steps"]
+    assert tuning.record_request("one", {"vm.swappiness": "0"}, check=True)["steps"]
+    assert not tuning.record_request("one", {})["steps"]
     assert not (root / "var").exists()
 
 
 @pytest.mark.parametrize("knobs", [None, [], {"vm.swappiness": 3}, {"vm.swappiness": {"value": "1", "since": "x"}}])
-def test_damaged_claims_are_ignored(root, knobs):
+def test_damaged_requests_are_ignored(root, knobs):
     damaged = json.dumps({"boot": "first", "knobs": knobs})
     write(root, {"var/tmp/fleet-ledger/9-x.tuning": damaged, "var/tmp/fleet-ledger/9-y.tuning": b"\xff{"})
     assert not tune("one", {"vm.swappiness": "0"})["warnings"]

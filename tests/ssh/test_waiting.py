@@ -108,7 +108,7 @@ def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest
             "waiting for an answer from p.0.0",
         ),
         ("prepare.weights.look", {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
-        ("prepare.mounts.look", {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
+        ("prepare.mounts.find_mountable", {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
         ("unlisted.function", {"path": SECRET}, "running unlisted.function"),
     ],
 )

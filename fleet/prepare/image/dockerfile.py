@@ -1,4 +1,4 @@
-"""`image.build`: a folder with a Dockerfile, built once on an engine with the hosts' CPU."""
+"""`image.build`: a folder with a Dockerfile, built once on a daemon with the hosts' CPU."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.errors import BadInput, Failed
-from fleet.prepare.image.engine import Copy, Engine
+from fleet.prepare.image.daemon import Copy, DockerDaemon
 from fleet.prepare.job import Job, on_the_host
 from fleet.prepare.preparation import Preparation
 from fleet.prepare.progress import Progress
 from fleet.prepare.trees import Tree, key_of, read_tree, walk
+from fleet.remote.prepare import docker
 from fleet.text import read_text
 
 LABEL = "fleet.context"
@@ -43,7 +44,7 @@ def context_of(path: Path) -> Context:
 
 
 def ignorer(text: str) -> Callable[[str], bool]:
-    """What surely stays out of the context. Docker has the last word, so a doubt keeps a path in."""
+    """Tells which paths .dockerignore certainly leaves out. A doubtful path is sent, and Docker decides on it."""
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
     last_exception = max((n for n, line in enumerate(lines) if line.startswith("!")), default=-1)
     patterns = [
@@ -53,15 +54,15 @@ def ignorer(text: str) -> Callable[[str], bool]:
     return lambda path: path != ".dockerignore" and any(re.fullmatch(pattern, path) for pattern in patterns)
 
 
-def build(preparation: Preparation, context: Context, name: str, engine: Engine) -> Copy:
-    progress, folder = Progress(preparation.emit, name, engine.host), str(context.tree.root)
-    if engine.link:
-        folder = engine.call("context_folder", deployment=preparation.plan.name)
+def build(preparation: Preparation, context: Context, name: str, daemon: DockerDaemon) -> Copy:
+    progress, folder = Progress(preparation.emit, name, daemon.host), str(context.tree.root)
+    if daemon.link:
+        folder = daemon.link.call(docker.context_folder, deployment=preparation.plan.name)
         progress.begin("receiving the build's context")
-        job = Job(engine.link, on_the_host(engine.link), progress, {"context": context.tree})
+        job = Job(daemon.link, on_the_host(daemon.link), progress, {"context": context.tree})
         job.run("prepare.build.sync", name="context", files=context.tree.files, folder=folder)
     options = [f"--tag={name}", f"--label={LABEL}={context.key}", "--network=host", "--force-rm"]
-    engine.run(progress, f"building {name}", "build", *options, f"--file={folder}/{context.dockerfile}", folder)
-    if copy := engine.copy_of(name):
+    daemon.run(progress, f"building {name}", "build", *options, f"--file={folder}/{context.dockerfile}", folder)
+    if copy := daemon.copy_of(name):
         return copy
-    raise Failed(f"{engine.host}: Docker built {name} but does not hold it", fix="Use Docker's default builder.")
+    raise Failed(f"{daemon.host}: Docker built {name} but does not hold it", fix="Use Docker's default builder.")

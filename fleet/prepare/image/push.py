@@ -9,26 +9,26 @@ from collections.abc import Iterator, Sequence
 
 from fleet.errors import Failed, Refused, Unreachable
 from fleet.events import Listener
-from fleet.prepare.image.engine import FREE_SOME_SPACE, Engine, fix_for
+from fleet.prepare.image.daemon import FREE_SOME_SPACE, DockerDaemon, fix_for
 from fleet.prepare.image.sources import Contents, Source, with_tag
 from fleet.prepare.progress import Progress
-from fleet.remote.prepare import layers
+from fleet.remote.prepare import docker, layers
 from fleet.text import size
 
-QUEUED_CHUNKS = 16  # shared between targets, so this bounds memory however many there are
+QUEUED_CHUNKS = 16  # Targets share the same chunks, so this bounds memory however many targets there are.
 
 
-def push(source: Source, name: str, engines: Sequence[Engine], emit: Listener) -> dict[str, int]:
+def push(source: Source, name: str, daemons: Sequence[DockerDaemon], emit: Listener) -> dict[str, int]:
     """Returns the bytes sent to each host. One that fails does not hold the others back."""
-    for engine in engines:
-        require_arch(name, source.origin, source.arch, engine)
-    for engine in engines:
-        Progress(emit, name, engine.host).begin(f"listing its layers on {source.origin}")
+    for daemon in daemons:
+        require_arch(name, source.origin, source.arch, daemon)
+    for daemon in daemons:
+        Progress(emit, name, daemon.host).begin(f"listing its layers on {source.origin}")
     contents = source.contents()
-    targets = [_Target(engine, source, name, contents, emit) for engine in engines]
+    targets = [_Target(daemon, source, name, contents, emit) for daemon in daemons]
     _send(source, contents, targets)
     # The containerd store can do without a layer only if it has the very same file, compressed the same way.
-    refused = [t for t in targets if t.spare and isinstance(t.error, Failed) and not t.error.fix]
+    refused = [target for target in targets if target.may_need_skipped_layers]
     for target in refused:
         target.prepare(skip_held=False)
     if refused:
@@ -36,14 +36,14 @@ def push(source: Source, name: str, engines: Sequence[Engine], emit: Listener) -
     for target in targets:
         if target.error:
             raise target.error
-    return {target.engine.host: target.sent for target in targets}
+    return {target.daemon.host: target.sent for target in targets}
 
 
-def require_arch(name: str, origin: str, arch: str, engine: Engine) -> None:
-    if arch != engine.arch:
+def require_arch(name: str, origin: str, arch: str, daemon: DockerDaemon) -> None:
+    if arch != daemon.arch:
         raise Refused(
-            f"{name} from {origin} is built for {arch}, and {engine.host} is {engine.arch}",
-            fix=f"Use an image for that CPU: docker pull --platform linux/{engine.arch} {name}",
+            f"{name} from {origin} is built for {arch}, and {daemon.host} is {daemon.arch}",
+            fix=f"Use an image for that CPU: docker pull --platform linux/{daemon.arch} {name}",
         )
 
 
@@ -52,18 +52,18 @@ def _send(source: Source, contents: Contents, targets: list[_Target]) -> None:
     for thread in threads:
         thread.start()
     whole = False
-    pieces = source.read(contents, set.intersection(*(target.spare for target in targets)))
+    pieces = source.read(contents, set.intersection(*(target.skippable for target in targets)))
     try:
         for layer, data in pieces:
             if all(target.error for target in targets):
                 break
             for target in targets:
-                if data and layer not in target.spare:
+                if data and layer not in target.skippable:
                     target.chunks.put(data)
         else:
             whole = True
     finally:
-        del pieces  # which ends `docker save`
+        del pieces  # Dropping the generator ends `docker save`.
         for target in targets:
             target.chunks.put(whole)
         for thread in threads:
@@ -71,28 +71,34 @@ def _send(source: Source, contents: Contents, targets: list[_Target]) -> None:
 
 
 class _Target:
-    def __init__(self, engine: Engine, source: Source, name: str, contents: Contents, emit: Listener) -> None:
-        self.engine, self.source, self.name, self.contents = engine, source, name, contents
-        self.progress = Progress(emit, name, engine.host)
-        self.chunks: queue.Queue[bytes | bool] = queue.Queue(QUEUED_CHUNKS)  # a bool ends it: was that all?
+    def __init__(self, daemon: DockerDaemon, source: Source, name: str, contents: Contents, emit: Listener) -> None:
+        self.daemon, self.source, self.name, self.contents = daemon, source, name, contents
+        self.progress = Progress(emit, name, daemon.host)
+        # The last item is True if the whole image was read, and False if reading stopped early.
+        self.chunks: queue.Queue[bytes | bool] = queue.Queue(QUEUED_CHUNKS)
         self.error: Exception | None = None
         self.sent = 0
         self._whole: bool | None = None
         self.prepare(skip_held=True)
 
+    @property
+    def may_need_skipped_layers(self) -> bool:
+        """Whether a load without some layers has failed, and for no reason that we know."""
+        return bool(self.skippable) and isinstance(self.error, Failed) and not self.error.fix
+
     def prepare(self, skip_held: bool) -> None:
         """Decides what to send, and sets `error` if the host has no room for it."""
-        engine, stack = self.engine, self.source.layers
-        room = engine.call("room", docker=engine.docker, wanted=stack)
+        daemon, stack = self.daemon, self.source.layers
+        room = daemon.caller.call(docker.room, docker=daemon.docker, wanted=stack)
         held = room["held"] if skip_held else 0
-        self.spare = layers.spare(stack, held)
+        self.skippable = layers.skippable_layers(stack, held)
         self.expected = sum(self.contents.sizes[: len(stack) - held])
         # Docker stores the archive's files, and then unpacks each layer from them.
         needed = self.expected + sum(self.contents.unpacked[: len(stack) - held])
         self.error = None
         if room["free"] is not None and room["free"] < needed:
             self.error = Failed(
-                f"{engine.host}: not enough disk space for {self.name}",
+                f"{daemon.host}: not enough disk space for {self.name}",
                 evidence=f"Loading it takes {size(needed)}; {room['folder']} has {size(room['free'])} free.",
                 fix=FREE_SOME_SPACE,
             )
@@ -104,7 +110,7 @@ class _Target:
                 self._load()
         except Unreachable as error:
             self.error = Unreachable(
-                f"{self.engine.host}: the link was lost after {size(self.sent)} of {self.name}",
+                f"{self.daemon.host}: the link was lost after {size(self.sent)} of {self.name}",
                 evidence=str(error),
                 fix="Run it again when the host is back. Hosts that have the image are skipped.",
             )
@@ -112,7 +118,7 @@ class _Target:
             self.error = error
         finally:
             for _ in self._queued():
-                pass  # the reader must never wait for us
+                pass  # Empty the queue, so that the reader never waits for a target that has failed.
 
     def _queued(self) -> Iterator[bytes]:
         while self._whole is None:
@@ -129,10 +135,10 @@ class _Target:
             self.progress.say(size(moved), 0.99)
 
     def _load(self) -> None:
-        engine, before = self.engine, self.sent
-        assert engine.link
+        daemon, before = self.daemon, self.sent
+        assert daemon.link
         self.progress.begin(f"reading it from {self.source.origin}")
-        with engine.link.pipe([*engine.docker, "load"]) as pipe:
+        with daemon.link.pipe([*daemon.docker, "load"]) as pipe:
             for chunk in self._queued():
                 if not pipe.write(chunk):
                     break
@@ -146,12 +152,18 @@ class _Target:
             done = pipe.finish()
         output = f"{done.stdout}\n{done.stderr}".strip()
         if not done.rc and "error unpacking" not in output.lower():
-            loaded = self.source.tag or "".join(re.findall(r"Loaded image ID: (\S+)", output)[-1:])
+            loaded = self.source.tag or _loaded_id(output)
             if loaded != with_tag(self.name):
-                engine.run(self.progress, "naming it", "tag", loaded, self.name)
-            if (copy := engine.copy_of(self.name)) and copy.digest == self.source.digest:
+                daemon.run(self.progress, "naming it", "tag", loaded, self.name)
+            if (copy := daemon.copy_of(self.name)) and copy.digest == self.source.digest:
                 self.progress.say(f"received {size(self.sent)}", 1)
                 return
             output = "What Docker loaded has other layers or another config than what was sent."
         fix = fix_for(output)
-        raise Failed(f"{engine.host}: loading {self.name} failed", evidence=output[-1000:], fix=fix)
+        raise Failed(f"{daemon.host}: loading {self.name} failed", evidence=output[-1000:], fix=fix)
+
+
+def _loaded_id(output: str) -> str:
+    """What `docker load` calls an image that has no tag."""
+    ids: list[str] = re.findall(r"Loaded image ID: (\S+)", output)
+    return ids[-1] if ids else ""

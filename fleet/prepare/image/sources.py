@@ -1,4 +1,4 @@
-"""Where a push reads from: an engine that holds the image, or a `docker save` archive."""
+"""Where a push reads from: a daemon that holds the image, or a `docker save` archive."""
 
 from __future__ import annotations
 
@@ -9,15 +9,18 @@ import posixpath
 import tarfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.errors import BadInput, Failed
-from fleet.prepare.image.engine import Copy, Engine, fix_for
+from fleet.prepare.image.daemon import Copy, DockerDaemon, fix_for
 from fleet.prepare.trees import cache_path
 from fleet.remote import store
-from fleet.remote.prepare import layers
+from fleet.remote.prepare import docker, layers
+
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import ImageConfig, Member
 
 _DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
 
@@ -42,26 +45,55 @@ class Source:
     read: Callable[[Contents, set[str]], Iterator[tuple[str, bytes]]]  # without these layers
 
 
-def from_engine(copy: Copy) -> Source:
-    engine = copy.engine
+@dataclass(frozen=True)
+class _ArchivedImage:
+    """The image in an archive. The fields' names are the keys of its record in the controller's cache."""
+
+    tag: str | None
+    digest: str
+    arch: str
+    layers: list[str]
+    members: dict[str, str]
+    sizes: list[int]
+    unpacked: list[int]
+
+    def contents(self) -> Contents:
+        return Contents(self.sizes, self.unpacked, self.members)
+
+
+def from_daemon(copy: Copy) -> Source:
+    daemon = copy.daemon
     # Without a tag, `docker save` would send every image of the repository.
     tag = None if "@" in copy.name else with_tag(copy.name)
-    saved = {"docker": engine.docker, "name": tag or copy.name, "platform": copy.platform}
+    name = tag or copy.name
 
     def contents() -> Contents:
-        if not engine.containerd:
-            sizes = engine.call("layer_sizes", docker=engine.docker, name=copy.name)
+        if not daemon.containerd:
+            sizes = daemon.caller.call(docker.layer_sizes, docker=daemon.docker, name=copy.name)
             return Contents(sizes, sizes, {})
         # This store saves layers as they came, often compressed. Only the archive's last files say which is which.
         with _saving(copy):
-            members = [layers.Member(*member) for member in engine.stream("saved_members", **saved)]
-            return _contents_of(_scan(copy.name, members))
+            members = daemon.caller.stream(
+                docker.saved_members, docker=daemon.docker, name=name, platform=copy.platform
+            )
+            with contextlib.closing(members):
+                return _scan(copy.name, members).contents()
 
     def read(contents: Contents, drop: set[str]) -> Iterator[tuple[str, bytes]]:
         with _saving(copy):
-            yield from engine.stream("save", **saved, stack=copy.layers, drop=sorted(drop), known=contents.members)
+            pieces = daemon.caller.stream(
+                docker.save,
+                docker=daemon.docker,
+                name=name,
+                platform=copy.platform,
+                stack=copy.layers,
+                drop=sorted(drop),
+                known=contents.members,
+            )
+            with contextlib.closing(pieces):
+                yield from pieces
 
-    return Source(engine.host, tag, copy.digest, copy.arch, copy.layers, contents, read)
+    return Source(daemon.host, tag, copy.digest, copy.arch, copy.layers, contents, read)
 
 
 @contextlib.contextmanager
@@ -71,15 +103,15 @@ def _saving(copy: Copy) -> Iterator[None]:
     except (Failed, RuntimeError, OSError, KeyError, ValueError) as error:
         evidence = f"Docker's archive has no {error}" if isinstance(error, KeyError) else str(error)
         fix = fix_for(evidence)
-        if not fix and copy.arch != copy.engine.arch and not copy.engine.serves_other_cpus:
-            fix = too_old_for(copy.engine, copy.arch)
-        raise Failed(f"{copy.engine.host}: saving {copy.name} failed", evidence=evidence, fix=fix) from None
+        if not fix and copy.arch != copy.daemon.arch and not copy.daemon.serves_other_cpus:
+            fix = too_old_for(copy.daemon, copy.arch)
+        raise Failed(f"{copy.daemon.host}: saving {copy.name} failed", evidence=evidence, fix=fix) from None
 
 
-def too_old_for(engine: Engine, arch: str) -> str:
-    needed = "28.1" if engine.containerd else "20.10"
+def too_old_for(daemon: DockerDaemon, arch: str) -> str:
+    needed = "28.1" if daemon.containerd else "20.10"
     return (
-        f"Docker on {engine.host} must be {needed} or newer to supply {arch} hosts. "
+        f"Docker on {daemon.host} must be {needed} or newer to supply {arch} hosts. "
         f"Upgrade it, or save the image on an {arch} machine and set image.archive."
     )
 
@@ -90,24 +122,18 @@ def from_archive(path: Path) -> Source:
     def read(contents: Contents, drop: set[str]) -> Iterator[tuple[str, bytes]]:
         try:
             with path.open("rb") as file:
-                yield from layers.pieces(file, image["layers"], drop, contents.members)
+                yield from layers.pieces(file, image.layers, drop, contents.members)
         except _DAMAGE as error:
             raise _not_an_archive(path, error) from None
 
-    return Source(
-        str(path), image["tag"], image["digest"], image["arch"], image["layers"], lambda: _contents_of(image), read
-    )
-
-
-def _contents_of(image: dict[str, Any]) -> Contents:
-    return Contents(image["sizes"], image["unpacked"], image["members"])
+    return Source(str(path), image.tag, image.digest, image.arch, image.layers, image.contents, read)
 
 
 def with_tag(name: str) -> str:
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
-def _described(path: Path) -> dict[str, Any]:
+def _described(path: Path) -> _ArchivedImage:
     """The image in an archive. A compressed one has to be read to its end for that, so the answer is kept."""
     try:
         found = path.stat()
@@ -115,32 +141,36 @@ def _described(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path}: {(error.strerror or '').lower()}", fix="Check image.archive.") from None
     cache, stamp = str(cache_path("archives", str(path))), [found.st_size, found.st_mtime_ns, found.st_ino]
     record = store.read_record(cache) or {}
-    if record.get("stamp") != stamp or "unpacked" not in record:
-        try:
-            with tarfile.open(path) as archive:
-                record = {"stamp": stamp, **_scan(str(path), layers.members(archive))}
-        except (*_DAMAGE, KeyError, ValueError, TypeError, AttributeError) as error:
-            raise _not_an_archive(path, error) from None
-        store.write_record(cache, record)
-    return record
+    keys = [field.name for field in fields(_ArchivedImage)]
+    if record.get("stamp") == stamp and all(key in record for key in keys):
+        return _ArchivedImage(**{key: record[key] for key in keys})
+    try:
+        with tarfile.open(path) as archive:
+            image = _scan(str(path), layers.members(archive))
+    except (*_DAMAGE, KeyError, ValueError, TypeError, AttributeError) as error:
+        raise _not_an_archive(path, error) from None
+    store.write_record(cache, {"stamp": stamp, **asdict(image)})
+    return image
 
 
-def _scan(where: str, files: Iterable[layers.Member]) -> dict[str, Any]:
-    by_name = {file.name: file for file in files}
-    entry, *others = json.loads(by_name["manifest.json"].document)
+def _scan(where: str, files: Iterable[Member]) -> _ArchivedImage:
+    by_name = {file["name"]: file for file in files}
+    entry, *others = json.loads(by_name["manifest.json"]["document"])
     if others:  # loading it would move their names on the hosts too
         raise BadInput(f"{where}: holds {len(others) + 1} images", fix="Save only the one that you want.")
-    config = json.loads(by_name[posixpath.normpath(entry["Config"])].document)
+    config = json.loads(by_name[posixpath.normpath(entry["Config"])]["document"])
     stack, members = config["rootfs"]["diff_ids"], [posixpath.normpath(name) for name in entry["Layers"]]
-    return {
-        "tag": (entry.get("RepoTags") or [None])[0],
-        "digest": layers.digest(stack, config.get("config") or {}),
-        "arch": config["architecture"],
-        "layers": stack,
-        "members": dict(zip(members, stack, strict=True)),
-        "sizes": [by_name[member].size for member in reversed(members)],
-        "unpacked": [by_name[member].unpacked for member in reversed(members)],
-    }
+    settings: ImageConfig | None = config.get("config")
+    tags = entry.get("RepoTags")
+    return _ArchivedImage(
+        tag=tags[0] if tags else None,
+        digest=layers.digest(stack, settings or {}),
+        arch=config["architecture"],
+        layers=stack,
+        members=dict(zip(members, stack, strict=True)),
+        sizes=[by_name[member]["size"] for member in reversed(members)],
+        unpacked=[by_name[member]["unpacked"] for member in reversed(members)],
+    )
 
 
 def _not_an_archive(path: Path, error: Exception) -> BadInput:

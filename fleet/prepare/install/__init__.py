@@ -10,12 +10,11 @@ from fleet.errors import BadInput, Failed
 from fleet.events import Event
 from fleet.plan.model import Process
 from fleet.prepare.container import inspect_existing, mount_table, within
-from fleet.prepare.image import runs_in_image
-from fleet.prepare.image.engine import look
+from fleet.prepare.image.daemon import inspect_daemon
 from fleet.prepare.install import git, packages
 from fleet.prepare.install.derived import Derived, derived_name
 from fleet.prepare.install.recipe import Recipe, receivers
-from fleet.prepare.preparation import Preparation, Prepared, Runtime
+from fleet.prepare.preparation import Preparation, Prepared, Runtime, runs_in_image
 from fleet.prepare.trees import key_of
 from fleet.remote.prepare.build import WORKSPACE
 
@@ -102,7 +101,7 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str]) -> Pre
         images.setdefault(name, Derived(recipe, name, base_digest, engine)).processes.setdefault(process.host, process)
     hosts = list(dict.fromkeys(process.host for process, _ in targets))
     for host, (docker, copies) in preparation.pool.all(
-        hosts, lambda h: look(h, preparation.pool.link(h), list(images))
+        hosts, lambda h: inspect_daemon(h, preparation.pool.link(h), list(images))
     ).items():
         for name, image in images.items():
             image.engines[host] = docker

@@ -14,9 +14,9 @@ from typing import Any
 from fleet.events import Event
 from fleet.plan.model import Process
 from fleet.prepare.container import bind, mount_table
-from fleet.prepare.image.engine import Copy, Engine, look
+from fleet.prepare.image.daemon import Copy, DockerDaemon, inspect_daemon
 from fleet.prepare.image.push import push
-from fleet.prepare.image.sources import from_engine
+from fleet.prepare.image.sources import from_daemon
 from fleet.prepare.install.recipe import Recipe, build_variables, settings_of
 from fleet.prepare.trees import key_of
 
@@ -37,7 +37,7 @@ class Derived:
     base_digest: str
     engine: Process
     processes: dict[str, Process] = field(default_factory=dict)  # one for each host
-    engines: dict[str, Engine] = field(default_factory=dict)
+    engines: dict[str, DockerDaemon] = field(default_factory=dict)
     copies: dict[str, Copy] = field(default_factory=dict)
 
     @property
@@ -48,14 +48,16 @@ class Derived:
         if not self.copies:
             self._build([host for host in self.processes if host in builders] or list(self.processes))
         if self.lacking:
-            source = from_engine(next(iter(self.copies.values())))
+            source = from_daemon(next(iter(self.copies.values())))
             push(source, self.name, [self.engines[host] for host in self.lacking], self.recipe.preparation.emit)
 
     def _build(self, hosts: list[str]) -> None:
         preparation, steps = self.recipe.preparation, self.recipe.steps(self.engine)
         native = [(step["name"], step.get("native", step["id"])) for step in steps]
         compiled = f"{REPOSITORY}:compiled-{key_of(self.base_digest, self.engine.python, native)}"
-        held = preparation.pool.all(hosts, lambda host: look(host, preparation.pool.link(host), [compiled])[1])
+        held = preparation.pool.all(
+            hosts, lambda host: inspect_daemon(host, preparation.pool.link(host), [compiled])[1]
+        )
         host = next((host for host in hosts if held[host]), self.engine.host if self.engine.host in hosts else hosts[0])
         link = preparation.pool.link(host)
         link.call("prepare.installs.note_images", name=preparation.plan.name, images=[compiled])
@@ -68,7 +70,7 @@ class Derived:
         for name, other in hidden.items():
             text = f"install.{name} will not run: Python finds the image's {other} first. Remove that from the image."
             preparation.emit(Event("warning", name, text, host))
-        self.copies[host] = look(host, link, [self.name])[1][self.name]
+        self.copies[host] = inspect_daemon(host, link, [self.name])[1][self.name]
 
     def _mounts(self, process: Process) -> list[str]:
         """Only those of the user's mounts that the build's settings point into, and it cannot write to them."""
@@ -80,7 +82,7 @@ class Derived:
         """Only a job that succeeds gives an image, and its container removes itself whatever happens."""
         engine, process = self.engines[host], self.processes[host]
         container = f"{REPOSITORY}-{secrets.token_hex(6)}"
-        config = look(host, engine.link, [image])[1][image].config
+        config = inspect_daemon(host, engine.link, [image])[1][image].config
         options = [f"--name={container}", *self._mounts(process)]
         options += [bind(path, read_only=True) for path in self.recipe.host_paths]
         changes = [f"{key.upper()} {json.dumps(config.get(key) or [])}" for key in ("Entrypoint", "Cmd")]

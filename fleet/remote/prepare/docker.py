@@ -1,4 +1,4 @@
-"""What one Docker engine holds. The controller asks its own engine through the same functions."""
+"""What one Docker daemon holds. The controller asks its own daemon through the same functions."""
 
 from __future__ import annotations
 
@@ -11,26 +11,56 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from typing import IO, Any, Callable, Iterator, TypeVar
 
 from fleet.remote import shell, store
 from fleet.remote.prepare import layers
 
-ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any, Callable, Iterator, TypeVar
+
+    from fleet.remote.prepare.types import (
+        Containers,
+        Daemon,
+        DockerInfo,
+        DockerProblem,
+        DockerVersion,
+        Images,
+        Member,
+        Room,
+    )
+
+    T = TypeVar("T")
+
 OLDEST_API = [1, 39]  # Docker 18.09
 # What `docker --version` starts with when it is another program. Podman repeats the name that it was called by.
 OTHER_PROGRAMS = {"podman": "Podman", "docker": "Podman", "nerdctl": "nerdctl"}
-T = TypeVar("T")
 
 
 def _run(*argv: str) -> shell.Completed:
     return shell.run(argv, timeout=120)
 
 
-def inspect(kind: str, names: list[str], sudo: bool = True, platform: str | None = None) -> dict[str, Any]:
-    """The words that reach Docker here and what it says of each image or container, or else the `problem`."""
+def inspect_images(names: list[str], sudo: bool = True, platform: str | None = None) -> Images | DockerProblem:
+    inspected = _inspect("image", names, sudo, platform)
+    if not isinstance(inspected, tuple):
+        return inspected
+    return {"docker": inspected[0], "found": inspected[1]}
+
+
+def inspect_containers(names: list[str]) -> Containers | DockerProblem:
+    inspected = _inspect("container", names, sudo=True, platform=None)
+    if not isinstance(inspected, tuple):
+        return inspected
+    return {"docker": inspected[0], "found": inspected[1]}
+
+
+def _inspect(
+    kind: str, names: list[str], sudo: bool, platform: str | None
+) -> tuple[list[str], dict[str, Any]] | DockerProblem:
+    """The words that reach Docker here, and the JSON that it prints for each name, or None if it has no such thing."""
     if not shutil.which("docker"):
-        return {"problem": "Docker is not installed, or is not on the PATH of a non-interactive login"}
+        return _unusable("Docker is not installed, or is not on the PATH of a non-interactive login")
     docker, found = ["docker"], {}
     for name in names:
         words = [kind, "inspect", *_platform_option(platform), "--", name]
@@ -40,17 +70,15 @@ def inspect(kind: str, names: list[str], sudo: bool = True, platform: str | None
             if not elevated.rc or "no such" in elevated.stderr.lower():
                 docker, done = ["sudo", "-n", "docker"], elevated
         if done.rc and not re.search(f"no such {kind}|not provide the specified platform", done.stderr, re.I):
-            return {"problem": "Docker cannot be used", "evidence": done.stderr.strip()}
+            return _unusable("Docker cannot be used", done.stderr.strip())
         found[name] = None if done.rc else json.loads(done.stdout)[0]
-    machine = os.uname().machine
-    return {"docker": docker, "found": found, "arch": ARCHITECTURES.get(machine, machine)}
+    return docker, found
 
 
-def images(names: list[str], sudo: bool = True) -> dict[str, Any]:
-    """As `inspect`, with the engine's API version and image store. An engine that we cannot use is `unsupported`."""
-    answer = inspect("image", names, sudo)
-    if "problem" not in answer:
-        answer.update(_describe_engine(answer["docker"]))
+def inspect_daemon(names: list[str], sudo: bool = True) -> Daemon | DockerProblem:
+    """The daemon's CPU, API version and image store, and what it says of these images."""
+    images = inspect_images(names, sudo)
+    answer = images if "problem" in images else _describe_daemon(images)
     if "problem" in answer and shutil.which("docker"):
         banner = _run("docker", "--version").stdout.strip()
         program = OTHER_PROGRAMS.get(banner.partition(" version ")[0])
@@ -59,34 +87,41 @@ def images(names: list[str], sudo: bool = True) -> dict[str, Any]:
     return answer
 
 
-def _describe_engine(docker: list[str]) -> dict[str, Any]:
-    done = _run(*docker, "version", "--format", "{{json .}}")
-    versions = {} if done.rc else json.loads(done.stdout)
-    client, server = versions.get("Client") or {}, versions.get("Server") or {}
+def _describe_daemon(images: Images) -> Daemon | DockerProblem:
+    done = _run(*images["docker"], "version", "--format", "{{json .}}")
+    versions: dict[str, DockerVersion | None] = {} if done.rc else json.loads(done.stdout)
+    client = versions.get("Client") or {}
+    server = versions.get("Server") or {}
     if "ApiVersion" not in server:
-        return {"problem": "Docker cannot be used", "evidence": (done.stderr or done.stdout).strip()}
+        return _unusable("Docker cannot be used", (done.stderr or done.stdout).strip())
     if any(component["Name"] == "Podman Engine" for component in server.get("Components") or []):
         return _unsupported("the engine behind `docker` is Podman", f"Podman {server['Version']}")
     older = min(server, client, key=_api_version)
     if _api_version(older) < OLDEST_API:
         evidence = f"client {client['Version']}, engine {server['Version']}, API {older['ApiVersion']}"
         return _unsupported(f"`docker` is Docker {older['Version']}", evidence)
-    return {"arch": server["Arch"], "api": _api_version(older), "containerd": _uses_containerd(_info(docker))}
+    containerd = _uses_containerd(_info(images["docker"]))
+    return {"images": images, "arch": server["Arch"], "api": _api_version(older), "containerd": containerd}
 
 
-def _unsupported(what: str, evidence: str) -> dict[str, Any]:
+def _unusable(problem: str, evidence: str = "") -> DockerProblem:
+    return {"problem": problem, "evidence": evidence, "unsupported": False}
+
+
+def _unsupported(what: str, evidence: str) -> DockerProblem:
     return {"problem": f"{what}, which fleet does not support", "evidence": evidence, "unsupported": True}
 
 
-def _api_version(side: dict[str, Any]) -> list[int]:
+def _api_version(side: DockerVersion) -> list[int]:
     return [int(part) for part in side["ApiVersion"].split(".")]
 
 
-def _info(docker: list[str]) -> dict[str, Any]:
-    return dict(json.loads(_run(*docker, "info", "--format", "{{json .}}").stdout.strip() or "{}"))
+def _info(docker: list[str]) -> DockerInfo:
+    info: DockerInfo = json.loads(_run(*docker, "info", "--format", "{{json .}}").stdout.strip() or "{}")
+    return info
 
 
-def _uses_containerd(info: dict[str, Any]) -> bool:
+def _uses_containerd(info: DockerInfo) -> bool:
     return ["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or [])
 
 
@@ -94,11 +129,11 @@ def _platform_option(platform: str | None) -> list[str]:
     return [f"--platform={platform}"] if platform else []
 
 
-def room(docker: list[str], wanted: list[str]) -> dict[str, Any]:
+def room(docker: list[str], wanted: list[str]) -> Room:
     """Free space where images are kept, and how many of these layers, from the bottom up, are here already."""
     ids = sorted(set(_run(*docker, "images", "--all", "--quiet", "--no-trunc").stdout.split()))
     stacks = _run(*docker, "image", "inspect", "--format", "{{json .RootFS.Layers}}", *ids).stdout if ids else ""
-    held = max((layers.shared(wanted, json.loads(line) or []) for line in stacks.split()), default=0)
+    held = max((layers.count_shared(wanted, json.loads(line) or []) for line in stacks.split()), default=0)
     folder = _image_folder(_info(docker))
     free = None
     with contextlib.suppress(OSError):
@@ -106,11 +141,11 @@ def room(docker: list[str], wanted: list[str]) -> dict[str, Any]:
     return {"held": held, "folder": folder, "free": free}
 
 
-def _image_folder(info: dict[str, Any]) -> str:
+def _image_folder(info: DockerInfo) -> str:
     """The containerd store lies outside Docker's folder, unless Docker has started a containerd of its own."""
     address = (info.get("Containerd") or {}).get("Address", "")
     if not _uses_containerd(info) or "/docker/" in address:
-        return str(info.get("DockerRootDir", ""))
+        return info.get("DockerRootDir", "")
     setting = None
     with contextlib.suppress(OSError), open(store.host_path("/etc/containerd/config.toml"), encoding="utf-8") as file:
         setting = re.search(r"""^root\s*=\s*["'](.+?)["']""", file.read(), re.M)
@@ -130,10 +165,10 @@ def save(
     yield from _read_saved(docker, name, platform, lambda stream: layers.pieces(stream, stack, drop, known))
 
 
-def saved_members(docker: list[str], name: str, platform: str | None) -> Iterator[layers.Member | None]:
+def saved_members(docker: list[str], name: str, platform: str | None) -> Iterator[Member | None]:
     """What `docker save` would write, without the layers' content."""
 
-    def members(stream: IO[bytes]) -> Iterator[layers.Member]:
+    def members(stream: IO[bytes]) -> Iterator[Member]:
         with tarfile.open(fileobj=stream, mode="r|", bufsize=layers.CHUNK) as archive:
             yield from layers.members(archive)
 
@@ -159,7 +194,8 @@ def _read_saved(
             child.terminate()
 
 
-def follow(argv: list[str]) -> Iterator[dict[str, Any] | None]:
+def follow(argv: list[str]) -> shell.Output:
+    """A long command of Docker's, such as a pull, with its output line by line."""
     yield from shell.lines(argv)
 
 

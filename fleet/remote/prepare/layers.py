@@ -6,17 +6,22 @@ import hashlib
 import json
 import posixpath
 import tarfile
-from typing import IO, Any, Collection, Iterator, Mapping, NamedTuple, Sequence
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Collection, Iterator, Mapping, Sequence
+
+    from fleet.remote.prepare.types import ImageConfig, Member
 
 CHUNK = 2**20
 MAX_DOCUMENT_BYTES = 2**21
 GZIP_MAGIC = b"\x1f\x8b"
-# What decides how an image runs. Engines add keys of their own, and disagree about empty ones.
+# What decides how an image runs. Daemons add keys of their own, and disagree about empty ones.
 CONFIG_KEYS = ("Cmd", "Entrypoint", "Env", "ExposedPorts", "Labels", "StopSignal", "User", "Volumes", "WorkingDir")
 
 
-def digest(layers: Sequence[str], config: Mapping[str, Any]) -> str:
-    """The same for one image on every engine, which its id is not."""
+def digest(layers: Sequence[str], config: ImageConfig) -> str:
+    """Identifies an image on every daemon. Docker's own id differs from one image store to another."""
     labels = {key: value for key, value in (config.get("Labels") or {}).items() if not key.startswith("fleet.")}
     settings = {key: value for key, value in {**config, "Labels": labels}.items() if key in CONFIG_KEYS and value}
     return _sha256(json.dumps([list(layers), settings], sort_keys=True))
@@ -30,23 +35,17 @@ def chain_ids(layers: Sequence[str]) -> list[str]:
     return chain
 
 
-def shared(layers: Sequence[str], other: Sequence[str]) -> int:
+def count_shared(layers: Sequence[str], other: Sequence[str]) -> int:
     """How many layers two images have in common, from the bottom up."""
-    return next((n for n, (a, b) in enumerate(zip(layers, other)) if a != b), min(len(layers), len(other)))
+    for count, (ours, theirs) in enumerate(zip(layers, other)):
+        if ours != theirs:
+            return count
+    return min(len(layers), len(other))
 
 
-def spare(layers: Sequence[str], held: int) -> set[str]:
-    """The layers that an engine holding the first `held` can do without. One that comes again higher up is needed."""
+def skippable_layers(layers: Sequence[str], held: int) -> set[str]:
+    """What need not be sent to a daemon that has the first `held` layers. A layer that recurs higher up is needed."""
     return set(layers[:held]) - set(layers[held:])
-
-
-class Member(NamedTuple):
-    """A file in an archive."""
-
-    name: str
-    size: int
-    unpacked: int  # at least
-    document: bytes  # its content, if that is JSON
 
 
 def members(archive: tarfile.TarFile) -> Iterator[Member]:
@@ -58,7 +57,7 @@ def members(archive: tarfile.TarFile) -> Iterator[Member]:
         if content and head.startswith(GZIP_MAGIC):
             unpacked = max(member.size, _gzip_size(head, content))
         document = head if whole and head.lstrip()[:1] in (b"{", b"[") else b""
-        yield Member(posixpath.normpath(member.name), member.size, unpacked, document)
+        yield {"name": posixpath.normpath(member.name), "size": member.size, "unpacked": unpacked, "document": document}
 
 
 def _gzip_size(head: bytes, rest: IO[bytes]) -> int:
@@ -81,7 +80,7 @@ def pieces(
             content = archive.extractfile(member) if member.isfile() else None
             layer = layer_of.get(name, "") if content else ""
             if layer in drop:
-                yield "", b""  # a sign of life
+                yield "", b""  # This shows the reader that the stream is still moving.
                 continue
             yield layer, member.tobuf()
             if content is None:
@@ -114,7 +113,7 @@ def _legacy_layer(description: bytes, layers: Sequence[str]) -> str:
     return ""
 
 
-def _go_json(fields: Mapping[str, Any]) -> str:
+def _go_json(fields: Mapping[str, object]) -> str:
     text = json.dumps(dict(sorted(fields.items())), separators=(",", ":"), ensure_ascii=False)
     return text.translate({code: f"\\u{code:04x}" for code in map(ord, "<>&\u2028\u2029")})
 

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import glob
 import os
-from typing import Any
 
 from fleet.remote import store
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import Mountable
 
-def look(patterns: list[str], models: list[str], caches: list[str], create: bool) -> dict[str, Any]:
+
+def find_mountable(patterns: list[str], models: list[str], caches: list[str], create: bool) -> Mountable:
     """The paths that match, the folders that each model needs, and the user's download caches."""
     root = store.host_path("")
     present = [path[len(root) :] for pattern in patterns for path in glob.glob(glob.escape(root) + pattern)]
     folders = {cache: os.path.expanduser(f"~/.cache/{cache}") for cache in caches}
-    for folder in folders.values() if create else ():
-        os.makedirs(folder, exist_ok=True)
+    if create:
+        for folder in folders.values():
+            os.makedirs(folder, exist_ok=True)
     needs = {path: _folders_of(path) for path in models if os.path.exists(path)}
     return {"present": present, "models": needs, "caches": folders}
 
 
 def _folders_of(model: str) -> dict[str, str]:
-    """Inside -> outside. Links must lead somewhere inside too: a hub cache's snapshot is nothing but links."""
+    """The folders to mount, inside -> outside. A hub cache's snapshot holds only links, so their targets count too."""
     folders = {model: model}
-    for name in sorted(os.listdir(model)) if os.path.isdir(model) and os.access(model, os.R_OK) else ():
+    if not (os.path.isdir(model) and os.access(model, os.R_OK)):
+        return folders
+    for name in sorted(os.listdir(model)):
         link = os.path.join(model, name)
         if os.path.islink(link) and os.path.exists(link):
             inside = os.path.dirname(os.path.normpath(os.path.join(model, os.readlink(link))))

@@ -1,6 +1,6 @@
 """Kernel settings that several deployments, of several users, may want at once.
 
-A claim says what one deployment wants, and anyone can write one. The originals say what to put back, and count
+A request says what one deployment wants, and anyone can write one. The originals say what to put back, and count
 only when root wrote them. So root never writes a value that it read from another user's file.
 """
 
@@ -13,42 +13,46 @@ import os
 import re
 import stat
 import time
-from typing import Any
 
 from fleet.remote import ledger, store
 from fleet.remote.prepare import tuning_records as records
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import OriginalValue, TuningNeeded, TuningOutcome, TuningStep
 
 GOVERNOR = "governor"
 IN_DEBUGFS = {"kernel.sched_migration_cost_ns": "/sys/kernel/debug/sched/migration_cost_ns"}
 
 
-def claim(name: str, wishes: dict[str, str], check: bool = False) -> dict[str, Any]:
-    """Record what this deployment wants now, and return the steps that `settle` has to take."""
+def record_request(name: str, wanted: dict[str, str], check: bool = False) -> TuningNeeded:
+    """Record what this deployment wants now, and return the steps that `apply_request` has to take."""
     me, is_root = (os.getuid(), name), os.geteuid() == 0
-    if not wishes and me not in records.claims() and not (is_root and _originals()):
+    if not wanted and me not in records.requests() and not (is_root and _originals()):
         return {"uid": os.getuid(), "steps": [], "warnings": [], "needs_root": False}
     with contextlib.nullcontext() if check else ledger.locked():
-        before = records.claims().get(me, {})
-        mine: dict[str, Any] = {knob: {"value": None, "since": 0} for knob in before}
-        for knob, value in wishes.items():
-            since = before.get(knob, {}).get("since") or time.time()
+        before = records.requests().get(me, {})
+        mine = {knob: records.dropped() for knob in before}
+        for knob, value in wanted.items():
+            since = before.get(knob, records.dropped())["since"] or time.time()
             mine[knob] = {"value": " ".join(value.split()), "since": since}
         steps, warnings = _steps(me, mine)
         if not check:
-            # A dropped knob stays, without a value, so that the next run tries again. Root's runs always do.
-            records.save_claim(name, mine if steps and not is_root else _wanted(mine))
-            if is_root:  # those of fleet 1.0 are safe from here on
+            # A dropped knob stays in the request until it is restored, so that the next run tries again.
+            # Root needs no such reminder, since its runs always look at every tuned knob.
+            records.save_request(name, mine if steps and not is_root else _still_wanted(mine))
+            if is_root:  # This moves the originals that fleet 1.0 saved to root's own folder.
                 records.save_originals(_originals())
     needs_root = not is_root and not all(os.access(file, os.W_OK) for step in steps for file in step["files"])
     return {"uid": os.getuid(), "steps": steps, "warnings": warnings, "needs_root": needs_root}
 
 
-def settle(uid: int, name: str, wishes: dict[str, str]) -> dict[str, Any]:
-    """Set and verify what the claim has won, and put back what nobody wants any more."""
+def apply_request(uid: int, name: str, wanted: dict[str, str]) -> TuningOutcome:
+    """Set and verify the knobs that nobody asked for earlier, and put back what nobody wants any more."""
     with ledger.locked():
-        mine = records.claims().get((uid, name), {})
+        mine = records.requests().get((uid, name), {})
         for knob, entry in mine.items():
-            entry["value"] = " ".join(wishes[knob].split()) if knob in wishes else None
+            entry["value"] = " ".join(wanted[knob].split()) if knob in wanted else None
         steps, warnings = _steps((uid, name), mine)
         originals = _originals()
         done = []
@@ -66,23 +70,25 @@ def settle(uid: int, name: str, wishes: dict[str, str]) -> dict[str, Any]:
     return {"steps": done, "warnings": warnings}
 
 
-def _restore(files: dict[str, Any]) -> list[str]:
+def _restore(files: dict[str, OriginalValue]) -> list[str]:
     """Returns the kernel's refusals. Some knobs never take their first value back, and that must not stop `down`."""
     refusals = []
     for file, held in files.items():
         try:
-            if _read(file) == held["ours"]:
+            if _read(file) == held["ours"] and held["was"] is not None:
                 _write(file, held["was"])
         except ValueError as error:
             refusals.append(str(error))
     return refusals
 
 
-def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> None:
-    """Originals are on disk before anything is written. A value that does not take leaves all as it was."""
+def _set(originals: records.Originals, knob: str, files: list[str], value: str) -> None:
+    """Save the originals, and then write the value. If the kernel refuses it, put everything back as it was."""
     record, before = copy.deepcopy(originals), {file: _read(file) for file in files}
+    saved = originals.setdefault(knob, {"files": {}})["files"]
     for file in files:
-        originals.setdefault(knob, {"files": {}})["files"].setdefault(file, {"was": before[file]})["ours"] = value
+        was = saved[file]["was"] if file in saved else before[file]
+        saved[file] = {"was": was, "ours": value}
     records.save_originals(originals)
     try:
         for file in files:
@@ -95,34 +101,37 @@ def _set(originals: dict[str, Any], knob: str, files: list[str], value: str) -> 
         raise
 
 
-def _steps(me: records.Claimant, mine: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
-    """What has to be written for this claim, and what cannot be. A step without a value puts a knob back."""
-    others = {claimant: _wanted(knobs) for claimant, knobs in records.claims().items() if claimant != me}
+def _steps(me: records.Requester, mine: records.Request) -> tuple[list[TuningStep], list[str]]:
+    """What has to be written for this request, and a warning for each knob that cannot be set."""
+    others = {who: _still_wanted(request) for who, request in records.requests().items() if who != me}
     originals = _originals()
-    steps, warnings = [], []
-    # Every tuned knob is looked at: its last claimant may have lacked the right to put it back.
-    for knob in {**mine, **originals}:
-        entry = mine.get(knob, {"value": None})
+    steps: list[TuningStep] = []
+    warnings = []
+    # Every tuned knob is looked at: the last to want it may have lacked the right to put it back.
+    for knob in dict.fromkeys([*mine, *originals]):
+        entry = mine.get(knob, records.dropped())
         value, files = entry["value"], _files(knob)
-        rivals = sorted(
-            (knobs[knob]["since"], str(knobs[knob]["value"]), claimant)
-            for claimant, knobs in others.items()
-            if knob in knobs
-        )
+        rivals = [
+            (theirs[knob]["since"], str(theirs[knob]["value"]), who) for who, theirs in others.items() if knob in theirs
+        ]
         if value is None:
             if not rivals and knob in originals:
                 steps.append({"knob": knob, "value": None, "files": list(originals[knob]["files"])})
-        elif not files:
+            continue
+        if not files:
             warnings.append(f"this kernel has no {knob}, so it is not set")
-        elif rivals and rivals[0][0] <= entry["since"] and rivals[0][1] != value:
-            uid, name = rivals[0][2]
-            warnings.append(f"{knob} is not set to {value}: {name} (uid {uid}) asked first, for {rivals[0][1][:80]}")
-        else:
-            # What this user cannot read is taken to be as root last left it.
-            held = originals.get(knob, {}).get("files", {})
-            wrong = [file for file in files if (_read(file) or held.get(file, {}).get("ours")) != value]
-            if wrong:
-                steps.append({"knob": knob, "value": value, "files": wrong})
+            continue
+        if rivals:
+            since, their_value, (uid, name) = min(rivals)
+            if since <= entry["since"] and their_value != value:
+                warnings.append(f"{knob} is not set to {value}: {name} (uid {uid}) asked first, for {their_value[:80]}")
+                continue
+        # What this user cannot read is taken to be as root last left it.
+        saved = originals[knob]["files"] if knob in originals else {}
+        last_written = {file: held["ours"] for file, held in saved.items()}
+        wrong = [file for file in files if (_read(file) or last_written.get(file)) != value]
+        if wrong:
+            steps.append({"knob": knob, "value": value, "files": wrong})
     return steps, warnings
 
 
@@ -165,16 +174,12 @@ def _write(file: str, value: str) -> None:
         raise ValueError(f"{file} reads {found!r} after {value} was written to it")
 
 
-def _wanted(claims: dict[str, Any]) -> dict[str, Any]:
-    return {
-        knob: entry
-        for knob, entry in claims.items()
-        if entry.get("value") is not None and isinstance(entry.get("since"), (int, float))
-    }
+def _still_wanted(request: records.Request) -> records.Request:
+    return {knob: entry for knob, entry in request.items() if entry["value"] is not None}
 
 
-def _originals() -> dict[str, Any]:
-    """What we kept counts while the kernel still holds our value. If not, fleet 1.0 may know better."""
+def _originals() -> records.Originals:
+    """Our own record counts while the kernel still holds our value. Otherwise fleet 1.0 may have a newer one."""
     kept, originals = records.originals()
     for knob, entry in kept.items():
         if any(_read(file) in (held["ours"], None) for file, held in entry["files"].items()):
