@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-IDLE_MB = 6000  # the driver alone keeps up to about 4,800 MB of an idle chip
-_CHIP_NAMES = {"ascend-a2": r"910B\d", "ascend-a3": r"^Ascend910$|910_93", "ascend-a5": "950", "ascend-310p": "310P"}
+_ASCEND_IDLE_MB = 6000  # the driver alone keeps up to about 4,800 MB of an idle chip
 
 
 @dataclass(frozen=True)
@@ -20,27 +19,24 @@ class Holder:
 
 @dataclass(frozen=True)
 class Chip:
-    id: int  # logical, as in ASCEND_RT_VISIBLE_DEVICES
+    id: int  # logical, as `devices` counts them
     card: int
     slot: int
     name: str
-    health: str
+    health: str  # "OK", or the tool's word for what is wrong
     used_mb: int
     total_mb: int
     holders: tuple[Holder, ...] = ()
+    idle_mb: int = 0  # the most that the driver itself keeps of an idle chip
 
     @property
     def taken_mb(self) -> int:
         """Memory that jobs hold. A job in another container may be missing from the process table."""
-        return max(sum(holder.memory_mb for holder in self.holders), self.used_mb - IDLE_MB, 0)
+        return max(sum(holder.memory_mb for holder in self.holders), self.used_mb - self.idle_mb, 0)
 
     @property
     def idle(self) -> bool:
         return not self.holders and not self.taken_mb
-
-    @property
-    def hardware(self) -> str | None:
-        return next((kind for kind, pattern in _CHIP_NAMES.items() if re.search(pattern, self.name)), None)
 
 
 @dataclass(frozen=True)
@@ -67,8 +63,8 @@ class Replies:
 class HostFacts:
     """What remote/inspect_host.py saw, and what fleet's own records add."""
 
-    npu_smi: str | None = None  # None: the program is not there
-    npu_map: str = ""
+    npu_smi: str | None = None  # the list of chips from the hardware's tool; None if the tool is not there
+    npu_map: str = ""  # the chips' logical ids, from the same tool
     spod_info: str = ""  # asked only of an A3 host whose chips talk to another's
     device_nodes: int = 0
     driver: str | None = None
@@ -86,10 +82,6 @@ class HostFacts:
     commands: Mapping[str, str] = field(default_factory=dict)  # who runs what, by pid
     ours: Sequence[Mapping[str, Any]] = ()  # this deployment's living processes
     claims: Sequence[Mapping[str, Any]] = ()  # other deployments'
-
-    @property
-    def chips(self) -> list[Chip] | None:
-        return parse_npu_smi(self.npu_smi or "", self.npu_map)
 
     def our(self, what: str) -> set[int]:
         """The `devices`, `ports` or `pids` that this deployment is using now."""
@@ -121,7 +113,8 @@ def _chip(number: int, first: list[str], second: list[str]) -> Chip:
     used, total = re.findall(r"(\d+)\s*/\s*(\d+)", second[-1])[-1]
     if not first[-2].isalpha() or not int(total):
         raise ValueError("not a chip's rows")
-    return Chip(number, int(card), int((second[0] or "0").split()[0]), name, first[-2], int(used), int(total))
+    slot = int((second[0] or "0").split()[0])
+    return Chip(number, int(card), slot, name, first[-2], int(used), int(total), idle_mb=_ASCEND_IDLE_MB)
 
 
 def _holder(row: list[str]) -> tuple[tuple[int, int], Holder]:
@@ -142,9 +135,8 @@ def parse_npu_map(text: str) -> dict[tuple[int, int], int]:
     return found
 
 
-def free_chips(info: str, mapping: str = "") -> list[int] | None:
+def idle_ids(chips: list[Chip] | None) -> list[int] | None:
     """The logical ids of the chips that no job is on."""
-    chips = parse_npu_smi(info, mapping)
     return None if chips is None else sorted(chip.id for chip in chips if chip.idle)
 
 

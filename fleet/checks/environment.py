@@ -1,43 +1,53 @@
-"""What to try in a launch environment (remote/inspect_env.py does it), and what the answers mean."""
+"""What to try in a launch environment (remote/checks/inspect_env.py does it), and what the answers mean."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fleet.checks.engine_process import EngineProcess
 from fleet.checks.finding import Finding, found
 from fleet.checks.kv import check_connectors
-from fleet.checks.launch import Launch
 from fleet.checks.versions import check_matrix, released, version
+from fleet.plan.engines import command_line_of, engine_of
+from fleet.plan.hardware.ascend import MODELS as ASCEND_MODELS
 from fleet.plan.model import Process
 
-_ENGINE_MODULES = ("vllm.entrypoints.openai.api_server", "vllm.entrypoints.cli.main", "sglang.launch_server")
-_BUILDS = {"A2": "ascend-a2", "A3": "ascend-a3", "_310P": "ascend-310p", "A5": "ascend-a5"}
+if TYPE_CHECKING:
+    from fleet.remote.checks.inspect_env import ProbeRequest
 
 
-def request_for(processes: list[Process]) -> dict[str, Any]:
-    """One request for processes that share an environment."""
-    engines = [Launch(process) for process in processes if process.engine in ("vllm", "sglang")]
-    engine = engines[0].process.engine if engines else None
-    imports: list[str] = []
-    for launch in engines:
-        ascend = launch.process.hardware.startswith("ascend")
-        imports += ["torch_npu"] * ascend + [launch.process.engine] + ["vllm_ascend"] * launch.vllm_ascend
-        imports += ["mooncake.engine"] * bool(launch.vllm_ascend and launch.mooncake)
-        imports += ["memfabric_hybrid"] * (launch.flags.get("disaggregation-transfer-backend") == "ascend")
+def request_for(processes: list[Process]) -> ProbeRequest:
+    """One request for processes that share an environment, and so an engine and a kind of hardware."""
+    servers = [EngineProcess(process) for process in processes if engine_of(process)]
+    engine, plugin = (servers[0].engine, servers[0].plugin) if servers else (None, None)
+    imports = list(dict.fromkeys(module for server in servers for module in _imports(server)))
     starts = {process.argv[:3] for process in processes}
     pythons = {argv for argv in starts if re.search(r"python[\d.]*$", argv[0]) and argv[1:]}
-    commands = {launch.process.id: _arguments(launch.process) for launch in engines}
+    commands = {server.process.id: server.engine.arguments(server.process.argv) for server in servers}
     return {
-        "engine": engine,
-        "imports": list(dict.fromkeys(imports)),
-        "atb": any(launch.vllm_ascend for launch in engines),
+        "engine": engine.package if engine else "",
+        "source": engine.probe_source if engine else "",
+        "imports": imports,
+        "libraries": dict(plugin.libraries) if plugin else {},
+        "built_for": plugin.built_for if plugin else "",
+        "packages": [*(module.replace("_", "-") for module in imports if "." not in module), "torch", "transformers"],
         "programs": sorted({argv[0] for argv in starts - pythons}),
         "findable": sorted({argv[-1] for argv in pythons if argv[1] == "-m"}),
-        "commands": {name: words for name, words in commands.items() if words is not None},
-        "models": sorted({path for each in engines if each.vllm and (path := model_path(each.process))}),
+        "commands": {name: list(words) for name, words in commands.items() if words is not None},
+        "models": sorted({path for process in processes if (path := model_path(process))}),
     }
+
+
+def _imports(server: EngineProcess) -> list[str]:
+    """The modules that a server needs, in the order in which it loads them."""
+    modules = list(server.hardware.imports)
+    if server.engine.package:
+        modules.append(server.engine.package)
+    if server.plugin:
+        modules.append(server.plugin.module)
+    return [*modules, *server.engine.imports(server.line, server.hardware)]
 
 
 def scripts_of(process: Process) -> list[str]:
@@ -47,20 +57,8 @@ def scripts_of(process: Process) -> list[str]:
 
 def model_path(process: Process) -> str | None:
     """The model's folder as the engine sees it; None for a hub id."""
-    path = process.model.path if process.model and process.engine in ("vllm", "sglang") else None
+    path = process.model.path if process.model and engine_of(process) else None
     return path if path and path.startswith("/") else None
-
-
-def _arguments(process: Process) -> list[str] | None:
-    """What the engine's parser will get; None behind a wrapper, which may take flags of its own."""
-    argv = list(process.argv)
-    if argv[0].rpartition("/")[2] == process.engine and argv[1:2] == ["serve"]:
-        words = argv[2:]
-    elif argv[1:2] == ["-m"] and argv[2] in _ENGINE_MODULES:
-        words = argv[3 + (argv[3:4] == ["serve"]) :]
-    else:
-        return None
-    return None if "--config" in words else words  # that file may be written only at the launch
 
 
 def check_environment(processes: list[Process], report: Mapping[str, Any]) -> Iterator[Finding]:
@@ -86,11 +84,12 @@ def check_environment(processes: list[Process], report: Mapping[str, Any]) -> It
         if said := report.get("rejected", {}).get(process.id):
             message = f"{process.engine} rejects the command line of {process.role}"
             yield found("bad-flag", message, said, "Correct it under `args`.", certain=True)
-        yield from _installed(Launch(process), report)
+        if engine_of(process):
+            yield from _installed(EngineProcess(process), report)
     for path in report.get("unknown_models", ()):
         message = f"the installed transformers does not know the architecture of {path}"
         evidence = f"transformers {report['versions'].get('transformers', '')}"
-        certain = not any("trust-remote-code" in Launch(process).flags for process in processes)
+        certain = not any("trust-remote-code" in command_line_of(process).flags for process in processes)
         yield found(
             "model-type", message, evidence, "Use a newer image, or upgrade it under `install`.", certain=certain
         )
@@ -102,16 +101,17 @@ def not_probed(what: str, why: str) -> Finding:
     )
 
 
-def _installed(launch: Launch, report: Mapping[str, Any]) -> Iterator[Finding]:
-    if not launch.vllm_ascend:
+def _installed(server: EngineProcess, report: Mapping[str, Any]) -> Iterator[Finding]:
+    if not server.uses_vllm_ascend:
         return
-    hardware = launch.process.hardware
+    hardware = server.process.hardware
     builds = {name: version(text) for name, text in report.get("versions", {}).items()}
-    yield from check_matrix(launch, builds)
+    yield from check_matrix(server, builds)
     plugin, vllm = released(builds.get("vllm-ascend")), released(builds.get("vllm"))
     if plugin and vllm:  # a build between releases may have either side's connectors
-        yield from check_connectors(launch, plugin, vllm)
-    built_for = _BUILDS.get(str(report.get("built_for")), hardware)
+        yield from check_connectors(server, plugin, vllm)
+    by_build = {model.build_name: model.name for model in ASCEND_MODELS}
+    built_for = by_build.get(str(report.get("built_for")), hardware)
     if built_for != hardware:
         message = f"vllm-ascend is built for {built_for}, but the hardware is {hardware}"
         fix = "Use the image for this chip, or rebuild with its SOC_VERSION under `env`."

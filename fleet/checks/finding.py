@@ -46,7 +46,7 @@ def obstacle(code: str, message: str, evidence: str, fix: str) -> Finding:
 
 def override_advice(errors: Sequence[Finding]) -> str:
     """Names --skip-check only for the codes that it gets past."""
-    # tasks/probes.py has run the launch script itself, and the launch would run the same one.
+    # The check has run the launch script itself, and the launch would run the same one.
     futile = {"launch-script", *(error.code for error in errors if isinstance(error, Obstacle))}
     codes = dict.fromkeys(error.code for error in errors if error.code not in futile)
     if not codes:

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from fleet.checks.finding import Finding, found, obstacle
-from fleet.checks.launch import Launch
 from fleet.checks.network import check_nics
 from fleet.checks.npu_network import check_npu_network
 from fleet.checks.npus import check_npus
 from fleet.checks.ports import check_ports
 from fleet.facts import HostFacts, logind_settings
+from fleet.plan.engines import command_line_of, engine_of
 from fleet.plan.model import Plan, Process
 from fleet.text import size
 
@@ -51,9 +51,9 @@ def _room(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
         report = obstacle if free < 2**16 else found
         yield report("disk", message, f"{size(free)} free", fix)
     for process in processes:
-        if process.engine not in ("vllm", "sglang") or len(process.devices) < 2:
+        if not engine_of(process) or len(process.devices) < 2:
             continue
-        needed = 10 * _GIB if "ray" in Launch(process).flags.values() else _GIB // 2
+        needed = 10 * _GIB if "ray" in command_line_of(process).flags.values() else _GIB // 2
         if is_native(process):
             have, fix = facts.free_bytes.get("/dev/shm"), "Make room in /dev/shm, or mount it larger."
         else:

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fleet.checks.engine_process import EngineProcess
 from fleet.checks.finding import Finding, found
-from fleet.checks.launch import Launch, as_map, number
 from fleet.checks.versions import DEVELOPMENT, Build, Version, dotted, released
+from fleet.facts import HostFacts
+from fleet.plan.command_line import KV_EXTRA, as_map, as_number
+from fleet.plan.hardware import HARDWARE
+from fleet.plan.model import Process
 from fleet.text import size
 
 Folder = Mapping[str, Any]
@@ -20,29 +24,36 @@ _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length
 _EXPERTS = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts")
 
 
-def check_model(launch: Launch, path: str, folder: Folder, plugin: Build, chip_mb: int) -> Iterator[Finding]:
-    """`chip_mb` is the memory of one chip, or 0 where it is not known."""
-    yield from check_files(launch, path, folder)
+def chip_memory(process: Process, facts: HostFacts | None) -> int:
+    """The megabytes of a process's smallest chip, or 0 where that is not known."""
+    chips = HARDWARE[process.hardware].chips_in(facts) if facts else None
+    return min((chip.total_mb for chip in chips or () if chip.id in process.devices), default=0)
+
+
+def check_model(process: Process, path: str, folder: Folder, plugin: Build, chip_mb: int) -> Iterator[Finding]:
+    """`chip_mb` is from `chip_memory`."""
+    server = EngineProcess(process)
+    yield from check_files(server, path, folder)
     top = as_map(folder.get("config"))
     if not top:
         return
     config = {**top, **as_map(top.get("text_config") or top.get("llm_config"))}
-    if launch.vllm_ascend:
-        yield from _quantization(launch, path, config, _DESCRIPTION in folder["names"], plugin)
-    yield from _heads(launch, config)
-    yield from _features(launch, config, folder)
-    if chip_mb and launch.process.kind != "encode":
-        yield from _memory(launch, config, folder["bytes"], chip_mb * 2**20)
+    if server.uses_vllm_ascend:
+        yield from _quantization(server, path, config, _DESCRIPTION in folder["names"], plugin)
+    yield from _heads(server, config)
+    yield from _features(server, config, folder)
+    if chip_mb and server.process.kind != "encode":
+        yield from _memory(server, config, folder["bytes"], chip_mb * 2**20)
 
 
-def check_files(launch: Launch, path: str, folder: Folder) -> Iterator[Finding]:
+def check_files(server: EngineProcess, path: str, folder: Folder) -> Iterator[Finding]:
     if "unreadable" in folder:  # a single file, or a folder that only the engine's user may read
         if not path.endswith(".gguf"):
             yield found("probe-failed", f"{path} was not checked", folder["unreadable"], "Check it by hand.")
         return
-    loader = launch.flags.get("load-format", "auto")
+    loader = server.flags.get("load-format", "auto")
     usual = loader in ("auto", "safetensors")
-    if not {"config.json", "params.json"} & set(folder["names"]) and "hf-config-path" not in launch.flags:
+    if not {"config.json", "params.json"} & set(folder["names"]) and "hf-config-path" not in server.flags:
         holds = f"it holds {', '.join(folder['names'][:6]) or 'nothing else'}"
         fix = "Point model.path at the folder that holds config.json."
         yield found("model-missing", f"{path} has no config.json", holds, fix, certain=True)
@@ -74,9 +85,11 @@ def check_method(method: str, plugin: Build, evidence: str) -> Iterator[Finding]
         yield found("quantization", message, evidence, "Use a newer release, or ModelSlim weights.", certain=True)
 
 
-def _quantization(launch: Launch, path: str, config: Folder, described: bool, plugin: Build) -> Iterator[Finding]:
+def _quantization(
+    server: EngineProcess, path: str, config: Folder, described: bool, plugin: Build
+) -> Iterator[Finding]:
     release = released(plugin)
-    flag = launch.flags.get("quantization")
+    flag = server.flags.get("quantization")
     method = str(as_map(config.get("quantization_config")).get("quant_method") or "").lower()
     stated = f"{path}/config.json: quant_method is {method}"
     if method and described and method != "ascend":
@@ -85,10 +98,10 @@ def _quantization(launch: Launch, path: str, config: Folder, described: bool, pl
     elif unsupported := list(check_method(method, plugin, stated)):
         yield from unsupported
     elif method and flag and flag != method:
-        message = f"{launch.role} asks for --quantization {flag}, but the weights are {method}"
+        message = f"{server.role} asks for --quantization {flag}, but the weights are {method}"
         yield found("quantization", message, stated, "Remove `quantization` from `args`.", certain=flag == "ascend")
     elif flag == "ascend" and not described:
-        message = f"{launch.role} asks for --quantization ascend, but these are not ModelSlim weights"
+        message = f"{server.role} asks for --quantization ascend, but these are not ModelSlim weights"
         fix = "Remove `quantization` from `args`, or use ModelSlim weights."
         certain = not config.get("quantization_config")  # early ModelSlim kept its table there
         yield found("quantization", message, f"{path} has no {_DESCRIPTION}", fix, certain=certain)
@@ -97,26 +110,29 @@ def _quantization(launch: Launch, path: str, config: Folder, described: bool, pl
         yield found("quantization", message, f"{path}/{_DESCRIPTION}", "Add `quantization: ascend` to `args`.")
 
 
-def _heads(launch: Launch, config: Folder) -> Iterator[Finding]:
-    tp = max(launch.tp // launch.dp, 1) if "enable-dp-attention" in launch.flags else launch.tp
+def _heads(server: EngineProcess, config: Folder) -> Iterator[Finding]:
+    tp = server.sizes.tp // server.sizes.dp if server.sizes.dp_divides else server.sizes.tp
     vision = as_map(config.get("vision_config"))
-    heads, kv_heads = int(number(config.get("num_attention_heads"))), int(number(config.get("num_key_value_heads")))
-    vision_heads = int(number(vision.get("num_heads") or vision.get("num_attention_heads")))
-    latent, as_written = bool(config.get("kv_lora_rank")), not _overridden(launch)
+    heads, kv_heads = (
+        int(as_number(config.get("num_attention_heads"))),
+        int(as_number(config.get("num_key_value_heads"))),
+    )
+    vision_heads = int(as_number(vision.get("num_heads") or vision.get("num_attention_heads")))
+    latent, as_written = bool(config.get("kv_lora_rank")), not _overridden(server)
     fits = ", ".join(str(n) for n in range(1, min(heads, 64) + 1) if heads % n == 0 and _splits(kv_heads, n))
 
     def wrong(what: str, evidence: str, fix: str, certain: bool) -> Finding:
-        return found("model-heads", f"tp {tp} of {launch.role} does not fit {what}", evidence, fix, certain=certain)
+        return found("model-heads", f"tp {tp} of {server.role} does not fit {what}", evidence, fix, certain=certain)
 
     if heads % tp:
         yield wrong("the attention heads", f"num_attention_heads: {heads}", f"Use one of: {fits}.", as_written)
     elif not latent and not _splits(kv_heads, tp):
         yield wrong("the KV heads", f"num_key_value_heads: {kv_heads}", f"Use one of: {fits}.", as_written)
-    elif vision_heads % tp and launch.flags.get("mm-encoder-tp-mode") != "data":
+    elif vision_heads % tp and server.flags.get("mm-encoder-tp-mode") != "data":
         fix = "Choose a tp that divides them, or run the encoder data-parallel."
         yield wrong("the vision encoder's heads", f"vision_config has {vision_heads}", fix, False)
-    sides = as_map(launch.mooncake.get("kv_connector_extra_config"))
-    prefill, decode = (int(number(as_map(sides.get(side)).get("tp_size"))) for side in ("prefill", "decode"))
+    sides = as_map(server.mooncake.get(KV_EXTRA))
+    prefill, decode = (int(as_number(as_map(sides.get(side)).get("tp_size"))) for side in ("prefill", "decode"))
     if kv_heads and not latent and 0 < decode < prefill and prefill % decode:
         message = "without MLA, prefill's tp must be a multiple of decode's"
         yield found("kv-sizes", message, f"{prefill} and {decode}", "Change one of them.", certain=True)
@@ -126,71 +142,79 @@ def _splits(kv_heads: int, tp: int) -> bool:
     return kv_heads % tp == 0 or tp % kv_heads == 0
 
 
-def _overridden(launch: Launch) -> bool:
-    return any(flag.startswith(("hf-overrides", "json-model-override", "rope-scaling")) for flag in launch.flags)
+def _overridden(server: EngineProcess) -> bool:
+    return any(flag.startswith(("hf-overrides", "json-model-override", "rope-scaling")) for flag in server.flags)
 
 
 def _has_experts(config: Folder) -> bool:
     return any(config.get(key) for key in _EXPERTS)
 
 
-def _features(launch: Launch, config: Folder, folder: Folder) -> Iterator[Finding]:
-    parallel = launch.vllm and "enable-expert-parallel" in launch.flags
+def _features(server: EngineProcess, config: Folder, folder: Folder) -> Iterator[Finding]:
+    parallel = server.engine.flags.expert_parallel in server.flags
     if parallel and "num_attention_heads" in config and not _has_experts(config):
-        message = f"{launch.role} has expert parallel on, but the model has no experts"
+        message = f"{server.role} has expert parallel on, but the model has no experts"
         evidence = f"config.json has none of {', '.join(_EXPERTS)}"
         dense = not any(word in str(config).lower() for word in ("expert", "moe"))
-        yield found("model-experts", message, evidence, "Remove enable-expert-parallel.", certain=dense)
-    wanted, limit = launch.count("max-model-len"), max(number(config.get(key)) for key in _LENGTHS)
+        yield found("model-experts", message, evidence, f"Remove {server.engine.flags.expert_parallel}.", certain=dense)
+    wanted, limit = (
+        server.count(server.engine.flags.context_length),
+        max(as_number(config.get(key)) for key in _LENGTHS),
+    )
     rope = as_map(config.get("rope_scaling") or config.get("rope_parameters"))
-    limit = max(limit, number(rope.get("original_max_position_embeddings"), limit) * number(rope.get("factor"), 1))
-    allowed = _overridden(launch) or any("ALLOW_" in name and "LONG" in name for name in launch.process.env)
+    limit = max(
+        limit, as_number(rope.get("original_max_position_embeddings"), limit) * as_number(rope.get("factor"), 1)
+    )
+    allowed = _overridden(server) or any("ALLOW_" in name and "LONG" in name for name in server.process.env)
     if 0 < limit < wanted and not allowed:
-        message = f"{launch.role} asks for a context of {wanted} tokens, more than the model has"
+        message = f"{server.role} asks for a context of {wanted} tokens, more than the model has"
         yield found("context-length", message, f"config.json allows {limit:.0f}", "Lower it, or add RoPE scaling.")
-    speculation, layers = launch.json("speculative-config"), number(config.get("num_hidden_layers"))
+    speculation, layers = server.line.json("speculative-config"), as_number(config.get("num_hidden_layers"))
     own_draft = "mtp" in str(speculation.get("method")) and not speculation.get("model")
     if own_draft and 0 <= folder["last_layer"] < layers and not folder["has_mtp"]:
-        message = f"{launch.role} has MTP on, but the weights have no MTP layer"
+        message = f"{server.role} has MTP on, but the weights have no MTP layer"
         evidence = f"the tensors end at layer {folder['last_layer']}, and the model proper has {layers:.0f} layers"
         yield found("model-mtp", message, evidence, "Use a complete checkpoint, or remove speculative-config.")
 
 
-def _memory(launch: Launch, config: Folder, weights: float, chip: float) -> Iterator[Finding]:
-    """Bounds that err low: activations, and whatever each rank holds a copy of, are left out."""
-    chips = launch.tp * launch.pp * (launch.dp * launch.pcp if launch.vllm and _has_experts(config) else 1)
+def _memory(server: EngineProcess, config: Folder, weights: float, chip: float) -> Iterator[Finding]:
+    """These estimates are too low on purpose. They leave out activations, and what each rank holds a copy of."""
+    names, sizes = server.engine.flags, server.sizes
+    chips = sizes.chips if server.engine.memory.experts_span_copies and _has_experts(config) else sizes.tp * sizes.pp
     if "float32" in (config.get("torch_dtype"), config.get("dtype")):
         weights /= 2  # engines load those in 16 bits
-    share, budget = weights / chips, chip * launch.memory_share
+    share, budget = weights / chips, chip * server.memory_share
     evidence = (
-        f"{size(weights)} over {chips} chips is {size(share)} each; {launch.memory_share:.0%} of one is {size(budget)}"
+        f"{size(weights)} over {chips} chips is {size(share)} each; {server.memory_share:.0%} of one is {size(budget)}"
     )
     if share > budget:
         shrinks = (
-            any("offload" in flag for flag in launch.flags) or launch.flags.get("quantization", "ascend") != "ascend"
+            any("offload" in flag for flag in server.flags) or server.flags.get("quantization", "ascend") != "ascend"
         )
-        certain = share > max(chip, budget * 1.1) and not shrinks and not _overridden(launch)
-        message = f"the weights do not fit the chips of {launch.role}"
+        certain = share > max(chip, budget * 1.1) and not shrinks and not _overridden(server)
+        message = f"the weights do not fit the chips of {server.role}"
         yield found("model-memory", message, evidence, "Use more chips or smaller weights.", certain=certain)
         return
-    length = launch.count("max-model-len") or number(config.get("max_position_embeddings"))
-    cache = length * _cache_per_token(launch, config)
-    if launch.vllm and share + cache > budget:
-        message = f"the weights leave {launch.role} too little memory for one request of {length:.0f} tokens"
-        fix = "Lower max-model-len, raise gpu-memory-utilization, or use more chips."
+    length = server.count(names.context_length) or as_number(config.get("max_position_embeddings"))
+    cache = length * _cache_per_token(server, config)
+    if server.engine.memory.reserves_share and share + cache > budget:
+        message = f"the weights leave {server.role} too little memory for one request of {length:.0f} tokens"
+        fix = f"Lower {names.context_length}, raise {names.memory_share}, or use more chips."
         yield found("model-memory", message, f"{evidence}; the request needs {size(cache)}", fix)
 
 
-def _cache_per_token(launch: Launch, config: Folder) -> float:
+def _cache_per_token(server: EngineProcess, config: Folder) -> float:
     """Bytes of KV cache on one chip; 0 for models whose layers do not all keep every token."""
-    partial = set(map(str, config.get("layer_types") or ())) - {"full_attention"} or config.get("sliding_window")
-    if partial or any(word in key for key in config for word in ("linear", "mamba", "compress", "hybrid")):
+    other_layers = set(map(str, config.get("layer_types") or ())) - {"full_attention"}
+    if other_layers or config.get("sliding_window"):
         return 0
-    heads = number(config.get("num_attention_heads")) or 1
-    width = number(config.get("head_dim")) or number(config.get("hidden_size")) / heads
-    values = 2 * width * max(number(config.get("num_key_value_heads"), heads) / launch.tp, 1)
+    if any(word in key for key in config for word in ("linear", "mamba", "compress", "hybrid")):
+        return 0
+    heads = as_number(config.get("num_attention_heads")) or 1
+    width = as_number(config.get("head_dim")) or as_number(config.get("hidden_size")) / heads
+    values = 2 * width * max(as_number(config.get("num_key_value_heads"), heads) / server.sizes.tp, 1)
     if config.get("kv_lora_rank"):
-        values = number(config["kv_lora_rank"]) + number(config.get("qk_rope_head_dim"))
-    shards = launch.pp * launch.pcp * max(launch.count("decode-context-parallel-size"), 1)
-    each = 1 if "8" in launch.flags.get("kv-cache-dtype", "") else 2
-    return each * values * number(config.get("num_hidden_layers")) / shards
+        values = as_number(config["kv_lora_rank"]) + as_number(config.get("qk_rope_head_dim"))
+    shards = server.sizes.pp * server.sizes.pcp * max(server.count("decode-context-parallel-size"), 1)
+    each = 1 if "8" in server.flags.get("kv-cache-dtype", "") else 2
+    return each * values * as_number(config.get("num_hidden_layers")) / shards

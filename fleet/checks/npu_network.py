@@ -1,4 +1,4 @@
-"""The networks between chips of different hosts: HCCS inside an A3 super pod, and RoCE everywhere else."""
+"""The networks between Ascend chips of different hosts: HCCS inside an A3 super pod, and RoCE elsewhere."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 
 from fleet.checks.finding import Finding, found, spans
 from fleet.facts import HostFacts, hccn_value, npu_addresses, parse_ping, parse_super_pod, vnic_addresses
+from fleet.plan.hardware import HARDWARE
+from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
 
 Facts = Mapping[str, HostFacts]
@@ -23,7 +25,13 @@ class Fabric(enum.Enum):
 
 
 def is_a3(plan: Plan, host: str) -> bool:
-    return plan.on(host)[0].hardware == "ascend-a3"
+    hardware = HARDWARE[plan.on(host)[0].hardware]
+    return isinstance(hardware, Ascend) and hardware.has_super_pod
+
+
+def _uses_roce(process: Process) -> bool:
+    hardware = HARDWARE[process.hardware]
+    return bool(process.devices) and isinstance(hardware, Ascend) and hardware.has_roce
 
 
 def _groups(plan: Plan) -> Iterator[list[Process]]:
@@ -31,7 +39,7 @@ def _groups(plan: Plan) -> Iterator[list[Process]]:
     groups = [list(instance.processes) for instance in plan.instances]
     groups.append([process for process in plan.processes if process.kind in ("prefill", "decode")])
     for group in groups:
-        members = [p for p in group if p.devices and p.hardware in ("ascend-a2", "ascend-a3")]
+        members = [process for process in group if _uses_roce(process)]
         if len({member.address for member in members}) > 1:
             yield members
 

@@ -1,27 +1,30 @@
-"""What the plan alone gives away."""
+"""The checks that need only the plan, and no host."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
 
+from fleet.checks.engine_process import EngineProcess, engine_processes
 from fleet.checks.finding import Finding, found, merged, spans
 from fleet.checks.kv import check_kv
-from fleet.checks.launch import Launch, launches
 from fleet.checks.model import check_method
 from fleet.checks.versions import check_versions, planned
+from fleet.plan.command_line import KV_CONFIG
+from fleet.plan.engines import command_line_of, engine_of
+from fleet.plan.engines.transfer import KV_ROLES
 from fleet.plan.hardware import HARDWARE
-from fleet.plan.model import Plan
+from fleet.plan.model import Instance, Plan
 
 _KEY_FLAGS = ("api-key", "admin-api-key", "hf-token")
 
 
 def check_offline(plan: Plan) -> list[Finding]:
     findings = [*check_versions(plan), *check_kv(plan), *_sharing(plan), *_chips(plan), *_roles(plan)]
-    for launch in launches(plan):
-        findings += [*_derived(plan, launch), *_flags(launch)]
-        if launch.vllm_ascend and (method := launch.flags.get("quantization")):
-            findings += check_method(method, planned(plan, launch.process, "vllm-ascend"), f"--quantization {method}")
+    for server in engine_processes(plan):
+        findings += [*_derived(plan, server), *_flags(server)]
+        if server.uses_vllm_ascend and (method := server.flags.get("quantization")):
+            findings += check_method(method, planned(plan, server.process, "vllm-ascend"), f"--quantization {method}")
     return merged(findings)
 
 
@@ -34,15 +37,16 @@ def _sharing(plan: Plan) -> Iterator[Finding]:
             message = f"{one.role} and {other.role} both want port {spans(ports)}"
             yield found("port-overlap", message, uses, "Give one of them another port.", certain=True, host=one.host)
         chips = set(one.devices) & set(other.devices)
-        if chips and {one.engine, other.engine} <= {"vllm", "sglang"}:
-            shares = Launch(one).memory_share, Launch(other).memory_share
+        engine = engine_of(one)
+        if chips and engine and engine_of(other):
+            shares = EngineProcess(one).memory_share, EngineProcess(other).memory_share
             if sum(shares) > 1:
                 yield found(
                     "chip-overlap",
                     f"{one.role} and {other.role} both use chips {spans(chips)}",
                     f"they ask for {shares[0]:.0%} and {shares[1]:.0%} of the memory",
                     "Give each its own `devices`, or lower the memory fractions.",
-                    certain=one.engine == other.engine == "vllm" and "encode" not in (one.kind, other.kind),
+                    certain=engine.memory.reserves_share and "encode" not in (one.kind, other.kind),
                     host=one.host,
                 )
 
@@ -64,54 +68,70 @@ def _roles(plan: Plan) -> Iterator[Finding]:
         yield found("pd-roles", message, f"roles: {', '.join(sorted(kinds))}", "Add it, unless it runs elsewhere.")
 
 
-def _derived(plan: Plan, launch: Launch) -> Iterator[Finding]:
+def _derived(plan: Plan, server: EngineProcess) -> Iterator[Finding]:
     """Values copied from another lab's script, which override what fleet worked out."""
-    process = launch.process
+    process, names = server.process, server.engine.flags
     instance = next(each for each in plan.instances if each.id == f"{process.role}.{process.instance}")
     head = instance.processes[0]
 
     def conflict(name: str, value: str, derived: str, certain: bool = False) -> Finding:
-        message = f"{launch.role} sets {name} by hand, against what follows from the inventory"
+        message = f"{server.role} sets {name} by hand, against what follows from the inventory"
         fix = f"Remove {name}; fleet derives it."
         return found("derived-conflict", message, f"{value}, not {derived}", fix, certain=certain, host=process.host)
 
     def is_ours(value: str) -> bool:
+        """Whether it is unset, or is worked out on the host."""
         return not value or "$" in value or "{{" in value
 
-    for name in ("HCCL_IF_IP", "VLLM_HOST_IP", "SGLANG_HOST_IP"):
+    for name in (*server.hardware.address_variables, server.engine.address_variable):
         value = process.env.get(name) or ""
         if not is_ours(value) and value != process.address:
             yield conflict(name, value, process.address)
-    for flag in ("data-parallel-address", "master-addr", "dist-init-addr"):
-        value = launch.flags.get(flag, "")
-        address = (value.rpartition(":")[0] if flag == "dist-init-addr" else value).strip("[]")
+    for flag in (*names.head_addresses, *names.head_endpoints):
+        value = server.flags.get(flag, "")
+        address = (value.rpartition(":")[0] if flag in names.head_endpoints else value).strip("[]")
         if len(instance.processes) > 1 and not is_ours(value) and address != head.address:
             yield conflict(f"--{flag}", value, head.address)
-    visible, chips = process.env.get("ASCEND_RT_VISIBLE_DEVICES") or "", ",".join(map(str, process.devices))
-    if chips and not is_ours(visible) and visible.replace(" ", "") != chips:
-        yield conflict("ASCEND_RT_VISIBLE_DEVICES", visible, chips)
-    for flag in ("node-rank", "data-parallel-rank", "data-parallel-start-rank"):
-        ranks = [Launch(each).flags.get(flag) for each in instance.processes] if process is head else []
-        if len(ranks) > 1 and len(set(ranks)) == 1 and ranks[0] and (flag == "node-rank" or launch.count("nnodes") < 2):
-            yield conflict(f"--{flag}", f"{ranks[0]} on every rank", "one of its own on each", certain=True)
-    role = {"prefill": "kv_producer", "decode": "kv_consumer"}.get(process.kind)
-    stated = launch.json("kv-transfer-config").get("kv_role", role)
+    chips = ",".join(map(str, process.devices))
+    for name in server.hardware.visible:
+        value = process.env.get(name) or ""
+        if chips and not is_ours(value) and value.replace(" ", "") != chips:
+            yield conflict(name, value, chips)
+    if process is head:
+        for flag, value in _same_on_every_rank(server, instance):
+            yield conflict(f"--{flag}", f"{value} on every rank", "one of its own on each", certain=True)
+    role = KV_ROLES[process.kind] if process.kind in ("prefill", "decode") else None
+    stated = server.line.json(KV_CONFIG).get("kv_role", role)
     if role and stated not in (role, "kv_both"):
-        yield conflict("kv_role", str(stated), role, certain=bool(launch.mooncake))
-    if process.devices and launch.count("base-gpu-id"):  # it counts within the role's own `devices`
-        yield conflict("--base-gpu-id", launch.flags["base-gpu-id"], "0; choose chips with `devices`")
-    listens = launch.flags.get("host", "")
+        yield conflict("kv_role", str(stated), role, certain=bool(server.mooncake))
+    if process.devices and server.count(names.first_chip):  # it counts within the role's own `devices`
+        yield conflict(f"--{names.first_chip}", server.flags[names.first_chip], "0; choose chips with `devices`")
+    listens = server.flags.get("host", "")
     if listens in ("localhost", "127.0.0.1") and listens != process.address and process.kind in ("prefill", "decode"):
         yield conflict("--host", listens, "an address that the proxy can reach")
 
 
-def _flags(launch: Launch) -> Iterator[Finding]:
-    for flag in filter(launch.flags.get, _KEY_FLAGS):
-        message = f"{launch.role} has a key on its command line, where every user of the host can read it"
+def _same_on_every_rank(head: EngineProcess, instance: Instance) -> Iterator[tuple[str, str]]:
+    """The flags that should tell an instance's processes apart and do not, each with its value."""
+    if len(instance.processes) < 2:
+        return
+    lines = [command_line_of(process) for process in instance.processes]
+    for flag in head.engine.flags.ranks:
+        # One copy of the model may span nodes, and then all of those nodes have its DP rank.
+        may_repeat = flag.startswith("data-parallel") and head.count(head.engine.flags.nodes) > 1
+        value = head.flags.get(flag)
+        if value and not may_repeat and all(line.flags.get(flag) == value for line in lines):
+            yield flag, value
+
+
+def _flags(server: EngineProcess) -> Iterator[Finding]:
+    for flag in filter(server.flags.get, _KEY_FLAGS):
+        message = f"{server.role} has a key on its command line, where every user of the host can read it"
         fix = "Put it in a variable on this machine and name that in `api_key_env`."
         yield found("key-in-args", message, f"--{flag}", fix if flag == "api-key" else "Take it out of `args`.")
-    tokens, sequences = launch.count("max-num-batched-tokens"), launch.count("max-num-seqs")
-    if launch.vllm and 0 < tokens < sequences:
-        message = f"{launch.role} allows fewer tokens than sequences in a batch"
-        evidence = f"--max-num-batched-tokens {tokens}, --max-num-seqs {sequences}"
+    names = server.engine.flags
+    tokens, sequences = server.count(names.batch_tokens), server.count(names.batch_sequences)
+    if 0 < tokens < sequences:
+        message = f"{server.role} allows fewer tokens than sequences in a batch"
+        evidence = f"--{names.batch_tokens} {tokens}, --{names.batch_sequences} {sequences}"
         yield found("batch-size", message, evidence, "Raise the first, or lower the second.", certain=True)

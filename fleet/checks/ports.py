@@ -5,24 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fleet.checks.finding import Finding, found, obstacle, spans
-from fleet.checks.launch import Launch, number
 from fleet.checks.npus import claim_in_the_way
 from fleet.facts import HostFacts
 from fleet.inventory.schema import PerHost, Role
-from fleet.plan.engines.base import WILDCARDS
+from fleet.plan.addresses import WILDCARDS
+from fleet.plan.command_line import KV_CONFIG, as_number
+from fleet.plan.engines import command_line_of, engine_of
+from fleet.plan.engines.transfer import mooncake_settings
+from fleet.plan.hardware import HARDWARE
+from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
 
-# By a port's use: the key that sets it, in a role and in the KV pool.
-_ROLE_KEYS = {
-    "http": "port",
-    "kv": "kv.port",
-    "ready": "ready.tcp",
-    "dp-rpc": "args.data-parallel-rpc-port",
-    "master": "args.master-port",
-    "dist-init": "args.dist-init-addr",
-    "bootstrap": "args.disaggregation-bootstrap-port",
-    "metrics": "args.prometheus-port",
-}
+# By a port's use, the key that sets it in a role and in the KV pool. An engine names its own flags.
+_ROLE_KEYS = {"http": "port", "kv": "kv.port", "ready": "ready.tcp", "metrics": "args.prometheus-port"}
 _POOL_KEYS = {"pool": "kv.pool.port", "metrics": "kv.pool.master.metrics_port", "config-store": "kv.pool.host"}
 
 
@@ -34,21 +29,25 @@ def port_setting(plan: Plan, process: Process, use: str) -> str:
     on_host = role.per_host.get(process.host) or PerHost()
     if use == "http" and on_host.port:
         return f"roles.{process.role}.per_host.{process.host}.port"
-    if use == "kv" and Launch(process).mooncake:
+    if use == "kv" and mooncake_settings(command_line_of(process)):
         # A config that is written out in full, with its role, is passed as it stands.
-        written = [str(layer.args.get("kv-transfer-config")) for layer in (plan.inventory, role, on_host)]
+        written = [str(layer.args.get(KV_CONFIG)) for layer in (plan.inventory, role, on_host)]
         if any("kv_role" in config for config in written):
             return f"kv_port in the kv-transfer-config of {process.role}"
-    return f"roles.{process.role}.{_ROLE_KEYS[use]}"
+    engine = engine_of(process)
+    if engine and use in engine.flags.ports:
+        return f"roles.{process.role}.args.{engine.flags.ports[use]}"
+    # If no setting moves this port, the role can still move to another host.
+    return f"roles.{process.role}.{_ROLE_KEYS.get(use, 'hosts')}"
 
 
 def hccl_ports(process: Process) -> range:
-    """What HCCL listens on, on the host, when it is left to choose."""
-    if not process.hardware.startswith("ascend") or len(process.devices) < 2:
+    """The host's ports that HCCL may listen on, unless `env` gives it a range."""
+    if not isinstance(HARDWARE[process.hardware], Ascend) or len(process.devices) < 2:
         return range(0)
     if process.env.get("HCCL_HOST_SOCKET_PORT_RANGE"):
         return range(0)
-    base = int(number(process.env.get("HCCL_IF_BASE_PORT"), 60000))
+    base = int(as_number(process.env.get("HCCL_IF_BASE_PORT"), 60000))
     return range(base, min(base + 16, 65536))
 
 
@@ -79,7 +78,7 @@ def _listening(facts: HostFacts) -> set[int]:
 def _sockets_on(wanted: set[int], process: Process, facts: HostFacts) -> dict[tuple[str, bool], list[int]]:
     """The wanted ports that are taken, by what holds them and whether the process is sure to clash with it."""
     listening = _listening(facts)
-    everywhere = Launch(process).flags.get("host") in WILDCARDS
+    everywhere = command_line_of(process).flags.get("host") in WILDCARDS
     taken: dict[tuple[str, bool], list[int]] = {}
     for each in facts.sockets:
         if each["port"] in wanted and not (each["state"] == "connected" and each["port"] in listening):

@@ -1,4 +1,4 @@
-"""Releases that go together, and images that fit the hardware."""
+"""vllm-ascend's releases and what goes with each, and Ascend images that fit the hardware."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final, Literal
 
+from fleet.checks.engine_process import EngineProcess, engine_processes
 from fleet.checks.finding import Finding, found
-from fleet.checks.launch import Launch, launches
+from fleet.plan.hardware import Hardware
+from fleet.plan.hardware.ascend import MODELS, Ascend
 from fleet.plan.model import Plan, Process
 
 Version = tuple[int, ...]
@@ -43,7 +45,6 @@ MATRIX: dict[Version, tuple[str, str]] = {
     (0, 24, 0): ("0.24.0", "2.10.0"),
     (0, 25, 1): ("0.25.1", "2.10.0"),
 }
-_SUFFIXES = {"ascend-a2": "", "ascend-a3": "-a3", "ascend-310p": "-310p", "ascend-a5": "-a5"}
 _OFFICIAL = re.compile(
     r"(.*ascend/vllm-ascend:(?:v[\d.]+(?:rc\d+)?(?:\.post\d+)?|main))(-a3|-310p|-a5|-950dt)?(-openeuler)?"
 )
@@ -93,11 +94,11 @@ def planned(plan: Plan, process: Process, package: str) -> Build:
 
 
 def check_versions(plan: Plan) -> Iterator[Finding]:
-    for launch in launches(plan):
-        yield from check_image(launch.process, launch.process.hardware)
-        if launch.vllm_ascend:
-            builds = {name: planned(plan, launch.process, name) for name in ("vllm", "vllm-ascend")}
-            yield from check_matrix(launch, builds)
+    for server in engine_processes(plan):
+        yield from check_image(server.process, server.hardware)
+        if server.uses_vllm_ascend:
+            builds = {name: planned(plan, server.process, name) for name in ("vllm", "vllm-ascend")}
+            yield from check_matrix(server, builds)
     for name, install in plan.inventory.install.items():
         if install.git and name.startswith("vllm") and install.ref in (None, "main", "master") and plan.inventory.image:
             yield found(
@@ -108,30 +109,30 @@ def check_versions(plan: Plan) -> Iterator[Finding]:
             )
 
 
-def check_image(process: Process, hardware: str) -> Iterator[Finding]:
+def check_image(process: Process, hardware: Hardware) -> Iterator[Finding]:
     name = process.image.name if process.image and not process.image.build else None
-    if not name or not process.devices or hardware not in _SUFFIXES:
+    if not name or not process.devices or not isinstance(hardware, Ascend):
         return
-    wanted = _SUFFIXES[hardware]
+    wanted = hardware.image_suffix
     official = _OFFICIAL.fullmatch(name.lower())
     tagged = re.search(r"[:-](a3|910b|310p|a5|950dt)(?:-|$)", name.lower().rpartition("/")[2])
     suffix = {"910b": "", "950dt": "-a5"}.get(tagged[1], f"-{tagged[1]}") if tagged else ""
     if (official or tagged) and suffix != wanted:
-        built_for = next(kind for kind, each in _SUFFIXES.items() if each == suffix)
-        better = f"{official[1]}{wanted}{official[3] or ''}" if official else f"this image's tag for {hardware}"
+        built_for = next(model.name for model in MODELS if model.image_suffix == suffix)
+        better = f"{official[1]}{wanted}{official[3] or ''}" if official else f"this image's tag for {hardware.name}"
         yield found(
             "image-hardware",
-            f"the image is built for {built_for}, but the hardware is {hardware}",
+            f"the image is built for {built_for}, but the hardware is {hardware.name}",
             name,
             f"Use {better}.",
             certain=bool(official) and not process.env.get("SOC_VERSION"),
         )
 
 
-def check_matrix(launch: Launch, builds: Mapping[str, Build]) -> Iterator[Finding]:
+def check_matrix(server: EngineProcess, builds: Mapping[str, Build]) -> Iterator[Finding]:
     """`builds` are by package: as planned, or as installed. Forks make any pair possible, so nothing is certain."""
     have = {name: release for name, build in builds.items() if (release := released(build))}
-    plugin, claimed = have.get("vllm-ascend"), released(version(launch.process.env.get("VLLM_VERSION")))
+    plugin, claimed = have.get("vllm-ascend"), released(version(server.process.env.get("VLLM_VERSION")))
     wrong = []
     if plugin in MATRIX and plugin:
         for name, wanted in zip(("vllm", "torch"), MATRIX[plugin], strict=True):

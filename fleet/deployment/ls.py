@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from fleet.deployment.results import ChipUsage
 from fleet.errors import FleetError
-from fleet.facts import parse_npu_smi
-from fleet.lifecycle.chips import npu_smi
+from fleet.lifecycle.chips import listed_chips
+from fleet.plan.hardware import HARDWARE
 from fleet.ssh import Pool
 
 
@@ -21,7 +21,9 @@ def _on(pool: Pool, host: str) -> list[ChipUsage]:
     found = [ChipUsage(host, c["devices"], c["ports"], c["name"], c["process"], c["owner"], c["age"]) for c in claims]
     claimed = {chip for holding in found for chip in holding.devices}
     strangers: dict[str, list[int]] = {}
-    for chip in parse_npu_smi(*npu_smi(link)) or ():
+    # Nothing says which hardware these hosts have, so every known tool is tried.
+    tools = dict.fromkeys(hardware.smi for hardware in HARDWARE.values() if hardware.smi)
+    for chip in [chip for smi in tools for chip in listed_chips(link, smi) or ()]:
         if not chip.idle and chip.id not in claimed:
             who = ", ".join(f"{holder.name} (pid {holder.pid})" for holder in chip.holders) or "memory in use"
             strangers.setdefault(who, []).append(chip.id)

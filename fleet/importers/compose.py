@@ -16,7 +16,6 @@ from fleet.importers.servers import OWN_ADDRESS, SIZE_FLAGS, VISIBLE, Server
 from fleet.inventory import Raw
 from fleet.inventory.values import Bare, as_json, merged
 from fleet.plan.hardware import HARDWARE
-from fleet.prepare.container import NEEDS, Needs
 
 KEY_VARIABLE = "FLEET_API_KEY"
 NICS = {"HCCL_SOCKET_IFNAME": "hccl", "GLOO_SOCKET_IFNAME": "gloo", "TP_SOCKET_IFNAME": "gloo"}
@@ -158,7 +157,7 @@ def _surroundings(role: Role) -> dict[str, Any]:
     vendors = set(setup.source) <= set("|".join(HARDWARE[hardware].scripts).split("|"))
     settings: dict[str, Any] = {"source": None if vendors else setup.source, "workdir": setup.workdir}
     if docker := max(reversed(setup.dockers), key=lambda option: of_image(option) == hardware, default=None):
-        keys, needs = dict(docker.keys), NEEDS.get(hardware, Needs())
+        keys, needs = dict(docker.keys), HARDWARE[hardware].container
         derived = tuple(f"{path}/" for path in (*needs.controls, *needs.mounts))
         for key in ("mounts", "devices"):
             keys[key] = [item for item in keys.get(key, ()) if not f"{item.split(':')[0]}/".startswith(derived)]

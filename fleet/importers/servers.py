@@ -8,8 +8,8 @@ from typing import Any
 
 from fleet.importers.model import Launch, as_argument, is_address, whole
 from fleet.importers.programs import Arguments, Program, arguments_in, recognise
+from fleet.plan.addresses import WILDCARDS
 from fleet.plan.engines import sglang, vllm
-from fleet.plan.engines.base import WILDCARDS
 
 ENGINES = ("vllm", "sglang")
 SIZE_FLAGS = {"vllm": vllm.SIZES, "sglang": sglang.SIZES}

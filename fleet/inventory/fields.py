@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
@@ -13,11 +13,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     GetJsonSchemaHandler,
     PlainValidator,
     WithJsonSchema,
     model_validator,
 )
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
 
 from fleet.errors import suggest
 from fleet.inventory.document import lookalike
@@ -56,11 +59,36 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None or fields[key].default is None}
 
     @classmethod
-    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
         schema = handler(core)
         own = handler.resolve_ref_schema(schema)
         own["type"] = ["object", "null", *(["string"] if cls.shorthand else [])]
         return schema
+
+
+class OneOf:
+    """Like Literal, but the names are read at each use, so that a registry can grow."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self.names = names
+
+    def _check(self, value: object) -> str:
+        if not isinstance(value, str) or value not in self.names:
+            raise Problem(f"{described(value)} is not known", suggest(str(value), self.names))
+        return str(value)
+
+    def __get_pydantic_core_schema__(self, source: type, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return PlainValidator(self._check).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        return {"enum": list(self.names), "type": "string"}
+
+
+def described(value: object) -> str:
+    """A wrong value, for a message."""
+    if isinstance(value, dict):
+        return "a map"
+    return "a list" if isinstance(value, list) else f"'{value!s:.80}'"
 
 
 def _text(value: Any) -> str:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from fleet.errors import BadInput, suggest
 from fleet.inventory.document import NULLS, KeyPath, Places, lookalike, parse
-from fleet.inventory.fields import Problem
+from fleet.inventory.fields import Problem, described
 from fleet.inventory.schema import SAME_AS, Inventory, Origin
 from fleet.inventory.values import Bare, flag_name, merged
 from fleet.text import read_text
@@ -194,7 +194,7 @@ def _explain(error: Mapping[str, Any], origin: Origin) -> BadInput:
         return origin.error((*path, *problem.keys), str(problem), fix=problem.fix)
     if kind == "missing":
         return origin.error(path, "is missing", fix="Add it.")
-    seen = "a map" if isinstance(given, dict) else "a list" if isinstance(given, list) else f"'{given!s:.80}'"
+    seen = described(given)
     if kind == "literal_error":
         fix = suggest(str(given), re.findall(r"'([^']+)'", context["expected"]))
         return origin.error(path, f"{seen} is not known", fix=fix)

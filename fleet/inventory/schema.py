@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, WithJsonSchema, model_validator
 
 from fleet.errors import BadInput, suggest
+from fleet.inventory import registry
 from fleet.inventory.document import KeyPath, Places
 from fleet.inventory.fields import (
     Address,
@@ -25,6 +26,7 @@ from fleet.inventory.fields import (
     Line,
     Many,
     Name,
+    OneOf,
     Pattern,
     Port,
     Present,
@@ -38,11 +40,12 @@ from fleet.inventory.fields import (
 )
 from fleet.inventory.values import typed
 
-HardwareName = Literal["ascend-a2", "ascend-a3", "ascend-a5", "ascend-310p", "vastai-va16", "cpu"]
+EngineName = Annotated[str, OneOf(registry.ENGINES)]
+HardwareName = Annotated[str, OneOf(registry.HARDWARE)]
 RoleKind = Literal["encode", "prefill", "decode", "serve", "proxy"]
 KINDS: tuple[RoleKind, ...] = ("encode", "prefill", "decode", "serve", "proxy")
 STEPS = ("check", "prepare", "tune", "launch", "verify", "down")
-# A role's keys, and the flags under `args` that say the same.
+# A role's keys, and the flags under `args` that say the same with any engine.
 SAME_AS = {
     "tp": ("tensor-parallel-size", "tp-size", "tp", "-tp"),
     "dp": ("data-parallel-size", "dp-size", "dp", "-dp"),
@@ -288,7 +291,7 @@ class Inventory(Settings):
     install: Annotated[dict[Name, Install], Present] = {}
     pip: Pip = Pip()
     tuning: Tuning = Tuning()
-    engine: Literal["vllm", "sglang"] = "vllm"
+    engine: EngineName = registry.DEFAULT_ENGINE
     kv: Kv = Kv()
     verify: Annotated[
         Verify | Literal[False],

@@ -4,33 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fleet.facts import Chip, free_chips, parse_npu_smi
+from fleet.facts import Chip, idle_ids
 from fleet.lifecycle.state import DeploymentState
 from fleet.plan.hardware import HARDWARE
+from fleet.plan.hardware.base import Smi
 from fleet.records import ProcessSpec
 from fleet.ssh import Link, Pool
 
 
-def npu_smi(link: Link) -> tuple[str, str]:
-    """What `npu-smi info` and `info -m` print."""
-    seen = link.call("checks.inspect_host.npu_smi")
-    return seen["npu_smi"] or "", seen["npu_map"]
+def listed_chips(link: Link, smi: Smi) -> list[Chip] | None:
+    """The chips that the hardware's tool lists on a host; None where that cannot be told."""
+    seen = link.call("checks.inspect_host.npu_smi", queries=smi.queries, folders=smi.folders)
+    return smi.parse(seen["npu_smi"] or "", seen["npu_map"])
 
 
 def idle_chips(link: Link, hardware: str) -> list[int] | None:
     """The logical ids of a host's idle chips; None where that cannot be told."""
-    return free_chips(*npu_smi(link)) if HARDWARE[hardware].vendor == "ascend" else None
+    smi = HARDWARE[hardware].smi
+    return idle_ids(listed_chips(link, smi)) if smi else None
 
 
 def busy_chips(pool: Pool, specs: Iterable[ProcessSpec]) -> dict[str, list[Chip]]:
     """Those of these processes' chips that are in use, by host. Where that cannot be told, none."""
     wanted: dict[str, set[int]] = {}
+    tools: dict[str, Smi] = {}
     for spec in specs:
-        if spec["devices"] and HARDWARE[spec["hardware"]].vendor == "ascend":
+        if spec["devices"] and (smi := HARDWARE[spec["hardware"]].smi):
+            tools[spec["host"]] = smi
             wanted.setdefault(spec["host"], set()).update(spec["devices"])
 
     def look(host: str) -> list[Chip]:
-        chips = parse_npu_smi(*npu_smi(pool.link(host))) or []
+        chips = listed_chips(pool.link(host), tools[host]) or []
         return [chip for chip in chips if chip.id in wanted[host] and not chip.idle]
 
     return pool.all(wanted, look)

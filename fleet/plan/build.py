@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from fleet.errors import suggest
 from fleet.inventory import Inventory
 from fleet.inventory.values import as_json
 from fleet.plan import chips
-from fleet.plan.engines import ENGINES, transfer
-from fleet.plan.engines.base import Site
-from fleet.plan.engines.proxies import BACK_ENDS
-from fleet.plan.model import Instance, Plan, Process
+from fleet.plan.engines import ENGINES, program_of
+from fleet.plan.instances import PlacedInstance
+from fleet.plan.model import BACK_ENDS, Instance, Plan, Process
+from fleet.plan.placement import Placement
 from fleet.plan.ports import Ports
 from fleet.plan.process import make_process
 from fleet.plan.roles import RoleView, roles_of
-from fleet.plan.topology import units_of
+from fleet.plan.topology import place_instances
 
 # Flags that decide what a block of KV looks like.
 _KV_LAYOUT = ("dtype", "kv-cache-dtype", "block-size", "page-size", "quantization")
@@ -24,31 +23,36 @@ _KV_LAYOUT = ("dtype", "kv-cache-dtype", "block-size", "page-size", "quantizatio
 
 def make_plan(inventory: Inventory, free: chips.Chips | None = None, held: chips.Chips | None = None) -> Plan:
     """`free` has each host's usable chips, for `devices: free`; `held` has each running process's, by its id."""
-    roles = _in_starting_order(roles_of(inventory))
-    units = [unit for role in roles for unit in units_of(role)]
-    chips.assign(units, free or {}, held or {})
-    site = Site(units, Ports((unit, wish) for unit in units for wish in ENGINES[unit.role.program].wishes(unit, units)))
-    shared = _shared(site)
+    roles = _in_starting_order(_roles(inventory))
+    placed = [instance for role in roles for instance in place_instances(role)]
+    chips.assign(placed, free or {}, held or {})
+    requests = [(one, request) for one in placed for request in program_of(one, placed).port_requests(one, placed)]
+    placement = Placement(placed, Ports(requests))
+    shared = _shared(placement)
     waits = {role.name: _waits_for(role, roles) for role in roles}
     instances = tuple(
         Instance(
-            unit.id,
-            unit.role.name,
-            tuple(make_process(site, unit, rank) for rank in unit.ranks),
-            after=tuple(other.id for other in units if other.role.name in waits[unit.role.name]),
-            retries=unit.role.own.retries,
-            shared=shared if unit.role.kind in ("prefill", "decode") else {},
+            instance.id,
+            instance.role.name,
+            tuple(make_process(placement, instance, rank) for rank in instance.ranks),
+            after=tuple(other.id for other in placed if other.role.name in waits[instance.role.name]),
+            retries=instance.role.own.retries,
+            shared=shared if instance.role.kind in ("prefill", "decode") else {},
         )
-        for unit in units
+        for instance in placed
     )
     processes = [process for instance in instances for process in instance.processes]
     front = next((one for kind in ("proxy", "serve") for one in processes if one.kind == kind and one.port), None)
     return Plan(inventory.name, inventory, instances, front, _model_name(processes))
 
 
+def _roles(inventory: Inventory) -> list[RoleView]:
+    return roles_of(inventory, ENGINES[inventory.engine].flags)
+
+
 def wants_free(inventory: Inventory) -> list[str]:
     """The hosts whose idle chips `make_plan` needs to be told."""
-    hosts = {host for role in roles_of(inventory) for host in role.hosts if _picks_free(role, host)}
+    hosts = {host for role in _roles(inventory) for host in role.hosts if _picks_free(role, host)}
     return [host for host in inventory.hosts if host in hosts]
 
 
@@ -83,22 +87,35 @@ def _in_starting_order(roles: Sequence[RoleView]) -> list[RoleView]:
     return list(ordered.values())
 
 
-def _shared(site: Site) -> dict[str, Any]:
+def _shared(placement: Placement) -> dict[str, object]:
     """What prefill and decode must agree on. Both carry all of it, so a change to either restarts both."""
-    shared: dict[str, dict[str, Any]] = {}
-    for unit in site.of_kind("prefill", "decode"):
-        role = unit.role
-        if role.is_engine and role.model and unit.number == 0:
-            args = role.args(unit.head.host)
-            terms = {
-                "model": role.model.path,
-                "connector": transfer.connector(role, site.units),
-                **{size: getattr(unit.sizes, size) for size in ("tp", "dp", "pp", "pcp")},
-                **{flag: args[flag] for flag in _KV_LAYOUT if args.get(flag) is not None},
-            }
-            shared.setdefault(role.kind, {})[as_json(terms)] = terms
-    distinct = {kind: [terms for _, terms in sorted(found.items())] for kind, found in shared.items()}
-    return {kind: found[0] if len(found) == 1 else found for kind, found in distinct.items()}
+    by_kind: dict[str, dict[str, object]] = {}
+    for instance in placement.of_kind("prefill", "decode"):
+        if instance.role.is_engine and instance.number == 0:
+            terms = _kv_terms(placement, instance)
+            by_kind.setdefault(instance.role.kind, {})[as_json(terms)] = terms
+    shared: dict[str, object] = {}
+    for kind, by_text in by_kind.items():
+        distinct = [by_text[text] for text in sorted(by_text)]
+        shared[kind] = distinct[0] if len(distinct) == 1 else distinct
+    return shared
+
+
+def _kv_terms(placement: Placement, instance: PlacedInstance) -> dict[str, object]:
+    role, sizes = instance.role, instance.sizes
+    assert role.model is not None
+    args, spellings = role.args(instance.head.host), role.spellings(instance.head.host)
+    # Stored fingerprints lack a flag that was written short, such as -q. Adding it would restart those processes.
+    layout = {flag: args[flag] for flag in _KV_LAYOUT if args.get(flag) is not None and spellings[flag] == flag}
+    return {
+        "model": role.model.path,
+        "connector": ENGINES[role.inventory.engine].connector(role, placement.instances),
+        "tp": sizes.tp,
+        "dp": sizes.dp,
+        "pp": sizes.pp,
+        "pcp": sizes.pcp,
+        **layout,
+    }
 
 
 def _model_name(processes: Sequence[Process]) -> str | None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from fleet.inventory import Container, Image, Inventory, Model
+from fleet.inventory import Container, Image, Inventory, Model
 
 Kind = Literal["helper", "encode", "prefill", "decode", "serve", "proxy"]
+BACK_ENDS: tuple[Kind, ...] = ("encode", "prefill", "decode", "serve")  # the kinds that stand behind a proxy
 START_ID = "FLEET_START_ID"  # a variable that is new at each start of an instance, and the same for all its ranks
 
 
@@ -25,7 +25,7 @@ class Sizes:
     dp: int = 1
     pp: int = 1
     pcp: int = 1  # prefill context parallel
-    dp_divides: bool = False  # SGLang's DP attention shares the TP group's chips
+    dp_divides: bool = False  # the DP ranks share the TP group's chips, as with SGLang's DP attention
 
     @property
     def group(self) -> int:
@@ -43,7 +43,7 @@ class Sizes:
     def __str__(self) -> str:
         factors = {"tp": self.tp, "dp": self.copies, "pp": self.pp, "pcp": self.pcp}
         product = " x ".join(f"{name} {size}" for name, size in factors.items() if size > 1 or name == "tp")
-        return f"{product} = {self.chips} chip{'s' * (self.chips > 1)}"
+        return f"{product} = {self.chips} {'chips' if self.chips > 1 else 'chip'}"
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Process:
     id: str  # ROLE.INSTANCE.RANK
     role: str
     kind: Kind
-    engine: str  # vllm, sglang, command, or a proxy's name
+    engine: str  # the name of an engine, a proxy or a pool's master, or "command"
     instance: int
     rank: int
     host: str
@@ -90,9 +90,12 @@ class Process:
     image: Image | None = None
     container: Container | None = None
     model: Model | None = None
-    args: Mapping[str, Any] = field(default_factory=dict)  # argv's flags as data, derived ones included
+    args: Mapping[str, object] = field(default_factory=dict)  # argv's flags as data, by their long names
     sizes: Sizes = Sizes()  # of its instance
     key_file: str | None = None  # a file under $FLEET_FILES that gets the API key, for an engine with no such variable
+    proxy_script: str | None = None  # its place in vllm-ascend's source tree, where the launch script looks for it
+    build_env: Mapping[str, str] = field(default_factory=dict)  # for `install`; `env` wins over it
+    compile_caches: Mapping[str, str] = field(default_factory=dict)  # see Engine
     # These two are not in the fingerprint. A release can correct them, and that applies at the next start.
     default_env: Mapping[str, str] = field(default_factory=dict)  # `env` wins over it
     start_argv: tuple[str, ...] = ()  # where it differs from argv
@@ -116,7 +119,7 @@ class Instance:
     processes: tuple[Process, ...]
     after: tuple[str, ...] = ()  # instances that must be ready first
     retries: int = 2
-    shared: Mapping[str, Any] = field(default_factory=dict)  # what must agree with its peers; part of the fingerprint
+    shared: Mapping[str, object] = field(default_factory=dict)  # what its peers must agree on; in the fingerprint
 
 
 @dataclass(frozen=True)

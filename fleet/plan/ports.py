@@ -1,11 +1,11 @@
-"""Every default port, and the ledger that gives none twice."""
+"""Every default port, and the table that makes sure that no port is given twice."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from fleet.plan.topology import Unit
+from fleet.plan.instances import PlacedInstance
 
 HTTP = {"serve": 8000, "prefill": 8100, "decode": 8200, "encode": 8300, "proxy": 8000}
 SGLANG_SERVE = 30000
@@ -14,6 +14,7 @@ ROUTER_METRICS = 29000
 DP_RPC = 29550
 MASTER = 29501
 KV = {"prefill": 30100, "decode": 30200, "serve": 30300}
+VLLM_KV = 14579  # vLLM's own default, for a config that names no port
 NIXL = {"prefill": 5600, "decode": 5700, "serve": 5800}
 DIST_INIT = 5000
 DIST_INIT_STRIDE = 20
@@ -25,67 +26,71 @@ POOL_METRICS = 9003
 
 
 @dataclass(frozen=True)
-class Wish:
+class PortRequest:
     """An instance's need for a port, or for a block that starts at one."""
 
     use: str
-    stated: int | None  # had or refused; a default moves up until it is free
-    default: int
-    binds: Mapping[int, Sequence[int]]  # for each rank, the offsets from the port that it binds
+    requested: int | None  # the user's port; if it is taken, fail
+    default: int  # used if the user named none; if it is taken, the next free one is used
+    # For each rank, the offsets from the port that it binds. By default, rank 0 binds the port itself.
+    binds: Mapping[int, Sequence[int]] = field(default_factory=lambda: {0: [0]})
 
 
 class Ports:
-    def __init__(self, wishes: Iterable[tuple[Unit, Wish]]) -> None:
+    def __init__(self, requests: Iterable[tuple[PlacedInstance, PortRequest]]) -> None:
         self._first: dict[tuple[str, int, str], int] = {}
         self._bound: dict[tuple[str, int], dict[int, str]] = {}
         self._owners: dict[tuple[str, int], str] = {}
-        for unit, wish in sorted(wishes, key=lambda item: (item[1].stated is None, item[0].nth)):
-            self._grant(unit, wish)
+        # The user's ports go first, so that a default never takes one of them.
+        for instance, request in sorted(requests, key=lambda item: (item[1].requested is None, item[0].nth)):
+            self._grant(instance, request)
 
-    def of(self, unit: Unit, use: str, rank: int = 0) -> int | None:
-        return self._first.get((unit.id, rank, use))
+    def of(self, instance: PlacedInstance, use: str, rank: int = 0) -> int | None:
+        return self._first.get((instance.id, rank, use))
 
-    def bound_by(self, unit: Unit, rank: int) -> dict[int, str]:
-        return self._bound.get((unit.id, rank), {})
+    def bound_by(self, instance: PlacedInstance, rank: int) -> dict[int, str]:
+        return self._bound.get((instance.id, rank), {})
 
-    def _grant(self, unit: Unit, wish: Wish) -> None:
-        spots = [(unit.ranks[rank].host, offset) for rank, offsets in wish.binds.items() for offset in offsets]
-        port = wish.stated or wish.default
+    def _grant(self, instance: PlacedInstance, request: PortRequest) -> None:
+        spots = [(instance.ranks[rank].host, offset) for rank, offsets in request.binds.items() for offset in offsets]
+        port = request.requested or request.default
         while clash := next(((host, port + step) for host, step in spots if (host, port + step) in self._owners), None):
-            if wish.stated:
+            if request.requested:
                 problem = f"port {clash[1]} on {clash[0]} is given twice"
-                evidence = f"{self._owners[clash]}\n{_described(unit, wish, port)}"
-                raise unit.role.error(
+                evidence = f"{self._owners[clash]}\n{_described(instance, request, port)}"
+                raise instance.role.error(
                     problem, "Move one of them, or leave it out to have it chosen.", evidence=evidence
                 )
             port += 1
         if any(port + offset > 65535 for _, offset in spots):
-            raise unit.role.error(f"{_described(unit, wish, port)} passes 65535", "Start at a lower port.")
-        owner = _described(unit, wish, port)
+            raise instance.role.error(f"{_described(instance, request, port)} passes 65535", "Start at a lower port.")
+        owner = _described(instance, request, port)
         self._owners.update({(host, port + offset): owner for host, offset in spots})
-        for rank, offsets in wish.binds.items():
-            self._first[unit.id, rank, wish.use] = port
-            self._bound.setdefault((unit.id, rank), {}).update({port + offset: wish.use for offset in offsets})
+        for rank, offsets in request.binds.items():
+            self._first[instance.id, rank, request.use] = port
+            self._bound.setdefault((instance.id, rank), {}).update({port + offset: request.use for offset in offsets})
 
 
-def _described(unit: Unit, wish: Wish, port: int) -> str:
-    last = max((offset for offsets in wish.binds.values() for offset in offsets), default=0)
-    return f"{unit.id} ({wish.use}): {port}" + (f" + {last} = {port + last}" if last else "")
+def _described(instance: PlacedInstance, request: PortRequest, port: int) -> str:
+    last = max((offset for offsets in request.binds.values() for offset in offsets), default=0)
+    return f"{instance.id} ({request.use}): {port}" + (f" + {last} = {port + last}" if last else "")
 
 
-def http_wishes(unit: Unit, default: int, followers: bool = False) -> Iterable[Wish]:
+def http_requests(instance: PlacedInstance, default: int, followers: bool = False) -> Iterable[PortRequest]:
     """A role's processes on one host count up from its port."""
-    role = unit.role
-    for rank in unit.ranks:
+    role = instance.role
+    for rank in instance.ranks:
         if rank.serves or followers:
             stated = role.stated("port", rank.host)
-            # Roles of one kind share a default, so all but the one named after it go by their first chip.
+            # Roles of one kind have the same default. A role with a name of its own adds its first chip's id to it.
             step = rank.devices[0] if role.name != role.kind and rank.devices else rank.nth
-            stated = stated and stated + rank.nth
-            yield Wish("http", role.published.get(stated or default + step, stated), default + step, {rank.number: [0]})
+            requested = stated + rank.nth if stated else None
+            # If a container publishes the port, the host's side of it is the one to reserve.
+            requested = role.published.get(requested or default + step, requested)
+            yield PortRequest("http", requested, default + step, {rank.number: [0]})
 
 
-def head_wish(unit: Unit, flag: str, use: str, default: int) -> Wish:
+def head_request(instance: PlacedInstance, flag: str, use: str, default: int) -> PortRequest:
     """A port of rank 0 that a flag may state."""
-    stated = unit.role.number(flag, unit.head.host)
-    return Wish(use, stated and stated + unit.nth, default + unit.seat, {0: [0]})
+    stated = instance.role.number(flag, instance.head.host)
+    return PortRequest(use, stated + instance.nth if stated else None, default + instance.port_offset)

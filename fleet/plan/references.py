@@ -1,4 +1,4 @@
-"""`{{ host.address }}` and its kin. They are looked up, never evaluated."""
+"""`{{ host.address }}` and the other references. They are looked up, never evaluated."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 from fleet.errors import suggest
 from fleet.inventory import Raw
 from fleet.inventory.document import KeyPath
-from fleet.plan.engines.base import Site
+from fleet.plan.instances import PlacedInstance, Rank
 from fleet.plan.model import Expanding
-from fleet.plan.topology import Rank, Unit
+from fleet.plan.placement import Placement
 
 _REFERENCE = re.compile(r"\{\{([^{}]*)\}\}")
 
@@ -19,17 +19,17 @@ _REFERENCE = re.compile(r"\{\{([^{}]*)\}\}")
 class References:
     """What references mean to one process."""
 
-    def __init__(self, site: Site, unit: Unit, rank: Rank, files: Iterable[str]) -> None:
-        self.inventory = unit.role.inventory
-        self.known: dict[str, str | int | None] = {"host.address": unit.role.address(rank.host)}
+    def __init__(self, placement: Placement, instance: PlacedInstance, rank: Rank, files: Iterable[str]) -> None:
+        self.inventory = instance.role.inventory
+        self.known: dict[str, str | int | None] = {"host.address": instance.role.address(rank.host)}
         self.known |= {f"files.{name}": Expanding(f"$FLEET_FILES/{name}") for name in files}
-        for first in site.units:
+        for first in placement.instances:
             if first.number == 0:
-                self.known[f"roles.{first.role.name}.address"] = first.role.address(first.head.host)
-                port = site.ports.of(first, "http") or site.ports.of(first, "pool")
+                self.known[f"roles.{first.role.name}.address"] = first.head_address
+                port = placement.ports.of(first, "http") or placement.ports.of(first, "pool")
                 self.known[f"roles.{first.role.name}.port"] = port
-        if port := site.ports.of(unit, "http", rank.number):
-            self.known[f"roles.{unit.role.name}.port"] = port
+        if port := placement.ports.of(instance, "http", rank.number):
+            self.known[f"roles.{instance.role.name}.port"] = port
 
     def in_env(self, value: str | None, path: KeyPath) -> str | None:
         if value is None or isinstance(value, Raw):

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from fleet.errors import BadInput, suggest
 from fleet.inventory import Container, Image, Inventory, KvPool, Model, PerHost, Role, RoleKv
 from fleet.inventory.document import KeyPath
 from fleet.inventory.schema import KINDS, SAME_AS, overlay
 from fleet.inventory.values import merged
-from fleet.plan.flags import fold, opposite
+from fleet.plan.command_line import KV_CONFIG, long_name
+from fleet.plan.flags import FlagNames, fold, opposite
 from fleet.plan.hardware import HARDWARE, Hardware
 from fleet.plan.model import Kind
 
 POOL = "pool"
+ProgramType = Literal["engine", "proxy", "pool", "command"]
 _ORDER = ("helper", *KINDS)
+_ONLY_FOR_ENGINES = ("args", "env", "entrypoint")  # other roles do not inherit these from the top level
+# These spellings of a size reach the command line as they were written, so they are not merged. `stated` reads all.
+_LONG_SIZE_FLAGS = {flag for flags in SAME_AS.values() for flag in flags if not flag.startswith("-")}
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,13 @@ class RoleView:
     name: str
     own: Role
     kind: Kind
-    program: str  # vllm, sglang, proxy, pool or command
+    program: ProgramType
     hosts: tuple[str, ...]
+    flags: FlagNames = field(default_factory=FlagNames)  # the engine's, if it runs the engine
 
     @property
     def is_engine(self) -> bool:
-        return self.program == self.inventory.engine
+        return self.program == "engine"
 
     def error(self, problem: str, fix: str, *keys: str, evidence: str = "") -> BadInput:
         path: KeyPath = ("kv", "pool") if self.program == "pool" else ("roles", self.name, *keys)
@@ -44,7 +50,7 @@ class RoleView:
         """What each layer says for a key, weakest first."""
         here = ("roles", self.name)
         sections: list[tuple[KeyPath, Any]] = [
-            ((), self.inventory if self.is_engine or key not in ("args", "env", "entrypoint") else None),
+            ((), self.inventory if self.is_engine or key not in _ONLY_FOR_ENGINES else None),
             (("hosts", host), self.inventory.hosts[host]),
             (here, self.own),
             ((*here, "per_host", host), self.per_host(host)),
@@ -56,27 +62,64 @@ class RoleView:
     def setting(self, key: str, host: str) -> Any:
         return next((value for _, value in reversed(list(self.layers(key, host)))), None)
 
-    def path_of(self, key: str, name: str, host: str) -> KeyPath:
-        """Where one flag or variable was last written."""
-        written = [(*path, name) for path, values in self.layers(key, host) if name in values]
-        return written[-1] if written else ("roles", self.name)
-
     def per_host(self, host: str) -> PerHost:
         return self.own.per_host.get(host, _NOTHING)
 
-    def args(self, host: str) -> dict[str, Any]:
+    def args(self, host: str) -> dict[str, object]:
+        """The flags that the user wrote, by their long names."""
         return self._args[host]
 
     @cached_property
-    def _args(self) -> dict[str, dict[str, Any]]:
+    def _args(self) -> dict[str, dict[str, object]]:
         return {host: self._merge_args(host) for host in self.hosts}
 
-    def _merge_args(self, host: str) -> dict[str, Any]:
-        args: dict[str, Any] = {}
-        for _, layer in self.layers("args", host):
+    def _merge_args(self, host: str) -> dict[str, object]:
+        args: dict[str, object] = {}
+        for _, written in self.layers("args", host):
+            layer = self._by_long_name(written)
             kept = {flag: value for flag, value in args.items() if opposite(flag) not in layer}
-            args = merged(kept, fold(layer, "kv-transfer-config"))
+            args = merged(kept, fold(layer, KV_CONFIG))
         return args
+
+    def _by_long_name(self, written: Mapping[str, object]) -> dict[str, object]:
+        """If one layer has two spellings of a flag, the later one is laid over the earlier one."""
+        args: dict[str, object] = {}
+        for flag, value in written.items():
+            name = self._long_name(flag)
+            args[name] = merged(args.get(name), value)
+        return args
+
+    def _long_name(self, flag: str) -> str:
+        return flag if flag in _LONG_SIZE_FLAGS else long_name(flag, self.flags.aliases)
+
+    def _writings(self, flag: str, host: str) -> list[tuple[KeyPath, object]]:
+        """Each place where a flag was written, in any spelling, with its value there. The last one counts."""
+        return [
+            ((*path, written), value)
+            for path, layer in self.layers("args", host)
+            for written, value in layer.items()
+            if self._long_name(written) == flag
+        ]
+
+    def spellings(self, host: str) -> dict[str, str]:
+        """How the user last wrote each flag, by its long name."""
+        return {self._long_name(flag): flag for _, layer in self.layers("args", host) for flag in layer}
+
+    def is_set_per_host(self, flag: str, host: str) -> bool:
+        return flag in self._by_long_name(self.per_host(host).args)
+
+    def flag_path(self, flag: str, host: str) -> KeyPath:
+        """Where a flag was last written."""
+        writings = self._writings(flag, host)
+        return writings[-1][0] if writings else ("roles", self.name)
+
+    def variable_path(self, name: str, host: str) -> KeyPath:
+        """Where a variable was last written."""
+        written = [(*path, name) for path, layer in self.layers("env", host) if name in layer]
+        return written[-1] if written else ("roles", self.name)
+
+    def flag_error(self, flag: str, host: str, problem: str, fix: str) -> BadInput:
+        return self.inventory.error(self.flag_path(flag, host), problem, fix=fix)
 
     def env(self, host: str) -> dict[str, str | None]:
         env: dict[str, str | None] = {}
@@ -88,24 +131,49 @@ class RoleView:
         return env
 
     def number(self, flag: str, host: str, limit: int = 65535) -> int | None:
+        """A flag that the layout depends on."""
         value = self.args(host).get(flag)
         if value is None:
             return None
-        if not re.fullmatch(r"[0-9]{1,5}", str(value)) or not 1 <= int(value) <= limit:
+        if not re.fullmatch(r"[0-9]{1,5}", str(value)) or not 1 <= int(str(value)) <= limit:
             problem = f"must be a whole number from 1 to {limit}, not '{value!s:.80}'"
-            raise self.inventory.error(self.path_of("args", flag, host), problem, fix="The layout depends on it.")
-        return int(value)
+            raise self.flag_error(flag, host, problem, "The layout depends on it.")
+        *earlier, (path, _) = self._writings(flag, host)
+        for other_path, other in earlier:
+            if other_path[:-1] == path[:-1] and other is not None and str(other) != str(value):
+                raise self._contradiction(path, value, other_path, other)
+        return int(str(value))
+
+    def flags_for(self, key: str) -> list[str]:
+        """The flags that say the same as tp, dp, pp or port."""
+        return list(dict.fromkeys([*SAME_AS[key], self.flags.sizes.get(key, key)]))
 
     def stated(self, key: str, host: str) -> int | None:
         """tp, dp, pp or port, whether it was written as our key or as the engine's flag."""
-        said = [(self.path_of("args", flag, host), self.number(flag, host)) for flag in SAME_AS[key]]
+        said: list[tuple[KeyPath, int | None]] = []
+        for flag in self.flags_for(key):
+            if number := self.number(flag, host):
+                said.append((self.flag_path(flag, host), number))
         said.append((("roles", self.name, key), getattr(self.own, key)))
         said.append((("roles", self.name, "per_host", host, key), getattr(self.per_host(host), key, None)))
-        ranked = sorted((("roles" in path) + ("per_host" in path), value, path) for path, value in said if value)
-        if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0] and ranked[-1][1] != ranked[-2][1]:
-            problem = f"says {ranked[-1][1]}, but {'.'.join(map(str, ranked[-2][2]))} says {ranked[-2][1]}"
-            raise self.inventory.error(ranked[-1][2], problem, fix="Keep one of them.")
-        return ranked[-1][1] if ranked else None
+        ranked = sorted((_strength(path), value, path) for path, value in said if value)
+        if not ranked:
+            return None
+        strength, value, path = ranked.pop()
+        if ranked:
+            other_strength, other, other_path = ranked[-1]
+            if other_strength == strength and other != value:
+                raise self._contradiction(path, value, other_path, other)
+        return value
+
+    def _contradiction(self, path: KeyPath, value: object, other_path: KeyPath, other: object) -> BadInput:
+        problem = f"says {value}, but {'.'.join(map(str, other_path))} says {other}"
+        return self.inventory.error(path, problem, fix="Keep one of them.")
+
+    @cached_property
+    def nodes(self) -> int | None:
+        """How many hosts one instance spans, if the engine's own flag says so."""
+        return self.number(self.flags.nodes, self.hosts[0])
 
     def address(self, host: str) -> str:
         return self.inventory.hosts[host].address
@@ -117,7 +185,10 @@ class RoleView:
         return HARDWARE[name or "cpu"]
 
     def _over_top(self, key: str, identity: str = "", tied: tuple[str, ...] = ()) -> Any:
-        """A role's section over the top level's. Naming another image or model drops where the first came from."""
+        """A role's section over the top level's.
+
+        If the role names another image or model (`identity`), the keys that say where to get it (`tied`) are dropped.
+        """
         top, own = getattr(self.inventory, key), getattr(self.own, key)
         if key not in self.own.model_fields_set:
             return top
@@ -146,8 +217,9 @@ class RoleView:
         if not self.is_engine:
             return model if self.program == "command" and model and model.path else None
         args = self.args(self.hosts[0])
-        flagged = next((flag for flag in ("model", "model-path") if args.get(flag)), None)
-        if flagged and (not (self.own.model and self.own.model.path) or flagged in self.own.args):
+        flagged = next((flag for flag in self.flags.model if args.get(flag)), None)
+        has_own_path = self.own.model and self.own.model.path
+        if flagged and (not has_own_path or flagged in self._by_long_name(self.own.args)):
             model = overlay(model or Model(), Model.model_construct(path=str(args[flagged])))
         if not (model and model.path):
             raise self.inventory.error(
@@ -187,11 +259,19 @@ class RoleView:
 _NOTHING = PerHost()
 
 
-def roles_of(inventory: Inventory) -> list[RoleView]:
+def _strength(path: KeyPath) -> int:
+    """per_host wins over the role, and the role over the top level."""
+    if "per_host" in path:
+        return 2
+    return 1 if "roles" in path else 0
+
+
+def roles_of(inventory: Inventory, engine_flags: FlagNames) -> list[RoleView]:
     """The roles in starting order, with the pool's master if there is a pool."""
     if not inventory.role_names:
         raise inventory.error(("roles",), "there is nothing to run", fix="Give a host a role: roles: [serve]")
-    roles = sorted((_view(inventory, name) for name in inventory.role_names), key=lambda role: _ORDER.index(role.kind))
+    roles = [_view(inventory, name, engine_flags) for name in inventory.role_names]
+    roles.sort(key=lambda role: _ORDER.index(role.kind))
     users = [(role, role.pool) for role in roles if role.pool]
     if not users:
         return roles
@@ -207,11 +287,15 @@ def roles_of(inventory: Inventory) -> list[RoleView]:
     return [master, *roles]
 
 
-def _view(inventory: Inventory, name: str) -> RoleView:
+def _view(inventory: Inventory, name: str, engine_flags: FlagNames) -> RoleView:
     own, hosts = inventory.roles.get(name, Role()), tuple(inventory.hosts_in(name))
     kind: Kind = own.kind or next((kind for kind in KINDS if kind == name), "helper")
-    program = "command" if own.command else "proxy" if kind == "proxy" else inventory.engine
-    role = RoleView(inventory, name, own, kind, program, hosts)
+    if own.command:
+        role = RoleView(inventory, name, own, kind, "command", hosts)
+    elif kind == "proxy":
+        role = RoleView(inventory, name, own, kind, "proxy", hosts)
+    else:
+        role = RoleView(inventory, name, own, kind, "engine", hosts, engine_flags)
     for host in hosts:
         if host not in inventory.hosts:
             raise role.error(f"there is no host '{host}'", suggest(host, inventory.hosts), "hosts")

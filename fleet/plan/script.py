@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from fleet.assets import shipped
 from fleet.errors import BadInput
 from fleet.inventory.values import as_json
-from fleet.plan.engines.base import is_ip, is_loopback
-from fleet.plan.engines.proxies import SCRIPTS
+from fleet.plan.addresses import is_ip, is_loopback
+from fleet.plan.engines import ENGINES
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.model import Expanding, Plan, Process
 from fleet.plan.process import from_home
@@ -44,6 +44,8 @@ def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = Non
     words = list(process.argv if argv is None else argv)
     expanded = [*process.env.values(), *(word for word in words if isinstance(word, Expanding))]
     used = {found[1] or found[2] for text in expanded for found in _DOLLAR.finditer(text or "")}
+    address = plan.inventory.hosts[process.host].address
+    engine = ENGINES[plan.inventory.engine]
     addresses = [plan.inventory.hosts[host].address for host in plan.hosts]
     special = {name: value for name, value in process.env.items() if _ALWAYS_SPECIAL.fullmatch(name)}
     context = {
@@ -54,13 +56,15 @@ def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = Non
         "argv": words,
         "launching": argv is None,
         "uses": used,
-        "address": (address := plan.inventory.hosts[process.host].address),
+        "address": address,
         "address_is_name": not is_ip(address),
         "alone": all(other == address or is_loopback(other) for other in addresses),
         "cluster": ",".join(dict.fromkeys(["localhost", "127.0.0.1", *addresses])),
         "vendor_scripts": [choices.split("|") for choices in HARDWARE[process.hardware].scripts],
+        "checkouts": engine.checkouts,
+        "refused_checkout": engine.refused_checkout,
         "library_path": _library_path(process),
-        "proxy_script": SCRIPTS.get(process.engine) if "FLEET_PROXY_DIR" in used else None,
+        "proxy_script": process.proxy_script if "FLEET_PROXY_DIR" in used else None,
     }
     own = plan.inventory.templates.launch
     if own is None:

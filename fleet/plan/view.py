@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypedDict
 
+from fleet.plan.engines import engine_of
 from fleet.plan.model import Plan, Process
 from fleet.text import ranges
 
 
-def shown(process: Process) -> dict[str, Any]:
+class Shown(TypedDict):
+    argv: list[str]
+    env: dict[str, str]
+    unset: list[str]
+
+
+def shown(process: Process) -> Shown:
     """The JSON form. Variables are as typed, since `$NAME` expands on the host."""
     return {
         "argv": list(process.argv),
@@ -27,7 +34,9 @@ def layout(plan: Plan) -> list[str]:
             here = [process for process in instance.processes if process.host == host]
             chips = ranges(sorted(chip for process in here for chip in process.devices))
             ports = ranges([process.port for process in here if process.port])
-            serving = f"port {ports}" if ports else "follower" if here[0].rank else ""
+            serving = "follower" if here[0].rank else ""
+            if ports:
+                serving = f"port {ports}"
             rows.append([title[0], host, f"chips {chips}" if chips else "", serving, title[1]])
             title = ["", ""]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -37,7 +46,7 @@ def layout(plan: Plan) -> list[str]:
 
 
 def _described(process: Process) -> str:
-    if process.engine not in ("vllm", "sglang"):
+    if engine_of(process) is None:
         return process.engine
     sizes = process.sizes
     parts = {"tp": sizes.tp, "dp": sizes.dp, "pp": sizes.pp, "pcp": sizes.pcp}

@@ -60,14 +60,19 @@ def _check_hosts(preparation: Preparation, surveys: Mapping[str, Any], skip: Seq
         processes, survey = plan.on(host), surveys.get(host, {})
         ours = [process for process in survey.get("processes", ()) if process["alive"]]
         ports = {port for process in processes for port in (*process.ports, *hccl_ports(process))}
+        hardware = HARDWARE[processes[0].hardware]
+        smi = hardware.smi if any(process.devices for process in processes) else None
         seen = pool.link(host).call(
             "checks.inspect_host.look",
             address=processes[0].address,
-            vendor=next((HARDWARE[process.hardware].vendor for process in processes if process.devices), ""),
             ports=sorted(ports - HostFacts(ours=ours).our("ports")),
             peers=[*map(list, peers_of(plan, host).items())],
             linked=linked.get(host, []),
             super_pod=host in linked and is_a3(plan, host),
+            smi_queries=smi.queries if smi else [],
+            smi_folders=smi.folders if smi else [],
+            device_nodes=hardware.device_nodes,
+            driver_file=hardware.driver_file,
         )
         return HostFacts(**seen, ours=ours, claims=survey.get("claims", ()))
 

@@ -13,8 +13,7 @@ from fleet.assets import remote_source
 from fleet.checks.environment import check_environment, model_path, not_probed, request_for, scripts_of
 from fleet.checks.finding import Finding, found
 from fleet.checks.hosts import is_native
-from fleet.checks.launch import Launch
-from fleet.checks.model import check_model
+from fleet.checks.model import check_model, chip_memory
 from fleet.checks.versions import Build, planned, version
 from fleet.events import Event
 from fleet.facts import HostFacts
@@ -182,8 +181,7 @@ def _judge(
             fix = "Correct model.path, mount the weights, or set model.source to have them downloaded."
             yield found("model-missing", f"{path} does not exist", seen, fix, certain=not folder)
         return
-    memory = min((chip.total_mb for chip in (facts and facts.chips) or () if chip.id in process.devices), default=0)
     plugin = plugin or planned(preparation.plan, process, "vllm-ascend")
-    for finding in check_model(Launch(process), path, folder, plugin, memory):
+    for finding in check_model(process, path, folder, plugin, chip_memory(process, facts)):
         if not (coming and finding.code in ("model-missing", "model-shards")):
             yield finding

@@ -8,13 +8,15 @@ import io
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from fleet.errors import Failed, Refused
 from fleet.events import Event
 from fleet.inventory import Container
+from fleet.plan.hardware import HARDWARE
+from fleet.plan.hardware.base import ContainerNeeds
 from fleet.plan.model import Process
 from fleet.prepare.image.daemon import docker_error
 from fleet.prepare.preparation import Preparation, Prepared, Runtime, Sharing, runs_in_image
@@ -25,45 +27,6 @@ if TYPE_CHECKING:
 
 SHM_SIZE = "16g"  # a limit, not a reservation
 HUB_CACHES = ("huggingface", "modelscope")
-# The variable that moves each compile cache, and where root has it otherwise.
-COMPILE_CACHES = {
-    "VLLM_CACHE_ROOT": "/root/.cache/vllm",
-    "TRITON_CACHE_DIR": "/root/.triton/cache",
-    "TORCHINDUCTOR_CACHE_DIR": "/tmp/torchinductor_root",
-}
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a kind of hardware wants in a container, where the host has it."""
-
-    chips: str = ""
-    controls: tuple[str, ...] = ()
-    mounts: tuple[str, ...] = ()
-    exclusive: bool = False  # the driver refuses a chip to a second container
-
-
-_CONTROLS = tuple(f"/dev/{name}" for name in ("davinci_manager", "devmm_svm", "hisi_hdc", "ummu", "uburma"))
-_MOUNTS = (
-    "/usr/local/Ascend/driver",
-    "/usr/local/Ascend/firmware",
-    "/usr/local/dcmi",
-    "/usr/local/bin/npu-smi",
-    "/usr/local/sbin/npu-smi",
-    "/etc/ascend_install.info",
-    "/etc/hccn.conf",
-    "/var/queue_schedule",
-)
-_A5_MOUNTS = ("/usr/lib64", "/usr/local/sbin", "/etc/hccl_rootinfo.json", "/etc/hixlep")
-_WRITTEN = ("/var/queue_schedule",)
-_ASCEND = Needs("/dev/davinci[0-9]*", _CONTROLS, _MOUNTS, exclusive=True)
-NEEDS = {
-    "ascend-a2": _ASCEND,
-    "ascend-a3": _ASCEND,
-    "ascend-310p": _ASCEND,
-    "ascend-a5": Needs(_ASCEND.chips, _CONTROLS, (*_A5_MOUNTS, *_MOUNTS), exclusive=True),
-    "vastai-va16": Needs("/dev/vacc[0-9]*"),
-}
 
 
 def prepare_containers(preparation: Preparation) -> Prepared | None:
@@ -78,12 +41,13 @@ def fit_containers(preparation: Preparation, processes: Sequence[Process]) -> di
 
     def fit(host: str) -> dict[str, Runtime]:
         here = [process for process in processes if process.host == host]
-        needs = NEEDS.get(here[0].hardware, Needs())
+        hardware = HARDWARE[here[0].hardware]
+        needs = hardware.container
         asked = [mount.split(":")[0] for process in here for mount in _settings(process).mounts if mount[0] == "/"]
         models = [path for process in here for path in _models(process)]
         found = preparation.pool.link(host).call(
             mounts.find_mountable,
-            patterns=[*filter(None, [needs.chips]), *needs.controls, *needs.mounts, *map(glob.escape, asked)],
+            patterns=[*filter(None, [hardware.device_nodes]), *needs.controls, *needs.mounts, *map(glob.escape, asked)],
             models=[path for path in models if path[0] == "/"],
             caches=list(HUB_CACHES) if any(path[0] != "/" for path in models) else [],
             create=not preparation.dry_run,
@@ -122,7 +86,7 @@ def sharing_for(process: Process, neighbours: Sequence[Process], found: Mountabl
     """
     instance = (process.role, process.instance)
     ranks = [other for other in neighbours if (other.role, other.instance) == instance and other.devices]
-    if len(ranks) < 2 or not process.devices or not NEEDS.get(process.hardware, Needs()).exclusive:
+    if len(ranks) < 2 or not process.devices or not HARDWARE[process.hardware].container.exclusive:
         return None
     options, variables = options_for(process, found, sorted({chip for rank in ranks for chip in rank.devices}))
     return Sharing([rank.id for rank in ranks], options, variables)
@@ -133,7 +97,9 @@ def caches_for(process: Process) -> list[str]:
     if process.kind in ("proxy", "helper"):
         return []
     mounted = mount_table(_settings(process))
-    return [name for name, path in COMPILE_CACHES.items() if not any(within(path, folder) for folder in mounted)]
+    return [
+        name for name, path in process.compile_caches.items() if not any(within(path, folder) for folder in mounted)
+    ]
 
 
 def options_for(process: Process, found: Mountable, shared: Sequence[int] = ()) -> tuple[list[str], dict[str, str]]:
@@ -143,7 +109,7 @@ def options_for(process: Process, found: Mountable, shared: Sequence[int] = ()) 
     """
     container, present = _settings(process), sorted(set(found["present"]))
     # A proxy has no chips, but imports the engine, which loads the driver's libraries.
-    needs = NEEDS.get(process.hardware, Needs()) if process.devices or process.kind != "helper" else Needs()
+    needs = HARDWARE[process.hardware].container if process.devices or process.kind != "helper" else ContainerNeeds()
     options = [f"--publish={port}" for port in container.ports]
     if not options and not any(re.match(r"--net(work)?(=|$)", word) for word in container.args):
         options.append("--network=host")
@@ -163,18 +129,20 @@ def options_for(process: Process, found: Mountable, shared: Sequence[int] = ()) 
     for inside, outside in sorted(binds.items()):
         if not any(within(inside, other) for other in taken):
             options.append(
-                bind(outside, inside, read_only=not (inside in _WRITTEN or outside in found["caches"].values()))
+                bind(outside, inside, read_only=not (inside in needs.writable or outside in found["caches"].values()))
             )
             taken.append(inside)
     return [*options, *user_mounts(process), *container.args], variables
 
 
 def _devices(
-    process: Process, needs: Needs, present: Sequence[str], shared: Sequence[int]
+    process: Process, needs: ContainerNeeds, present: Sequence[str], shared: Sequence[int]
 ) -> tuple[list[str], dict[str, str]]:
     container = _settings(process)
     controls = [path for path in present if path in needs.controls]
-    chips = sorted((path for path in present if fnmatchcase(path, needs.chips)), key=lambda path: (len(path), path))
+    hardware = HARDWARE[process.hardware]
+    nodes = [path for path in present if fnmatchcase(path, hardware.device_nodes)]
+    chips = sorted(nodes, key=lambda path: (len(path), path))
     if not needs.exclusive or container.privileged or "--privileged" in container.args:
         return [*chips, *controls], {}
     # Take only our own, to leave colleagues theirs. Inside, the driver numbers the ones that it sees from 0.
@@ -184,7 +152,7 @@ def _devices(
     inside = [seen.index(path) for path in own]
     # In a shared container it is always set, since it replaces the numbers that the rank would have alone.
     renumbered = len(own) == len(process.devices) and (bool(shared) or inside != list(process.devices))
-    return [*taken, *controls], {"ASCEND_RT_VISIBLE_DEVICES": ",".join(map(str, inside))} if renumbered else {}
+    return [*taken, *controls], dict.fromkeys(hardware.visible, ",".join(map(str, inside))) if renumbered else {}
 
 
 def _settings(process: Process) -> Container:

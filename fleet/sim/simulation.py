@@ -12,6 +12,7 @@ from fleet.errors import BadInput, Failed, Refused
 from fleet.events import Event, Listener, ignore
 from fleet.inventory import Inventory
 from fleet.plan import make_plan
+from fleet.plan.engines import command_line_of
 from fleet.plan.model import Plan, Process
 from fleet.sim import server_control
 from fleet.sim.host_files import write_files, write_host_files, write_model_files
@@ -75,7 +76,7 @@ def _make_host(root: Path, hardware: str, address: str, processes: list[Process]
             continue
         for path in (process.model.path, process.model.draft):
             if path and path.startswith("/"):
-                models[path] = models.get(path) or process.args.get("quantization")
+                models[path] = models.get(path) or command_line_of(process).flags.get("quantization")
     for path, quantization in models.items():
         model = root / os.path.normpath(path).lstrip("/")
         if not model.resolve().is_relative_to(root.resolve()):

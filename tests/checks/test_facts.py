@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
-from fleet.facts import free_chips, parse_npu_map, parse_npu_smi, parse_ping
+from fleet.facts import idle_ids, parse_npu_map, parse_npu_smi, parse_ping
+from fleet.plan.hardware.ascend import MODELS
 from tests.checks.support import npu_smi
 
 A3 = """
@@ -48,12 +51,13 @@ DUO = """
 )
 def test_layouts(info, hardware, total, holders):
     first, second = parse_npu_smi(info)
-    assert (first.hardware, first.total_mb, [holder.pid for holder in second.holders]) == (hardware, total, holders)
-    assert free_chips(info) == [0]
+    assert [model.name for model in MODELS if re.search(model.chip_name, first.name)] == [hardware]
+    assert (first.total_mb, [holder.pid for holder in second.holders]) == (total, holders)
+    assert idle_ids(parse_npu_smi(info)) == [0]
 
 
 def test_logical_ids_come_from_the_map():
-    assert free_chips(A3, A3_MAP) == [8]
+    assert idle_ids(parse_npu_smi(A3, A3_MAP)) == [8]
     assert parse_npu_map("NPU ID   Slot ID   Chip ID   Chip Phy-ID   Chip Name\n3   0   0   3   Ascend950DT") == {
         (3, 0): 3
     }
@@ -63,7 +67,7 @@ def test_logical_ids_come_from_the_map():
     "text", ["", "dcmi module initialize failed", "| 1 | 2 |\n| 3 | 4 |", A3[:420], npu_smi().replace("/", "of")]
 )
 def test_what_is_not_understood_is_unknown(text):
-    assert free_chips(text) is None
+    assert idle_ids(parse_npu_smi(text)) is None
 
 
 def test_total_loss_is_not_read_as_none():

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from fleet.checks.launch import launches
 from fleet.checks.model import check_model
 from fleet.remote.checks.inspect_model import folder
 from tests.checks.support import plan, shard, verdicts
@@ -31,8 +30,8 @@ def check(path, config=(), files=(), overrides=(), plugin=(0, 23, 0), **describe
     }.items():
         if content is not None:
             (path / name).write_bytes(content)
-    launch = launches(plan(*overrides))[0]
-    return list(check_model(launch, "/weights/m", {**folder(str(path)), **described}, plugin, 65536))
+    process = plan(*overrides).processes[0]
+    return list(check_model(process, "/weights/m", {**folder(str(path)), **described}, plugin, 65536))
 
 
 CASES = [

@@ -11,7 +11,7 @@ import pytest
 
 import fleet
 from fleet.checks import check_offline
-from fleet.checks.launch import Launch
+from fleet.checks.engine_process import EngineProcess
 from fleet.inventory import load_inventory
 from fleet.lifecycle.proof.witness import PATTERNS, success_pattern
 from fleet.plan import make_plan
@@ -43,16 +43,17 @@ def release(request):
 
 def workers_of(process):
     """The workers that vLLM starts for a command line, read from its flags alone."""
-    launch = Launch(process)
-    everyone = list(product(range(launch.dp), range(launch.pp), range(launch.tp)))
+    launch = EngineProcess(process)
+    tps, dps, pps = (launch.count(f"{kind}-parallel-size") or 1 for kind in ("tensor", "data", "pipeline"))
+    everyone = list(product(range(dps), range(pps), range(tps)))
     if nodes := launch.count("nnodes"):
         count = len(everyone) // nodes
         first = count * launch.count("node-rank")
     else:
         external = "data-parallel-rank" in launch.flags
-        count = launch.pp * launch.tp * (1 if external else launch.count("data-parallel-size-local") or launch.dp)
-        first = launch.pp * launch.tp * (launch.count("data-parallel-rank") + launch.count("data-parallel-start-rank"))
-    sizes = {"kv": launch.mooncake, "tp": launch.tp, "dp": launch.dp, "pp": launch.pp}
+        count = pps * tps * (1 if external else launch.count("data-parallel-size-local") or dps)
+        first = pps * tps * (launch.count("data-parallel-rank") + launch.count("data-parallel-start-rank"))
+    sizes = {"kv": launch.mooncake, "tp": tps, "dp": dps, "pp": pps}
     return [
         {**sizes, "number": number, "dp_rank": dp, "pp_rank": pp, "tp_rank": tp}
         for number, (dp, pp, tp) in list(enumerate(everyone))[first : first + count]
@@ -85,7 +86,7 @@ def standin_ports(process, monkeypatch):
 
 
 def engines(made):
-    return [process for process in made.processes if process.engine == "vllm" and Launch(process).mooncake]
+    return [process for process in made.processes if process.engine == "vllm" and EngineProcess(process).mooncake]
 
 
 def test_the_kv_ports_are_those_that_upstream_computes(release, monkeypatch):
@@ -99,11 +100,11 @@ def test_the_kv_ports_are_those_that_upstream_computes(release, monkeypatch):
         plans += [plan({"prefill": p, "decode": d}, 4, kv={"connector": connector}) for p, d in shapes]
     processes = [process for made in plans for process in engines(made)]
     if release.name == GUIDE:
-        processes = [process for process in processes if Launch(process).mooncake["kv_connector"] != HYBRID]
+        processes = [process for process in processes if EngineProcess(process).mooncake["kv_connector"] != HYBRID]
     assert len(processes) > 80
     for process, ports in zip(processes, upstream_verdicts(release, processes), strict=True):
         assert ports == sorted(port for port, use in process.ports.items() if use == "kv"), process.argv
-        listens = (process.kind == "decode") == (Launch(process).mooncake["kv_connector"] == LAYERWISE)
+        listens = (process.kind == "decode") == (EngineProcess(process).mooncake["kv_connector"] == LAYERWISE)
         assert standin_ports(process, monkeypatch) == (ports if listens else [])
 
 

@@ -1,122 +1,121 @@
-"""What an engine is given, and what it gives back."""
+"""What an engine says about itself. No default belongs to a particular engine."""
 
 from __future__ import annotations
 
-import ipaddress
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
 
-from fleet.inventory.schema import SAME_AS
-from fleet.plan.model import Gate, Milestone
-from fleet.plan.ports import Ports, Wish
-from fleet.plan.topology import Rank, Unit
-
-WILDCARDS = ("0.0.0.0", "::")
-
-
-@dataclass(frozen=True)
-class Site:
-    """The whole deployment once it is placed."""
-
-    units: Sequence[Unit]
-    ports: Ports
-
-    def of_kind(self, *kinds: str) -> list[Unit]:
-        return [unit for unit in self.units if unit.role.kind in kinds]
-
-    def servers(self, *kinds: str) -> list[tuple[Unit, str, int]]:
-        """The instance, address and port of each process of these kinds that takes requests."""
-        return [
-            (unit, unit.role.address(rank.host), port)
-            for unit in self.of_kind(*kinds)
-            for rank in unit.ranks
-            if rank.serves and (port := self.ports.of(unit, "http", rank.number))
-        ]
+from fleet.plan import ports
+from fleet.plan.chips import capacity
+from fleet.plan.command_line import CommandLine
+from fleet.plan.flags import FlagNames
+from fleet.plan.hardware import Hardware
+from fleet.plan.instances import Mode, PlacedInstance, Rank, Shares
+from fleet.plan.model import Gate, Kind, Milestone, Sizes
+from fleet.plan.placement import Placement
+from fleet.plan.ports import PortRequest
+from fleet.plan.roles import RoleView
 
 
 @dataclass
-class Launch:
+class EngineCommand:
     """How one process starts, before the user's `args` and `env` are laid over it."""
 
     engine: str
     program: Sequence[str]
     gate: Gate
-    args: dict[str, Any] = field(default_factory=dict)
-    settled: dict[str, Any] = field(default_factory=dict)  # flags that already take in the user's; None drops one
+    args: dict[str, object] = field(default_factory=dict)  # the user's flags win over these
+    forced_args: dict[str, object] = field(default_factory=dict)  # these win over the user's; None drops a flag
     env: dict[str, str] = field(default_factory=dict)
-    settled_env: dict[str, str] = field(default_factory=dict)
-    files: dict[str, Any] = field(default_factory=dict)
+    forced_env: dict[str, str] = field(default_factory=dict)
+    files: dict[str, object] = field(default_factory=dict)
     mounts: tuple[str, ...] = ()
     negates: bool = False  # false is spelt --no-FLAG
     milestones: tuple[Milestone, ...] = ()
-    key_variables: tuple[str, ...] = ()
+    key_variables: tuple[str, ...] = ()  # get the API key
     key_file: str | None = None
+    proxy_script: str | None = None  # see Process
     default_env: dict[str, str] = field(default_factory=dict)  # not in the fingerprint
-    at_start: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from the flags in the fingerprint to those passed
+    # Turns the flags in the fingerprint into the flags that are passed.
+    at_start: Callable[[dict[str, object]], dict[str, object]] = dict
 
 
-class Engine(Protocol):
-    """A module of this package."""
+class Program(ABC):
+    """Anything that a role can run: an engine, a proxy, a pool's master or the user's own command."""
 
-    def wishes(self, unit: Unit, units: Sequence[Unit]) -> Iterable[Wish]: ...
+    address_variable = ""  # takes the host's address
 
-    def launch(self, site: Site, unit: Unit, rank: Rank) -> Launch: ...
+    def port_requests(self, instance: PlacedInstance, instances: Sequence[PlacedInstance]) -> Iterable[PortRequest]:
+        return ports.http_requests(instance, ports.HTTP[instance.role.kind])
 
-
-def joined(address: str, port: int | None) -> str:
-    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-
-
-def is_ip(address: str) -> bool:
-    try:
-        ipaddress.ip_address(address)
-    except ValueError:
-        return False
-    return True
+    @abstractmethod
+    def command(self, placement: Placement, instance: PlacedInstance, rank: Rank) -> EngineCommand: ...
 
 
-def is_loopback(address: str) -> bool:
-    return address == "localhost" or (is_ip(address) and ipaddress.ip_address(address).is_loopback)
+@dataclass(frozen=True)
+class MemoryUse:
+    """How an engine takes a chip's memory, for the checks."""
+
+    default_share: float = 0.9  # without the flag that FlagNames.memory_share names
+    reserves_share: bool = False  # it starts only if its whole share is free, and holds one request of full length
+    least_free: float = 0  # otherwise, it is certain to fail if less than this part of a chip is free
+    experts_span_copies: bool = False  # a model's experts are spread over all the chips of an instance
 
 
-def listening(site: Site, unit: Unit, rank: Rank) -> dict[str, Any]:
-    """--host and --port. A server binds every address, unless its host is known only by a loopback one."""
-    role = unit.role
-    address, stated = role.address(rank.host), role.args(rank.host).get("host")
-    if stated and is_loopback(str(stated)) and not is_loopback(address) and role.is_engine and site.of_kind("proxy"):
-        problem = f"the proxy calls {role.name} at {address}, and cannot reach it on {stated}"
-        raise role.inventory.error(role.path_of("args", "host", rank.host), problem, fix="Remove this flag.")
-    default = address if is_loopback(address) and not role.bridged else WILDCARDS[":" in address]
-    port = site.ports.of(unit, "http", rank.number)
-    inside = next((inside for inside, outside in role.published.items() if outside == port), port)
-    return {"host": stated or default, "port": inside}
+class Engine(Program):
+    """An engine sets `name` and `title` and writes `command`. It overrides the rest where it has more to say."""
 
+    name: str  # as in the registry
+    title: str  # for messages
+    flags = FlagNames()
+    kinds: tuple[Kind, ...] = ("serve",)  # the roles that it can run as
+    dp_modes: tuple[Mode, ...] = ("internal",)
+    pools: tuple[str, ...] = ()  # the back ends of `kv.pool` that it can use
+    memory = MemoryUse()
 
-def size_aliases(**names: str) -> dict[str, str]:
-    """Aliases from each way in which an inventory may spell tp, dp and pp to the engine's own flag."""
-    return {flag: name for key, name in names.items() for flag in SAME_AS[key] if flag != name}
+    # What a role with its own command gets, since that command may well start this engine.
+    command_address_variable = ""
+    command_key_variables: tuple[str, ...] = ()
 
+    package = ""  # its Python package, if it has one
+    # Python source that the check runs in the engine's environment. It may define make_parser(), which returns the
+    # engine's argparse parser and the words to put before the arguments, and load_config(model_path).
+    probe_source = ""
+    checkouts: tuple[str, ...] = ()  # folders that Python would import in place of an installed package
+    refused_checkout = ""  # one of those, which is known to break the engine if it is in `workdir`
+    compile_caches: Mapping[str, str] = {}  # the variable that moves each cache, and where root has it otherwise
 
-def size_flags(unit: Unit, rank: Rank, **names: str) -> dict[str, Any]:
-    """One flag for each size that was stated, in the user's spelling if they used the engine's flag."""
-    written = unit.role.args(rank.host)
-    flags: dict[str, Any] = {}
-    for key, name in names.items():
-        used = [flag for flag in SAME_AS[key] if flag in written]
-        flags |= dict.fromkeys(used)
-        spelt = next((flag for flag in used if written[flag] is not None and len(flag) > 3), name)
-        size = unit.role.stated(key, rank.host)
-        removed = size == 1 and any(written[flag] is None for flag in used)
-        flags[spelt] = None if removed else size
-    return flags
+    def sizes(self, role: RoleView, host: str) -> Sizes:
+        return Sizes(role.stated("tp", host) or 1, role.stated("dp", host) or 1, role.stated("pp", host) or 1)
 
+    def mode(self, role: RoleView, sizes: Sizes) -> Mode:
+        return role.own.dp_mode or "internal"
 
-def refuse_shared_rank(unit: Unit, rank: Rank, *flags: str) -> None:
-    """A rank number written for a whole role would give every process the same one."""
-    role = unit.role
-    for flag in flags:
-        alone = flag in role.per_host(rank.host).args and sum(other.host == rank.host for other in unit.ranks) == 1
-        if len(unit.ranks) > 1 and not alone and role.args(rank.host).get(flag) is not None:
-            problem = f"would give all {len(unit.ranks)} processes of {unit.id} the same rank"
-            raise role.inventory.error(role.path_of("args", flag, rank.host), problem, fix="Remove it: it is derived.")
+    def split(self, role: RoleView, sizes: Sizes, mode: Mode, hosts: Sequence[str]) -> Shares | None:
+        """How one instance lies on exactly these hosts, or None if it cannot."""
+        fits = len(hosts) == 1 and sizes.chips <= capacity(role, hosts[0])
+        return Shares([sizes.chips]) if fits else None
+
+    def split_rule(self, sizes: Sizes) -> str:
+        """What `split` requires, for the message when no hosts will do."""
+        return f"An instance of {self.title} must fit on one host."
+
+    def proxy_for(self, proxy: PlacedInstance, instances: Sequence[PlacedInstance]) -> Program:
+        raise proxy.role.error(f"fleet knows no proxy for {self.title}", "Give the role a command, or remove it.")
+
+    def connector(self, role: RoleView, instances: Sequence[PlacedInstance]) -> str | None:
+        """The name of the connector that a role moves KV with. Prefill and decode restart when it changes."""
+        return None
+
+    def imports(self, line: CommandLine, hardware: Hardware) -> list[str]:
+        """The modules that this command line needs, besides the package and what the hardware names."""
+        return []
+
+    def arguments(self, argv: Sequence[str]) -> Sequence[str] | None:
+        """The words that the engine's parser gets. None if a wrapper comes first, which may take flags of its own."""
+        return None
+
+    def build_env(self, hardware: Hardware) -> dict[str, str]:
+        """The variables with which `install` builds from source, besides the hardware's own."""
+        return {}

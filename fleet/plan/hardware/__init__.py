@@ -1,8 +1,9 @@
-"""The accelerators, one file a vendor."""
+"""The kinds of hardware. Each vendor has one file here, and a line for each model in inventory/registry.py."""
 
-from fleet.plan.hardware import ascend, cpu, vastai
+from fleet.inventory import registry
+from fleet.plan.descriptions import Descriptions
 from fleet.plan.hardware.base import Hardware
 
-HARDWARE: dict[str, Hardware] = {model.name: model for vendor in (ascend, vastai, cpu) for model in vendor.MODELS}
+HARDWARE: Descriptions[Hardware] = Descriptions(registry.HARDWARE)
 
 __all__ = ["HARDWARE", "Hardware"]

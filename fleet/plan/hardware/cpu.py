@@ -1,5 +1,10 @@
 """Hosts without an accelerator."""
 
+from dataclasses import replace
+
+from fleet.plan.hardware.ascend import MOONCAKE
 from fleet.plan.hardware.base import Hardware
 
-MODELS = [Hardware("cpu", vendor="cpu", chips=None)]
+CPU = Hardware(
+    name="cpu", kv=replace(MOONCAKE, buffer_device="cpu"), build_target="cpu", pyprojects=("pyproject_cpu.toml",)
+)

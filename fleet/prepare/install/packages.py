@@ -20,7 +20,6 @@ _LITTER = (".git", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruf
 _NOT_BUILT = ("docs", "tests", "examples", "benchmarks", ".github", ".buildkite")
 # SGLang keeps its project in python/, and its own pyproject.toml is for CUDA.
 _PROJECT_FOLDERS = ("", "python/")
-_PYPROJECTS = {"ascend": ("pyproject_npu.toml", "pyproject_other.toml"), "cpu": ("pyproject_cpu.toml",)}
 
 
 @dataclass
@@ -66,7 +65,7 @@ class Package:
         if self.kind == "wheel":
             return {**step, "files": files}
         project = self._project(self.tree)
-        choices = _PYPROJECTS.get(HARDWARE[hardware].vendor, ())
+        choices = HARDWARE[hardware].pyprojects
         pyproject = next((name for name in choices if project + name in files), None)
         native = key_of(compiled_from(files, project), self.release[0], settings)
         return {

@@ -9,6 +9,8 @@ from typing import Any
 
 from fleet.errors import Failed
 from fleet.events import Event
+from fleet.plan.hardware import HARDWARE
+from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
 from fleet.prepare.install.advice import advice_for
 from fleet.prepare.install.packages import Package, wheel_folder
@@ -17,12 +19,6 @@ from fleet.prepare.preparation import Preparation
 from fleet.prepare.progress import Progress
 from fleet.prepare.trees import Tree, key_of
 
-SOC_VERSIONS = {
-    "ascend-a2": "ascend910b1",
-    "ascend-a3": "ascend910_9391",
-    "ascend-a5": "ascend950dt_9582",
-    "ascend-310p": "ascend310p1",
-}
 _SHAPES_THE_BUILD = re.compile(
     r"SOC_VERSION|COMPILE_CUSTOM_KERNELS|VLLM_TARGET_DEVICE|CMAKE_\w+|(C|CXX)_COMPILER|CC|CXX|(C|CXX|LD)FLAGS"
 )
@@ -52,17 +48,19 @@ def _environment(process: Process) -> tuple[Any, ...]:
 
 def build_variables(engine: Process) -> dict[str, str]:
     """An image's own SOC_VERSION is for the chip that it was made for, which may not be the host's."""
-    variables = {"VLLM_TARGET_DEVICE": "cpu" if engine.hardware == "cpu" else "empty"}
-    if engine.hardware in SOC_VERSIONS:
-        variables["SOC_VERSION"] = SOC_VERSIONS[engine.hardware]
+    variables = dict(engine.build_env)
     for name, value in engine.env.items():
-        if value is not None and (_SHAPES_THE_BUILD.fullmatch(name) or _HELPS_THE_BUILD.fullmatch(name)):
+        if value is not None and (_shapes_the_build(name, engine) or _HELPS_THE_BUILD.fullmatch(name)):
             variables[name] = value
     return variables
 
 
 def settings_of(engine: Process) -> str:
-    return key_of({name: value for name, value in build_variables(engine).items() if _SHAPES_THE_BUILD.fullmatch(name)})
+    return key_of({name: value for name, value in build_variables(engine).items() if _shapes_the_build(name, engine)})
+
+
+def _shapes_the_build(name: str, engine: Process) -> bool:
+    return name in engine.build_env or bool(_SHAPES_THE_BUILD.fullmatch(name))
 
 
 class BuildJob(Job):
@@ -95,7 +93,9 @@ class Recipe:
         untagged = [
             each for each in self.packages if each.name == "vllm" and each.kind == "tree" and not each.release[0]
         ]
-        on_ascend = [engine for _, engine in receivers(self.preparation.plan) if engine.hardware in SOC_VERSIONS]
+        on_ascend = [
+            engine for _, engine in receivers(self.preparation.plan) if isinstance(HARDWARE[engine.hardware], Ascend)
+        ]
         if untagged and not all(engine.env.get("VLLM_VERSION") for engine in on_ascend):
             text = (
                 f"install.vllm has no release tag, so its version will be {untagged[0].release[1]}, and vllm-ascend "

@@ -5,7 +5,6 @@ This file imports no sibling: it runs alone, as `python -c TEXT REQUEST [SCRIPT]
 
 from __future__ import annotations
 
-import argparse
 import ast
 import contextlib
 import ctypes
@@ -16,12 +15,28 @@ import json
 import os
 import shutil
 import sys
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
-PACKAGES = ("vllm", "vllm-ascend", "sglang", "torch", "torch-npu", "torchvision", "transformers")
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class ProbeRequest(TypedDict):
+        """What to try. It comes from the descriptions of the engine and the hardware."""
+
+        engine: str  # its Python package, or ""
+        source: str  # may define make_parser() and load_config(path)
+        imports: list[str]
+        libraries: dict[str, str]  # each must load, if the module that is named with it was loaded
+        built_for: str  # MODULE:ATTRIBUTE, or ""
+        packages: list[str]  # whose versions to report
+        programs: list[str]
+        findable: list[str]  # modules that must exist, and are not imported
+        commands: dict[str, list[str]]  # by process, the arguments for the engine's parser
+        models: list[str]
 
 
-def probe(request: dict[str, Any], scripts: list[str]) -> dict[str, Any]:
+def probe(request: ProbeRequest, passed: str | None, scripts: list[str]) -> dict[str, Any]:
+    """`passed` is the stamp of the last report that found nothing wrong."""
     engine = request["engine"]
     absent = [name for name in scripts if not os.path.isfile(name)]
     absent += [name for name in request["programs"] if not shutil.which(name)]
@@ -29,23 +44,30 @@ def probe(request: dict[str, Any], scripts: list[str]) -> dict[str, Any]:
     report: dict[str, Any] = {"absent": absent, "stamp": _stamp(request["imports"], scripts)}
     if request["programs"] and not absent and engine and not _findable(engine):
         return {**report, "failed": f"{engine} is not installed in {sys.executable}, so it has a Python of its own"}
-    if report["stamp"] == request["passed"] and not absent:
+    if report["stamp"] == passed and not absent:
         return {"unchanged": True}
-    imports = {name: _attempt(_import, name) for name in request["imports"]}
-    if not imports.get("torch_npu") and "torch_npu._C" in sys.modules and engine == "vllm" and request["atb"]:
-        imports["libatb.so"] = _attempt(ctypes.CDLL, "libatb.so")
+    imports = {name: _attempt(_import, name, engine) for name in request["imports"]}
+    for library, module in request["libraries"].items():
+        if module in sys.modules and not imports.get(module.partition(".")[0]):
+            imports[library] = _attempt(ctypes.CDLL, library)
     if engine and _findable("torchvision"):
-        imports["torchvision"] = _attempt(_import, "torchvision")
+        imports["torchvision"] = _attempt(importlib.import_module, "torchvision")
     imports.update({os.path.basename(name): _attempt(_import_for, name) for name in scripts if name not in absent})
     report["imports"] = {name: problem for name, problem in imports.items() if problem}
-    versions = {name: _version(name) for name in PACKAGES}
+    versions = {name: _version(name) for name in request["packages"]}
     report["versions"] = {name: version for name, version in versions.items() if version}
-    if "vllm_ascend" in sys.modules:
+    module, _, attribute = request["built_for"].partition(":")
+    if module.partition(".")[0] in sys.modules:
         with contextlib.suppress(Exception):
-            report["built_for"] = importlib.import_module("vllm_ascend._build_info").__device_type__
+            report["built_for"] = getattr(importlib.import_module(module), attribute)
     if engine and not imports.get(engine):
-        report["failed"] = _attempt(lambda: report.update(rejected=_rejected(engine, request["commands"])))
-        report["unknown_models"] = [path for path in request["models"] if _is_unknown_model(path)]
+        own: dict[str, Callable[..., Any]] = {}
+        exec(request["source"], own)
+        if "make_parser" in own:
+            commands = request["commands"]
+            report["failed"] = _attempt(lambda: report.update(rejected=_rejected(own["make_parser"], commands)))
+        if "load_config" in own:
+            report["unknown_models"] = [path for path in request["models"] if _is_unknown(own["load_config"], path)]
     return report
 
 
@@ -61,9 +83,9 @@ def _attempt(action: Callable[..., Any], *arguments: Any) -> str:
     return ""
 
 
-def _import(name: str) -> None:
+def _import(name: str, engine: str) -> None:
     module = importlib.import_module(name)
-    if name in ("vllm", "sglang") and not getattr(module, "__file__", None):
+    if name == engine and not getattr(module, "__file__", None):
         raise ImportError(f"the folder {next(iter(module.__path__))} hides the installed package; change `workdir`")
 
 
@@ -100,27 +122,8 @@ def _version(package: str) -> str:
         return ""
 
 
-def _parser(engine: str) -> tuple[Any, list[str]]:
-    """The engine's own parser, and the words that go before our arguments."""
-    if engine == "sglang":
-        parser = argparse.ArgumentParser(prog="sglang")
-        importlib.import_module("sglang.srt.server_args").ServerArgs.add_cli_args(parser)
-        return parser, []
-    try:
-        flexible = importlib.import_module("vllm.utils.argparse_utils").FlexibleArgumentParser
-    except ImportError:
-        flexible = importlib.import_module("vllm.utils").FlexibleArgumentParser
-    top = flexible(prog="vllm")
-    try:
-        commands = importlib.import_module("vllm.entrypoints.cli.serve").cmd_init()
-    except ImportError:
-        return importlib.import_module("vllm.entrypoints.openai.cli_args").make_arg_parser(top), []
-    commands[0].subparser_init(top.add_subparsers(dest="subparser"))
-    return top, ["serve"]
-
-
-def _rejected(engine: str, commands: dict[str, list[str]]) -> dict[str, str]:
-    parser, start = _parser(engine)
+def _rejected(make_parser: Callable[..., Any], commands: dict[str, list[str]]) -> dict[str, str]:
+    parser, start = make_parser()
     found = {}
     for name, words in commands.items():
         said = io.StringIO()
@@ -133,12 +136,13 @@ def _rejected(engine: str, commands: dict[str, list[str]]) -> dict[str, str]:
     return found
 
 
-def _is_unknown_model(path: str) -> bool:
-    """Whether vLLM's own loader says that transformers is too old. A model's own code is never run."""
-    problem = _attempt(lambda: importlib.import_module("vllm.transformers_utils.config").get_config(path, False))
+def _is_unknown(load_config: Callable[..., Any], path: str) -> bool:
+    """Whether the engine's own loader says that transformers is too old for this model."""
+    problem = _attempt(load_config, path)
     return "does not recognize this architecture" in problem
 
 
 if __name__ == "__main__":
-    print("\nFLEET-PROBE " + json.dumps(probe(json.loads(sys.argv[1]), sys.argv[2:])), flush=True)
+    asked = json.loads(sys.argv[1])
+    print("\nFLEET-PROBE " + json.dumps(probe(asked, asked["passed"], sys.argv[2:])), flush=True)
     os._exit(0)  # some imports leave threads that never end

@@ -14,28 +14,40 @@ import shutil
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Sequence
 
 from fleet.remote import shell, store
 
 TOOL_SECONDS = 30
 DIAL_SECONDS = 3
+NETWORK_TOOL_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/local/Ascend/driver/tools")
 LISTEN = "0A"
 SIOCGIFFLAGS, SIOCGIFADDR = 0x8913, 0x8915
 
 
 def look(
-    address: str, vendor: str, ports: list[int], peers: list[list[Any]], linked: list[int], super_pod: bool = False
+    address: str,
+    ports: list[int],
+    peers: list[list[Any]],
+    linked: list[int],
+    super_pod: bool = False,
+    smi_queries: Sequence[list[str]] = (),
+    smi_folders: Sequence[str] = (),
+    device_nodes: str = "",
+    driver_file: str = "",
 ) -> dict[str, Any]:
-    """The fields of facts.HostFacts. `linked` are the chips that talk to other hosts, perhaps in a `super_pod`."""
+    """The fields of facts.HostFacts. `linked` are the chips that talk to other hosts, perhaps in a `super_pod`.
+
+    The last four come from the hardware's description. `device_nodes` is a glob pattern.
+    """
     with ThreadPoolExecutor(24) as pool:
-        smi = pool.submit(npu_smi) if vendor == "ascend" else None
+        smi = pool.submit(npu_smi, smi_queries, smi_folders) if smi_queries else None
         has_address = _has_address(address)
         # An inventory that has this host wrong is no guide to whom it should dial.
         dials = {peer: pool.submit(_dial, peer, port) for peer, port in peers if has_address}
         tool = _program("hccn_tool")
         hccn = {str(chip): pool.submit(_hccn, tool, chip, super_pod) for chip in linked if tool}
-        facts = {**_system(vendor), "nics": _nics(), "has_address": has_address}
+        facts = {**_system(device_nodes, driver_file), "nics": _nics(), "has_address": has_address}
         facts["sockets"] = _sockets(address, ports)
         facts["hccn"] = {chip: job.result() for chip, job in hccn.items()} if tool else None
         facts["unreached"] = {peer: job.result() for peer, job in dials.items() if job.result()}
@@ -46,13 +58,14 @@ def look(
     return facts
 
 
-def npu_smi() -> dict[str, Any]:
-    program = _program("npu-smi")
+def npu_smi(queries: Sequence[list[str]], folders: Sequence[str]) -> dict[str, Any]:
+    """Runs the hardware's tool. The first query lists the chips, and a second one, if any, gives their ids."""
+    program = _program(queries[0][0], folders)
     if not program:
         return {"npu_smi": None, "npu_map": ""}
     with ThreadPoolExecutor(2) as pool:
-        info, mapping = pool.map(_output, [[program, "info"], [program, "info", "-m"]])
-    return {"npu_smi": info, "npu_map": mapping}
+        table, *ids = pool.map(_output, [[program, *query[1:]] for query in queries])
+    return {"npu_smi": table, "npu_map": "".join(ids)}
 
 
 def _spod_info(mapping: str) -> str:
@@ -86,8 +99,7 @@ def remember(key: str, record: dict[str, Any]) -> None:
         store.write_record(os.path.join(store.user_dir(".probes"), key), record)
 
 
-def _program(name: str) -> str | None:
-    folders = ("/usr/local/bin", "/usr/local/sbin", "/usr/local/Ascend/driver/tools")
+def _program(name: str, folders: Sequence[str] = NETWORK_TOOL_FOLDERS) -> str | None:
     return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), *map(store.host_path, folders)]))
 
 
@@ -117,9 +129,9 @@ def _text(path: str) -> str | None:
     return _read(store.host_path(path))
 
 
-def _system(vendor: str) -> dict[str, Any]:
-    driver = re.search(r"(?m)^Version=(\S+)", _text("/usr/local/Ascend/driver/version.info") or "")
-    nodes = glob.glob(glob.escape(store.host_path("/dev/")) + ("vacc" if vendor == "vastai" else "davinci") + "[0-9]*")
+def _system(device_nodes: str, driver_file: str) -> dict[str, Any]:
+    driver = re.search(r"(?m)^Version=(\S+)", _text(driver_file) or "") if driver_file else None
+    nodes = glob.glob(glob.escape(store.host_path("/")) + device_nodes.lstrip("/")) if device_nodes else []
     logind = store.host_path("/etc/systemd/logind.conf")
     free = {}
     for path in ("/dev/shm", "/var/tmp"):
