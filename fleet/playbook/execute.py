@@ -19,7 +19,7 @@ from fleet.playbook.task import Call, Result
 from fleet.playbook.templating import Scope, holds, render
 
 if TYPE_CHECKING:
-    from fleet.ssh import Link
+    from fleet.ssh import Caller
 
 HIDDEN = "(hidden by no_log)"
 
@@ -59,7 +59,7 @@ class Execution:
 
     step: Step
     base: Call
-    link: Callable[[str, bool | None], Link]
+    link: Callable[[str, bool | None], Caller]
     facts: dict[str, Any]  # a layer of the scope, so that each turn of a loop sees what the last one set
     stopped: Callable[[], bool]
     sandbox: Sandbox | None
@@ -145,7 +145,7 @@ class Execution:
                 raise Failed(f"{step.where}: environment must be a map, not a {type(part).__name__}")
             environment.update({str(key): str(value) for key, value in part.items()})
 
-        def connect() -> Link:
+        def connect() -> Caller:
             self.dialled = True
             return self.link(target, become)
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import atexit
-import importlib
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import ParamSpec, Protocol, TypeVar, runtime_checkable
 
 from fleet.errors import Failed
 from fleet.remote import shell
+from fleet.ssh import Caller, InProcess, Items, Link, Pool
 
-if TYPE_CHECKING:
-    from fleet.ssh import Link, Pool
+P = ParamSpec("P")
+R = TypeVar("R")
 
 atexit.register(shell.stop_all)  # commands have sessions of their own, which Ctrl-C does not reach
 
@@ -38,22 +39,33 @@ def redirected(dest: str, playbook_dir: str, sandbox: Sandbox) -> str:
 
 
 class LocalLink:
+    """The Caller for tasks on `localhost`. `confined` is the sandbox's link, if there is a sandbox."""
+
     def __init__(self, folder: Path, become: bool, confined: Link | None = None) -> None:
         if become and os.geteuid() != 0:
             raise Failed("become is not supported on localhost", fix="Add 'become: false' to the task.")
         self._folder = folder
         self._confined = confined
 
-    def call(self, name: str, /, **arguments: Any) -> Any:
-        module, function = name.rsplit(".", 1)
-        if module == "builtin.commands":
-            arguments.setdefault("chdir", ".")
-        for key in arguments.keys() & {"path", "dest", "chdir"}:  # as in Ansible, they start at the playbook
-            if arguments[key] and not arguments[key].startswith(("~", "$")):
-                arguments[key] = os.path.join(self._folder, arguments[key])
+    def call(self, function: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R:
+        self._anchor_paths(arguments)
         if self._confined:
-            return self._confined.call(name, **arguments)
+            return self._confined.call(function, *_, **arguments)
         try:
-            return getattr(importlib.import_module(f"fleet.remote.{module}"), function)(**arguments)
-        except Exception as error:  # as a link reports whatever a host's function raises
+            return function(*_, **arguments)
+        except Exception as error:  # A link, too, reports whatever a host's function raises.
             raise Failed(f"localhost: {error}") from None
+
+    def stream(self, function: Callable[P, Iterator[R | None]], /, *_: P.args, **arguments: P.kwargs) -> Items[R]:
+        self._anchor_paths(arguments)
+        caller: Caller = self._confined or InProcess()
+        return caller.stream(function, *_, **arguments)
+
+    def _anchor_paths(self, arguments: dict[str, object]) -> None:
+        """As in Ansible, relative paths start at the playbook's folder, and commands run there."""
+        if arguments.get("chdir") == "":
+            arguments["chdir"] = "."
+        for key in ("path", "dest", "chdir"):
+            path = arguments.get(key)
+            if isinstance(path, str) and path and not path.startswith(("~", "$")):
+                arguments[key] = os.path.join(self._folder, path)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput, Failed, FleetError, suggest
 from fleet.events import Event, Listener, ignore
@@ -21,7 +21,7 @@ from fleet.playbook.task import Call
 from fleet.playbook.templating import Scope, holds, render
 
 if TYPE_CHECKING:
-    from fleet.ssh import Link, Pool
+    from fleet.ssh import Caller, Pool
 
 COUNTS = ("ok", "changed", "unreachable", "failed", "skipped", "rescued", "ignored")
 
@@ -162,14 +162,14 @@ class _Run:
                 return False
         return True
 
-    def link(self, folder: Path, host: str, become: bool | None) -> Link:
+    def link(self, folder: Path, host: str, become: bool | None) -> Caller:
         variables = self.scope(host)
         become = boolean(variables.get("ansible_become", become or False), "ansible_become")
         if host in self.hosts.ssh:
             pool = self.sandbox.sandboxed() if self.sandbox else self.pool
             return pool.link(host, become=become)
         if host in (*self.hosts.variables, "localhost", "127.0.0.1"):
-            return cast("Link", LocalLink(folder, become, self.sandbox.controller() if self.sandbox else None))
+            return LocalLink(folder, become, self.sandbox.controller() if self.sandbox else None)
         raise Failed(f"cannot delegate to '{host}': it is not in the inventory", fix=suggest(host, self.hosts.ssh))
 
     def count(self, host: str, *words: str) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fleet.events import Listener
 
 if TYPE_CHECKING:
-    from fleet.ssh import Link
+    from fleet.ssh import Caller
 
 Result = dict[str, Any]
 """What `register` stores, in Ansible's words: changed, failed, skipped, msg and the task's own keys."""
@@ -23,7 +23,7 @@ class Call:
     host: str
     args: Mapping[str, Any]
     variables: Mapping[str, Any]
-    connect: Callable[[], Link]  # honours become and delegate_to
+    connect: Callable[[], Caller]  # honours become and delegate_to
     emit: Listener
     folder: Path  # of the file that names the task
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -68,7 +68,7 @@ WORK = {
     "logs.reader.read": Work("reading logs in /var/tmp"),
     "prepare.mounts": Work("looking at the paths to mount", shows="models"),
     "logs.oom": Work("looking for out-of-memory kills of", shows="process"),
-    "builtin.uri.look": Work("looking at the task's port or file", SLOW_SECONDS),
+    "builtin.uri.find_match": Work("looking at the task's port or file", SLOW_SECONDS),
     "builtin.uri.request": Work("waiting for the answer to the task's request", None),
     "lifecycle.readiness.request": Work("waiting for an answer from", fix=_HUNG_EITHER, shows="process"),
     "lifecycle.readiness.watch": Work("reading the log of", None, shows="process"),  # its caller has a deadline

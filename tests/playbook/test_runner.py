@@ -123,3 +123,26 @@ def test_fetch_stays_inside_its_folder(tmp_path):
 )
 def test_distributions(release, expected):
     assert list(distribution(release, "bookworm/sid").values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [('line: "{{ none }}"', "lineinfile needs line"), ('line: x, backrefs: "{{ true }}"', "backrefs needs regexp")],
+)
+def test_lineinfile_checks_its_options_again_after_rendering(tmp_path, options, message):
+    (tmp_path / "f").write_text("kept\n")
+    recap, _ = run(tmp_path, f"- lineinfile: {{path: f, {options}}}")
+    assert message in str(recap.errors[0])
+    assert (tmp_path / "f").read_text() == "kept\n"
+
+
+def test_on_the_controller_paths_and_commands_start_at_the_playbook(tmp_path):
+    tasks = """
+    - file: {path: sub, state: directory}
+    - copy: {content: x, dest: sub/copied}
+    - command: touch here
+    - shell: {cmd: touch there, chdir: sub}
+    """
+    recap, _ = run(tmp_path, tasks)
+    assert not recap.errors
+    assert all((tmp_path / name).is_file() for name in ("sub/copied", "here", "sub/there"))

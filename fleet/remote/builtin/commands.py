@@ -9,29 +9,27 @@ from fleet.remote import shell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from fleet.remote.builtin.types import CommandOptions, CommandResult
 
 
-def run(
-    argv: list[str],
-    env: dict[str, str],
-    check: bool,
-    chdir: str = "",
-    creates: str = "",
-    removes: str = "",
-    stdin: str = "",
-    expand: bool = False,
-) -> dict[str, Any]:
+def run(argv: list[str], chdir: str, options: CommandOptions, expand: bool = False) -> CommandResult:
+    """With `expand`, variables and ~ in the words are expanded, as no shell will do it."""
+    env, creates, removes = options["env"], options["creates"], options["removes"]
     cwd = _expand(chdir, env)
-    idle = {"changed": False, "rc": 0, "stdout": "", "stderr": ""}
-    for pattern, wanted, reason in ((creates, False, "exists"), (removes, True, "does not exist")):
-        if pattern and _exists(cwd, _expand(pattern, env)) != wanted:
-            return {**idle, "stdout": f"skipped, since {pattern} {reason}", "msg": f"not run: {pattern} {reason}"}
-    if check:
-        return {**idle, "changed" if creates or removes else "skipped": True, "msg": "not run with --check"}
+    if creates and _exists(cwd, _expand(creates, env)):
+        return _not_needed(f"{creates} exists")
+    if removes and not _exists(cwd, _expand(removes, env)):
+        return _not_needed(f"{removes} does not exist")
+    if options["check"]:
+        result: CommandResult = {"changed": False, "rc": 0, "stdout": "", "stderr": "", "msg": "not run with --check"}
+        if creates or removes:
+            result["changed"] = True
+        else:
+            result["skipped"] = True
+        return result
     began = time.time()
     words = [_expand(word, env) for word in argv] if expand else argv
-    rc, stdout, stderr = shell.run(words, env, cwd or None, stdin.encode(errors="surrogateescape"))
+    rc, stdout, stderr = shell.run(words, env, cwd or None, options["stdin"].encode(errors="surrogateescape"))
     ended = time.time()
     took = ended - began
     return {
@@ -47,7 +45,9 @@ def run(
     }
 
 
-def script(text: bytes, name: str, executable: str, argv: list[str], **options: Any) -> dict[str, Any]:
+def script(
+    text: bytes, name: str, executable: str, argv: list[str], chdir: str, options: CommandOptions
+) -> CommandResult:
     import tempfile
 
     from fleet.remote import store
@@ -59,7 +59,11 @@ def script(text: bytes, name: str, executable: str, argv: list[str], **options: 
         if written.rc:
             raise OSError(written.stderr.strip())
         # Through a shell, which also runs a script that has no #! line.
-        return run(["/bin/sh", "-c", f'{executable} "$0" "$@"', path, *argv], **options)
+        return run(["/bin/sh", "-c", f'{executable} "$0" "$@"', path, *argv], chdir, options)
+
+
+def _not_needed(reason: str) -> CommandResult:
+    return {"changed": False, "rc": 0, "stdout": f"skipped, since {reason}", "stderr": "", "msg": f"not run: {reason}"}
 
 
 def _expand(word: str, env: dict[str, str]) -> str:

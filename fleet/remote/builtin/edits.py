@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any
 
 from fleet.remote import store
 from fleet.remote.builtin import attributes, files
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fleet.remote.builtin.types import FileResult, LineRule, Wanted
+
 
 def line_in_file(
-    path: str,
-    wanted: dict[str, Any],
-    check: bool,
-    diff: bool,
-    state: str = "present",
-    create: bool = False,
-    backup: bool = False,
-    **rule: Any,
-) -> dict[str, Any]:
+    path: str, rule: LineRule, wanted: Wanted, check: bool, diff: bool, state: str, create: bool, backup: bool
+) -> FileResult:
     path = os.path.realpath(files.expand(path))
     if not os.path.exists(path):
         if state == "absent":
             return {"changed": False, "msg": "file not present"}
         if not create:
-            return files.failure(f"{path} does not exist; create: true makes it", rc=257)
+            return {**files.failure(f"{path} does not exist; create: true makes it"), "rc": 257}
     before = _lines(path)
     if state == "present":
-        after = with_line(before, **rule)
-        result: dict[str, Any] = {"msg": "line added" if len(after) > len(before) else "line replaced"}
+        after = with_line(before, rule)
+        result: FileResult = {"msg": "line added" if len(after) > len(before) else "line replaced"}
     else:
         after = [line for line in before if not _matches(line, rule)]
         result = {"msg": f"{len(before) - len(after)} line(s) removed", "found": len(before) - len(after)}
@@ -37,47 +33,46 @@ def line_in_file(
         changed = os.path.exists(path) and attributes.apply(path, wanted, check)
         return {**result, "changed": changed, "msg": "", "backup": ""}
     result.update(_save(path, after, wanted, check, diff, backup))
-    return {**result, "changed": True, "backup": result.pop("backup_file", "")}
+    backup_file = result.get("backup_file", "")
+    return {**result, "changed": True, "backup": backup_file}
 
 
-def with_line(
-    lines: list[str],
-    line: str,
-    insertafter: str = "",
-    insertbefore: str = "",
-    backrefs: bool = False,
-    firstmatch: bool = False,
-    **rule: Any,
-) -> list[str]:
+def with_line(lines: list[str], rule: LineRule) -> list[str]:
     """Replace the line that matches, or else the same line, or else insert one."""
-    which = 0 if firstmatch else -1
+    line, which = rule["line"] or "", 0 if rule["firstmatch"] else -1
     matching = [number for number, old in enumerate(lines) if _matches(old, rule)]
     same = [number for number, old in enumerate(lines) if old.rstrip("\r\n") == line]
     if matching or same:
         number = (matching or same)[which]
-        match = re.search(rule["regexp"], lines[number]) if backrefs else None
+        match = re.search(rule["regexp"] or "", lines[number]) if rule["backrefs"] else None
         new = match.expand(line) if match else line
-        return [*lines[:number], new if new.endswith("\n") else new + "\n", *lines[number + 1 :]]
-    if backrefs:
+        return [*lines[:number], _ended(new), *lines[number + 1 :]]
+    if rule["backrefs"]:
         return lines
-    anchor = insertafter or insertbefore or "EOF"
-    found = [] if anchor in ("BOF", "EOF") else [n for n, old in enumerate(lines) if re.search(anchor, old)]
-    number = 0 if anchor == "BOF" else found[which] + bool(insertafter) if found else len(lines)
-    above = [old if old.endswith("\n") else old + "\n" for old in lines[:number]]
-    return [*above, line + "\n", *lines[number:]]
+    number = _where_to_insert(lines, rule)
+    return [*map(_ended, lines[:number]), line + "\n", *lines[number:]]
+
+
+def _where_to_insert(lines: list[str], rule: LineRule) -> int:
+    anchor = rule["insertafter"] or rule["insertbefore"] or "EOF"
+    if anchor == "BOF":
+        return 0
+    if anchor == "EOF":
+        return len(lines)
+    found = [number for number, old in enumerate(lines) if re.search(anchor, old)]
+    if not found:
+        return len(lines)
+    number = found[0] if rule["firstmatch"] else found[-1]
+    return number + 1 if rule["insertafter"] else number
+
+
+def _ended(line: str) -> str:
+    return line if line.endswith("\n") else line + "\n"
 
 
 def sysctl(
-    name: str,
-    value: str,
-    wanted: dict[str, Any],
-    check: bool,
-    diff: bool,
-    state: str = "present",
-    sysctl_file: str = "/etc/sysctl.conf",
-    reload: bool = True,
-    sysctl_set: bool = False,
-) -> dict[str, Any]:
+    name: str, value: str, check: bool, diff: bool, state: str, sysctl_file: str, reload: bool, sysctl_set: bool
+) -> FileResult:
     """Only this key is applied. Reloading the whole file would undo what colleagues have set by hand."""
     if not re.fullmatch(r"[\w-]+([./][\w-]+)+", name) or "\n" in value:
         return files.failure(f"'{name}' must be a key such as vm.swappiness, with a value of one line")
@@ -98,14 +93,27 @@ def sysctl(
     elif own and own[-1].partition("=")[2].split() == value.split():
         after = before
     else:
-        after = with_line(before, f"{name}={value}", regexp=rf"^\s*{re.escape(name)}\s*=")
-    return {"changed": changed} if after == before else {"changed": True, **_save(path, after, wanted, check, diff)}
+        rule: LineRule = {
+            "line": f"{name}={value}",
+            "regexp": rf"^\s*{re.escape(name)}\s*=",
+            "search_string": None,
+            "insertafter": "",
+            "insertbefore": "",
+            "backrefs": False,
+            "firstmatch": False,
+        }
+        after = with_line(before, rule)
+    if after == before:
+        return {"changed": changed}
+    return {"changed": True, **_save(path, after, {"mode": None, "owner": None, "group": None}, check, diff)}
 
 
-def _matches(old: str, rule: dict[str, Any]) -> bool:
-    if "regexp" in rule:
+def _matches(old: str, rule: LineRule) -> bool:
+    if rule["regexp"] is not None:
         return bool(re.search(rule["regexp"], old))
-    return bool(rule["search_string"] in old if "search_string" in rule else rule.get("line") == old.rstrip("\r\n"))
+    if rule["search_string"] is not None:
+        return rule["search_string"] in old
+    return rule["line"] == old.rstrip("\r\n")
 
 
 def _lines(path: str) -> list[str]:
@@ -115,11 +123,9 @@ def _lines(path: str) -> list[str]:
         return file.readlines()
 
 
-def _save(
-    path: str, lines: list[str], wanted: dict[str, Any], check: bool, diff: bool, backup: bool = False
-) -> dict[str, str]:
+def _save(path: str, lines: list[str], wanted: Wanted, check: bool, diff: bool, backup: bool = False) -> FileResult:
     data = "".join(lines).encode(errors="surrogateescape")
-    result = {"path": path, **files.difference(path, data)} if diff else {}
+    result: FileResult = {"path": path, **files.difference(path, data)} if diff else {}
     if not check:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         result.update(files.replace(path, data, wanted, backup))

@@ -15,7 +15,9 @@ from fleet.remote.channel import helper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Literal, Mapping
+
+    from fleet.remote.builtin.types import FileResult, Stat, Wanted
 
 DIFF_BYTES = 100_000
 
@@ -24,27 +26,45 @@ def expand(path: str) -> str:
     return os.path.expanduser(os.path.expandvars(path))
 
 
-def failure(message: str, **more: Any) -> dict[str, Any]:
-    return {"failed": True, "msg": message, **more}
+def failure(message: str) -> FileResult:
+    return {"failed": True, "msg": message}
 
 
-def describe(
-    path: str, follow: bool = False, get_checksum: bool = True, checksum_algorithm: str = "sha1"
-) -> dict[str, Any]:
+def describe(path: str, follow: bool = False, get_checksum: bool = True, checksum_algorithm: str = "sha1") -> Stat:
     path = expand(path)
     try:
         found = os.stat(path, follow_symlinks=follow)
     except (FileNotFoundError, NotADirectoryError):
         return {"exists": False}
-    facts = {"exists": True, "path": path, **attributes.of(found), "inode": found.st_ino}
-    facts.update(pw_name=facts.pop("owner"), gr_name=facts.pop("group"))
-    facts.update({key: getattr(found, f"st_{key}") for key in ("atime", "mtime", "ctime", "nlink", "dev")})
-    for kind in ("dir", "reg", "lnk", "chr", "blk", "fifo", "sock"):
-        facts[f"is{kind}"] = getattr(stat, f"S_IS{kind.upper()}")(found.st_mode)
-    for word, right in (("readable", os.R_OK), ("writeable", os.W_OK), ("executable", os.X_OK)):
-        facts[word] = os.access(path, right)
+    known = attributes.of(found)
+    facts: Stat = {
+        "exists": True,
+        "path": path,
+        "mode": known["mode"],
+        "uid": found.st_uid,
+        "gid": found.st_gid,
+        "size": found.st_size,
+        "inode": found.st_ino,
+        "pw_name": known["owner"],
+        "gr_name": known["group"],
+        "atime": found.st_atime,
+        "mtime": found.st_mtime,
+        "ctime": found.st_ctime,
+        "nlink": found.st_nlink,
+        "dev": found.st_dev,
+        "isdir": stat.S_ISDIR(found.st_mode),
+        "isreg": stat.S_ISREG(found.st_mode),
+        "islnk": stat.S_ISLNK(found.st_mode),
+        "ischr": stat.S_ISCHR(found.st_mode),
+        "isblk": stat.S_ISBLK(found.st_mode),
+        "isfifo": stat.S_ISFIFO(found.st_mode),
+        "issock": stat.S_ISSOCK(found.st_mode),
+        "readable": os.access(path, os.R_OK),
+        "writeable": os.access(path, os.W_OK),
+        "executable": os.access(path, os.X_OK),
+    }
     if facts["islnk"]:
-        facts.update(lnk_source=os.path.realpath(path), lnk_target=os.readlink(path))
+        facts["lnk_source"], facts["lnk_target"] = os.path.realpath(path), os.readlink(path)
     if get_checksum and facts["isreg"] and facts["readable"]:
         facts["checksum"] = _digest(path, checksum_algorithm)
     return facts
@@ -63,27 +83,26 @@ def append(path: str, data: bytes) -> None:
 
 def ensure(
     path: str,
-    wanted: dict[str, Any],
+    wanted: Wanted,
     check: bool,
     diff: bool,
     state: str = "",
     src: str = "",
     force: bool = False,
     recurse: bool = False,
-) -> dict[str, Any]:
+) -> FileResult:
     """The `file` task."""
     path = expand(path)
     if not path:
         return failure("path is empty")
-    was, before = _state(path), _summary(path) if diff else ""
+    was = _state(path)
+    before = _summary(path) if diff else ""
     there = _state(os.path.realpath(path)) if was == "link" else was
     state = state or ("directory" if there == "directory" or recurse else "file")
     if state == "absent":
         changed = was != "absent"
         if changed and not check:
-            import shutil
-
-            (shutil.rmtree if was == "directory" else os.unlink)(path)
+            _remove(path)
     elif state == "link":
         changed = _link(expand(src), path, force, check)
     elif state == "touch":
@@ -99,14 +118,17 @@ def ensure(
     elif there == state:
         changed = False
     else:
-        return failure(f"{path} is {there if there == 'absent' else 'a ' + there}, not a {state}", path=path)
+        what = "absent" if there == "absent" else f"a {there}"
+        return {**failure(f"{path} is {what}, not a {state}"), "path": path}
     if state != "absent" and os.path.exists(path):
-        for name in [*(_inside(path) if recurse else ()), path]:
+        below = _inside(path) if recurse else []
+        for name in [*below, path]:
             changed |= attributes.apply(name, wanted, check)
     result = report(path, changed, "dest" if state in ("link", "touch") else "path")
     if diff and changed:
         planned = {"state": state, **{key: value for key, value in wanted.items() if value is not None}}
-        result.update(before=before, after=_listing(planned) if check else _summary(path))
+        result["before"] = before
+        result["after"] = _listing(planned) if check else _summary(path)
     return result
 
 
@@ -114,15 +136,19 @@ def put(
     dest: str,
     name: str,
     checksum: str,
-    wanted: dict[str, Any],
+    wanted: Wanted,
     check: bool,
     diff: bool,
     data: bytes | None = None,
     staged: str = "",
     force: bool = True,
     backup: bool = False,
-) -> dict[str, Any]:
-    """`copy` and `template`. Asked without `data`, it may answer `send_to`: fill that, and pass it as `staged`."""
+) -> FileResult:
+    """`copy` and `template`.
+
+    A large file comes without `data`. If it differs, the answer has `send_to`: the controller fills that file, and
+    calls again with it as `staged`.
+    """
     dest = expand(dest)
     if dest.endswith("/") or os.path.isdir(dest):
         if not name:
@@ -134,7 +160,7 @@ def put(
         return {"changed": False, "dest": dest}
     if not staged and _state(dest) == "file" and _holds(dest, data, checksum):
         return {**report(dest, attributes.apply(dest, wanted, check), "dest"), "checksum": checksum}
-    extra = difference(dest, data) if diff else {}
+    extra: FileResult = difference(dest, data) if diff else {}
     if not check:
         if not os.path.isdir(os.path.dirname(dest) or "."):
             return failure(f"the folder {os.path.dirname(dest)} does not exist")
@@ -149,11 +175,12 @@ def put(
     return {**report(dest, True, "dest"), "checksum": checksum, **extra}
 
 
-def replace(path: str, data: bytes, wanted: dict[str, Any], backup: bool = False, staged: str = "") -> dict[str, str]:
+def replace(path: str, data: bytes, wanted: Wanted, backup: bool = False, staged: str = "") -> FileResult:
     """Swap a file whole. It keeps its owner and mode unless others are wanted, and is private until then."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a regular file, so it is not replaced")
-    staged, result = staged or _beside(path), {}
+    staged = staged or _beside(path)
+    result: FileResult = {}
     try:
         append(staged, data)
         if os.path.exists(path):
@@ -178,16 +205,29 @@ def replace(path: str, data: bytes, wanted: dict[str, Any], backup: bool = False
     return result
 
 
-def difference(path: str, after: bytes | None) -> dict[str, str]:
+def difference(path: str, after: bytes | None) -> FileResult:
     before = read(path, 0, DIFF_BYTES + 1) if os.path.isfile(path) else b""
     if after is None or b"\0" in before + after or max(len(before), len(after)) > DIFF_BYTES:
         return {"diff": f"{path}: binary, or too large to show"}
     return {"before": before.decode(errors="replace"), "after": after.decode(errors="replace")}
 
 
-def report(path: str, changed: bool, key: str) -> dict[str, Any]:
-    known = attributes.of(os.lstat(path)) if os.path.lexists(path) else {}
-    return {"changed": changed, key: path, "state": _state(path), **known}
+def report(path: str, changed: bool, key: Literal["path", "dest"]) -> FileResult:
+    result: FileResult = {"changed": changed}
+    result[key] = path
+    result["state"] = _state(path)
+    if os.path.lexists(path):
+        return {**result, **attributes.of(os.lstat(path))}
+    return result
+
+
+def _remove(path: str) -> None:
+    if _state(path) == "directory":
+        import shutil
+
+        shutil.rmtree(path)
+    else:
+        os.unlink(path)
 
 
 def _link(src: str, path: str, force: bool, check: bool) -> bool:
@@ -209,7 +249,7 @@ def _link(src: str, path: str, force: bool, check: bool) -> bool:
     return True
 
 
-def _make_folders(path: str, wanted: dict[str, Any]) -> None:
+def _make_folders(path: str, wanted: Wanted) -> None:
     if not os.path.isdir(os.path.dirname(path)):
         _make_folders(os.path.dirname(path), wanted)
     os.makedirs(path, exist_ok=True)  # hosts that share a file system race here
@@ -227,14 +267,16 @@ def _state(path: str) -> str:
         mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return "absent"
-    return "link" if stat.S_ISLNK(mode) else "directory" if stat.S_ISDIR(mode) else "file"
+    if stat.S_ISLNK(mode):
+        return "link"
+    return "directory" if stat.S_ISDIR(mode) else "file"
 
 
 def _summary(path: str) -> str:
     return _listing(report(path, False, "path"))
 
 
-def _listing(facts: dict[str, Any]) -> str:
+def _listing(facts: Mapping[str, object]) -> str:
     shown = {**facts, "mode": f"0{facts['mode']:03o}"} if isinstance(facts.get("mode"), int) else facts
     return "".join(f"{key}: {shown[key]}\n" for key in ("state", "mode", "owner", "group") if key in shown)
 
@@ -242,8 +284,10 @@ def _listing(facts: dict[str, Any]) -> str:
 def _holds(path: str, data: bytes | None, checksum: str) -> bool:
     if not os.path.isfile(path):
         return False
+    if data is None:
+        return _digest(path, "sha1") == checksum
     with open(path, "rb") as file:
-        return _digest(path, "sha1") == checksum if data is None else file.read(len(data) + 1) == data
+        return file.read(len(data) + 1) == data
 
 
 def _digest(path: str, algorithm: str) -> str:

@@ -11,9 +11,9 @@ import struct
 import sys
 import threading
 import time
-from typing import Any
 
 _SIOCGIFADDR = 0x8915
+_METRIC, _MASK = 6, 7  # columns of /proc/net/route
 _DISTRIBUTIONS = {"centos": "CentOS", "rhel": "RedHat", "openeuler": "openEuler", "euleros": "EulerOS"}
 _DEBIAN = {"debian", "ubuntu"}
 _REDHAT = {"rhel", "fedora", "centos", "openeuler", "euleros", "kylin"}
@@ -32,7 +32,8 @@ _DATES = {
 }
 
 
-def facts() -> dict[str, Any]:
+def facts(environment: dict[str, str]) -> dict[str, object]:
+    """`environment` is the task's. Each network interface adds a key of its own name."""
     system, user = os.uname(), pwd.getpwuid(os.geteuid())
     memory = {line.split(":")[0]: int(line.split()[1]) // 1024 for line in _read("/proc/meminfo").splitlines()}
     dates = {key: time.strftime(form) for key, form in _DATES.items()}
@@ -54,7 +55,7 @@ def facts() -> dict[str, Any]:
         "user_gid": user.pw_gid,
         "user_dir": user.pw_dir,
         "user_shell": user.pw_shell,
-        "env": dict(os.environ),
+        "env": {**os.environ, **environment},
         "date_time": {**dates, "iso8601": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())},
         **distribution(_read("/etc/os-release"), _read("/etc/debian_version")),
         **_network(),
@@ -69,16 +70,22 @@ def distribution(os_release: str, debian_version: str) -> dict[str, str]:
         version = debian_version.strip()
     kin = {name, *release.get("ID_LIKE", "").split()}
     title = _DISTRIBUTIONS.get(name, name.capitalize())
+    if kin & _DEBIAN:
+        family = "Debian"
+    elif kin & _REDHAT:
+        family = "RedHat"
+    else:
+        family = title
     return {
         "distribution": title,
         "distribution_version": version,
         "distribution_major_version": version.partition(".")[0],
         "distribution_release": release.get("VERSION_CODENAME", "NA"),
-        "os_family": "Debian" if kin & _DEBIAN else "RedHat" if kin & _REDHAT else title,
+        "os_family": family,
     }
 
 
-def _network() -> dict[str, Any]:
+def _network() -> dict[str, object]:
     names, addresses = [name for _, name in socket.if_nameindex()], {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for name in names:
@@ -87,7 +94,9 @@ def _network() -> dict[str, Any]:
                 addresses[name] = socket.inet_ntoa(answer[20:24])
     routes = [line.split() for line in _read("/proc/net/route").splitlines()[1:]]
     default = {}
-    for name, _, gateway, *_ in sorted((r for r in routes if not int(r[7], 16)), key=lambda r: int(r[6]))[:1]:
+    default_routes = [route for route in routes if int(route[_MASK], 16) == 0]
+    if default_routes:
+        name, _, gateway, *_ = min(default_routes, key=lambda route: int(route[_METRIC]))
         via = socket.inet_ntoa(struct.pack("=I", int(gateway, 16)))
         default = {"interface": name, "address": addresses.get(name), "gateway": via}
     return {

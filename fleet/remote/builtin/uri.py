@@ -10,9 +10,12 @@ import socket
 import ssl
 import urllib.error
 import urllib.request
-from typing import Any
 
 from fleet.remote.builtin import files
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from fleet.remote.builtin.types import Match, UriReply
 
 MAX_BYTES = 8 * 1024 * 1024
 
@@ -25,7 +28,7 @@ def request(
     timeout: float,
     verify: bool,
     proxies: dict[str, str] | None,
-) -> dict[str, Any]:
+) -> UriReply:
     """`proxies` is the task's environment, laid over the host's; None goes direct."""
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError(f"'{url}' must start with http:// or https://")
@@ -34,7 +37,7 @@ def request(
     routes = {key.lower()[:-6]: value for key, value in variables.items() if key.lower().endswith("_proxy") and value}
     if urllib.request.proxy_bypass_environment(wanted.host, routes):  # type: ignore[attr-defined]
         routes = {}
-    handlers: list[Any] = [urllib.request.ProxyHandler(routes)]
+    handlers: list[urllib.request.BaseHandler] = [urllib.request.ProxyHandler(routes)]
     if not verify:
         handlers.append(urllib.request.HTTPSHandler(context=ssl._create_unverified_context()))
     try:
@@ -45,17 +48,20 @@ def request(
         with response:
             content = response.read(MAX_BYTES + 1)
     except (OSError, http.client.HTTPException) as error:
-        return {"status": -1, "url": url, "msg": f"Request failed: {error}", "content": ""}
+        return {"status": -1, "url": url, "msg": f"Request failed: {error}", "content": "", "headers": {}}
     if len(content) > MAX_BYTES:
         raise ValueError(f"the answer from {url} is larger than {MAX_BYTES >> 20} MiB")
-    result = {key.lower().replace("-", "_"): value for key, value in response.headers.items()}
-    for own in ("failed", "changed", "skipped", "unreachable", "json", "diff", "ansible_facts", "_shown"):
-        result.pop(own, None)  # a header is data, never our verdict
-    result.update(status=response.getcode(), url=response.geturl(), msg=response.reason)
-    return {**result, "redirected": result["url"] != url, "content": content.decode(errors="replace")}
+    return {
+        "status": response.getcode(),
+        "url": response.geturl(),
+        "msg": response.reason,
+        "redirected": response.geturl() != url,
+        "content": content.decode(errors="replace"),
+        "headers": {key.lower().replace("-", "_"): value for key, value in response.headers.items()},
+    }
 
 
-def look(host: str, port: int, path: str | None, pattern: str | None, timeout: float) -> dict[str, Any] | None:
+def find_match(host: str, port: int, path: str | None, pattern: str | None, timeout: float) -> Match | None:
     """None until the file or port is there and shows the pattern."""
     regex = re.compile(pattern or "", re.MULTILINE)
     match = None

@@ -6,11 +6,16 @@ import errno
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput, Failed
 from fleet.playbook.task import Call, Result, Task
+from fleet.remote.builtin import commands
+from fleet.tasks.builtin.files import text_of
 from fleet.tasks.builtin.transfer import local_file, reading
+
+if TYPE_CHECKING:
+    from fleet.remote.builtin.types import CommandOptions, CommandResult
 
 _GUARDS = ("chdir", "creates", "removes")
 
@@ -20,47 +25,61 @@ def _command(call: Call) -> Result:
     if not argv or not isinstance(argv, list):
         raise Failed("command needs some text, or a list as argv")
     argv = [str(word) for word in argv]
-    result = {"cmd": argv, **_run(call, argv, expand=True)}
-    if result["rc"] == 127 and result["stderr"] == f"{argv[0]}: command not found":  # Ansible's words for it
-        result.update(cmd=shlex.join(argv), rc=errno.ENOENT, changed=False, msg=result["stderr"])
-        result.update(stderr="", stderr_lines=[])
-    return result
+    done = _run(call, argv, expand=True)
+    if done["rc"] == 127 and done["stderr"] == f"{argv[0]}: command not found":
+        # Ansible reports a missing program in this way.
+        missing: CommandResult = {**done, "rc": errno.ENOENT, "changed": False, "msg": done["stderr"], "stderr": ""}
+        return {"cmd": shlex.join(argv), **_with_lines(missing)}
+    return {"cmd": argv, **_with_lines(done)}
 
 
 def _shell(call: Call) -> Result:
     text = str(call.args["cmd"])
-    return {"cmd": text, **_run(call, [call.args.get("executable", "/bin/sh"), "-c", text])}
+    return {"cmd": text, **_with_lines(_run(call, [call.args.get("executable", "/bin/sh"), "-c", text]))}
 
 
 def _script(call: Call) -> Result:
     name, *arguments = _words(call.args["cmd"]) or [""]
     with reading(local_file(call, "files", name)) as file:
         script = file.read()
-    result = _run(
-        call, arguments, "script", text=script, name=Path(name).name, executable=call.args.get("executable", "")
+    done = call.connect().call(
+        commands.script,
+        text=script,
+        name=Path(name).name,
+        executable=text_of(call, "executable"),
+        argv=arguments,
+        chdir=text_of(call, "chdir"),
+        options=_options(call),
     )
-    return result if result["changed"] else {"changed": False, "skipped": True, "msg": result["msg"]}
+    return _with_lines(done) if done["changed"] else {"changed": False, "skipped": True, "msg": done["msg"]}
 
 
-def _words(text: Any) -> list[str]:
+def _words(text: object) -> list[str]:
     try:
         return shlex.split(str(text))
     except ValueError as error:
         raise Failed(f"cannot split the command into words: {str(error).lower()}", fix="Check its quotes.") from None
 
 
-def _run(call: Call, argv: list[str], function: str = "run", **options: Any) -> Result:
-    options.update({key: str(call.args[key]) for key in _GUARDS if key in call.args})
-    if "stdin" in call.args:
-        options["stdin"] = f"{call.args['stdin']}\n"
-    result: Result = call.connect().call(
-        f"builtin.commands.{function}", argv=argv, env=call.environment, check=call.check, **options
+def _options(call: Call) -> CommandOptions:
+    return {
+        "env": dict(call.environment),
+        "check": call.check,
+        "creates": text_of(call, "creates"),
+        "removes": text_of(call, "removes"),
+        "stdin": f"{call.args['stdin']}\n" if "stdin" in call.args else "",
+    }
+
+
+def _run(call: Call, argv: list[str], expand: bool = False) -> CommandResult:
+    done = call.connect().call(
+        commands.run, argv=argv, chdir=text_of(call, "chdir"), options=_options(call), expand=expand
     )
-    for stream in ("stdout", "stderr"):
-        if function == "run":
-            result[stream] = result[stream].rstrip("\r\n")
-        result[f"{stream}_lines"] = result[stream].splitlines()
-    return result
+    return {**done, "stdout": done["stdout"].rstrip("\r\n"), "stderr": done["stderr"].rstrip("\r\n")}
+
+
+def _with_lines(done: CommandResult) -> Result:
+    return {**done, "stdout_lines": done["stdout"].splitlines(), "stderr_lines": done["stderr"].splitlines()}
 
 
 def _one_command(args: Mapping[str, Any], folder: Path) -> None:

@@ -5,23 +5,33 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fleet.errors import BadInput
+from fleet.errors import BadInput, Failed
 from fleet.playbook.task import Call, Result, Task
+from fleet.remote.builtin import edits, files
+
+if TYPE_CHECKING:
+    from fleet.remote.builtin.types import FileResult, LineRule, Wanted
 
 ATTRIBUTES = ("mode", "owner", "group")
 
 
-def change(call: Call, function: str, **arguments: Any) -> Result:
-    """Call one of the host's functions that take attributes and return what they would change."""
-    wanted = {key: call.args[key] for key in ATTRIBUTES if key in call.args}
-    wanted.update(arguments.pop("attributes", {}))
-    result: Result = call.connect().call(function, wanted=wanted, check=call.check, diff=call.diff, **arguments)
-    return with_diff(result)
+def text_of(call: Call, option: str) -> str:
+    """An option as text, whatever type YAML gave it. It is empty if it was not given."""
+    return str(call.args.get(option, ""))
 
 
-def with_diff(result: Result) -> Result:
+def _text_or_none(call: Call, option: str) -> str | None:
+    return str(call.args[option]) if option in call.args else None
+
+
+def attributes_of(call: Call) -> Wanted:
+    return {"mode": call.args.get("mode"), "owner": call.args.get("owner"), "group": call.args.get("group")}
+
+
+def with_diff(result: FileResult) -> FileResult:
+    """The result, with the host's `before` and `after` turned into a unified diff."""
     before, after = result.pop("before", ""), result.pop("after", "")
     if before != after:
         name = result.get("dest") or result.get("path")
@@ -31,24 +41,64 @@ def with_diff(result: Result) -> Result:
 
 
 def _lines(text: str) -> list[str]:
-    return text.splitlines() + ["\\ No newline at end of file"] * (text[-1:] not in "\n")
-
-
-def _own(call: Call, *texts: str) -> dict[str, Any]:
-    return {key: str(value) if key in texts else value for key, value in call.args.items() if key not in ATTRIBUTES}
+    if text and not text.endswith("\n"):
+        return [*text.splitlines(), "\\ No newline at end of file"]
+    return text.splitlines()
 
 
 def _file(call: Call) -> Result:
-    return change(call, "builtin.files.ensure", **_own(call, "path", "src"))
+    result = call.connect().call(
+        files.ensure,
+        path=text_of(call, "path"),
+        wanted=attributes_of(call),
+        check=call.check,
+        diff=call.diff,
+        state=text_of(call, "state"),
+        src=text_of(call, "src"),
+        force=call.args.get("force", False),
+        recurse=call.args.get("recurse", False),
+    )
+    return dict(with_diff(result))
 
 
 def _lineinfile(call: Call) -> Result:
-    texts = ("path", "line", "regexp", "search_string", "insertafter", "insertbefore")
-    return change(call, "builtin.edits.line_in_file", **_own(call, *texts))
+    state = call.args.get("state", "present")
+    if state == "present" and "line" not in call.args:  # A template may have rendered it as null.
+        raise Failed("lineinfile needs line", fix="Give it a value that is not null.")
+    rule: LineRule = {
+        "line": _text_or_none(call, "line"),
+        "regexp": _text_or_none(call, "regexp"),
+        "search_string": _text_or_none(call, "search_string"),
+        "insertafter": text_of(call, "insertafter"),
+        "insertbefore": text_of(call, "insertbefore"),
+        "backrefs": call.args.get("backrefs", False),
+        "firstmatch": call.args.get("firstmatch", False),
+    }
+    if state == "present" and rule["backrefs"] and rule["regexp"] is None:
+        raise Failed("backrefs needs regexp", fix="Add it.")
+    result = call.connect().call(
+        edits.line_in_file,
+        path=text_of(call, "path"),
+        rule=rule,
+        wanted=attributes_of(call),
+        check=call.check,
+        diff=call.diff,
+        state=state,
+        create=call.args.get("create", False),
+        backup=call.args.get("backup", False),
+    )
+    return dict(with_diff(result))
 
 
 def _stat(call: Call) -> Result:
-    return {"stat": call.connect().call("builtin.files.describe", **_own(call, "path"))}
+    found = call.connect().call(
+        files.describe,
+        path=text_of(call, "path"),
+        follow=call.args.get("follow", False),
+        get_checksum=call.args.get("get_checksum", True),
+        checksum_algorithm=call.args.get("checksum_algorithm", "sha1"),
+    )
+    return {"stat": found}
 
 
 def _check_line(args: Mapping[str, Any], folder: Path) -> None:

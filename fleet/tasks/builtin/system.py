@@ -7,7 +7,7 @@ import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 import tenacity
@@ -15,20 +15,35 @@ import tenacity
 from fleet.errors import BadInput, Failed
 from fleet.playbook.options import as_list
 from fleet.playbook.task import Call, Result, Task
-from fleet.tasks.builtin.files import change
+from fleet.remote.builtin import edits, system
+from fleet.tasks.builtin.files import text_of, with_diff
+
+if TYPE_CHECKING:
+    from fleet.remote.builtin.types import Match
+
+# A response's headers become keys of the result. The server must not be able to set these.
+_OWN_KEYS = ("failed", "changed", "skipped", "unreachable", "json", "diff", "ansible_facts", "_shown")
 
 
 def _setup(call: Call) -> Result:
-    facts = call.connect().call("builtin.system.facts")
-    facts["env"].update(call.environment)
+    facts = call.connect().call(system.facts, environment=dict(call.environment))
     return {"ansible_facts": {"ansible_facts": facts, **{f"ansible_{key}": value for key, value in facts.items()}}}
 
 
 def _sysctl(call: Call) -> Result:
-    arguments = dict(call.args)
-    value = arguments.get("value", "")
-    arguments["value"] = str(int(value) if isinstance(value, bool) else value)
-    return change(call, "builtin.edits.sysctl", **arguments)
+    value = call.args.get("value", "")
+    result = call.connect().call(
+        edits.sysctl,
+        name=text_of(call, "name"),
+        value=str(int(value) if isinstance(value, bool) else value),
+        check=call.check,
+        diff=call.diff,
+        state=call.args.get("state", "present"),
+        sysctl_file=str(call.args.get("sysctl_file", "/etc/sysctl.conf")),
+        reload=call.args.get("reload", True),
+        sysctl_set=call.args.get("sysctl_set", False),
+    )
+    return dict(with_diff(result))
 
 
 def _number(call: Call, option: str, default: float) -> float:
@@ -39,6 +54,8 @@ def _number(call: Call, option: str, default: float) -> float:
 
 
 def _uri(call: Call) -> Result:
+    from fleet.remote.builtin import uri  # slow to import, and most playbooks do not need it
+
     if call.check:
         return {"skipped": True, "msg": "uri does not run with --check"}
     args, kind = call.args, call.args.get("body_format", "raw")
@@ -52,56 +69,66 @@ def _uri(call: Call) -> Result:
         )
     if body is not None and not isinstance(body, str):
         body = urlencode(body, doseq=True) if kind == "form-urlencoded" else json.dumps(body, default=str)
-    result: Result = call.connect().call(
-        "builtin.uri.request",
+    reply = call.connect().call(
+        uri.request,
         url=str(args["url"]),
         method=str(args.get("method", "GET")).upper(),
         body=body,
         headers=headers,
         timeout=_number(call, "timeout", 30),
         verify=args.get("validate_certs", True),
-        proxies=call.environment if args.get("use_proxy", True) else None,
+        proxies=dict(call.environment) if args.get("use_proxy", True) else None,
     )
-    if "json" in result.get("content_type", ""):
+    result: Result = {name: value for name, value in reply["headers"].items() if name not in _OWN_KEYS}
+    result.update({key: value for key, value in reply.items() if key != "headers"})
+    if "json" in reply["headers"].get("content_type", ""):
         with contextlib.suppress(ValueError):
-            result["json"] = json.loads(result["content"])
+            result["json"] = json.loads(reply["content"])
     if not args.get("return_content"):
         result.pop("content", None)
     wanted = [word.strip() for code in as_list(args.get("status_code", 200)) for word in str(code).split(",")]
-    if str(result["status"]) not in wanted:
+    if str(reply["status"]) not in wanted:
         result.update(
-            failed=True, msg=f"Status code was {result['status']} and not [{', '.join(wanted)}]: {result['msg']}"
+            failed=True, msg=f"Status code was {reply['status']} and not [{', '.join(wanted)}]: {reply['msg']}"
         )
     return result
 
 
 def _wait_for(call: Call) -> Result:
+    from fleet.remote.builtin import uri  # slow to import, and most playbooks do not need it
+
     if call.check:
         return {"skipped": True, "msg": "wait_for does not run with --check"}
     args, began = call.args, time.monotonic()
     timeout, state = _number(call, "timeout", 300), args.get("state", "started")
     host, port, path = str(args.get("host", "127.0.0.1")), int(_number(call, "port", 0)), args.get("path")
     time.sleep(_number(call, "delay", 0) if port or path else timeout)
-    wanted = state in ("started", "present")
-    probe = {"host": host, "port": port, "path": path, "pattern": args.get("search_regex") if wanted else None}
+    must_be_there = state in ("started", "present")
 
-    def reached() -> Any:
-        seen = call.connect().call("builtin.uri.look", timeout=_number(call, "connect_timeout", 5), **probe)
-        return seen if wanted else {} if seen is None else None
+    def probe() -> Match | None:
+        return call.connect().call(
+            uri.find_match,
+            host=host,
+            port=port,
+            path=path,
+            pattern=args.get("search_regex") if must_be_there else None,
+            timeout=_number(call, "connect_timeout", 5),
+        )
 
-    seen = {}
+    match: Match | None = None
     if port or path:
-        seen = tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda found: found is None),
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda found: (found is not None) != must_be_there),
             stop=lambda _: time.monotonic() - began >= timeout,
             wait=tenacity.wait_fixed(_number(call, "sleep", 1)),
-            retry_error_callback=lambda _: None,
-        )(reached)
-    elapsed = int(time.monotonic() - began)
-    if seen is None:
-        message = f"Timeout when waiting for {path or f'{host}:{port}'} to be {state}"
-        return {"failed": True, "elapsed": elapsed, "msg": args.get("msg", message)}
-    return {"state": state, "port": port or None, "path": path, "elapsed": elapsed, **seen}
+        )
+        try:
+            match = retrying(probe)
+        except tenacity.RetryError:
+            message = f"Timeout when waiting for {path or f'{host}:{port}'} to be {state}"
+            return {"failed": True, "elapsed": int(time.monotonic() - began), "msg": args.get("msg", message)}
+    result: Result = {"state": state, "port": port or None, "path": path, "elapsed": int(time.monotonic() - began)}
+    return {**result, **match} if match else result
 
 
 def _check_wait(args: Mapping[str, Any], folder: Path) -> None:

@@ -10,13 +10,17 @@ import os
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from fleet.errors import BadInput, Failed
 from fleet.inventory.ansible_yaml import Source
 from fleet.playbook.task import Call, Result, Task
 from fleet.playbook.templating import find_file, render_file, template_file
-from fleet.tasks.builtin.files import ATTRIBUTES, change
+from fleet.remote.builtin import files
+from fleet.tasks.builtin.files import ATTRIBUTES, attributes_of, with_diff
+
+if TYPE_CHECKING:
+    from fleet.remote.builtin.types import FileResult, Wanted
 
 INLINE_BYTES = 128 * 1024
 CHUNK_BYTES = 1024 * 1024
@@ -55,26 +59,63 @@ def _checksum(file: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _put(call: Call, file: IO[bytes], dest: str, name: str, **more: Any) -> Result:
-    more.update({key: call.args[key] for key in ("force", "backup") if key in call.args})
-    arguments = {"dest": dest, "name": name, "checksum": _checksum(file), **more}
+def _put(call: Call, file: IO[bytes], dest: str, name: str, wanted: Wanted) -> FileResult:
+    checksum = _checksum(file)
+
+    def put(data: bytes | None = None, staged: str = "") -> FileResult:
+        result = call.connect().call(
+            files.put,
+            dest=dest,
+            name=name,
+            checksum=checksum,
+            wanted=wanted,
+            check=call.check,
+            diff=call.diff,
+            data=data,
+            staged=staged,
+            force=call.args.get("force", True),
+            backup=call.args.get("backup", False),
+        )
+        return with_diff(result)
+
     if file.tell() <= INLINE_BYTES:
-        return change(call, "builtin.files.put", data=b"".join(_chunks(file)), **arguments)
-    result = change(call, "builtin.files.put", **arguments)
+        return put(data=b"".join(_chunks(file)))
+    result = put()
     if staged := result.get("send_to"):
         for chunk in _chunks(file):
-            call.connect().call("builtin.files.append", path=staged, data=chunk)
-        result = change(call, "builtin.files.put", staged=staged, **arguments)
+            call.connect().call(files.append, path=staged, data=chunk)
+        result = put(staged=staged)
     return result
 
 
-def _mode_of(call: Call, path: Path) -> dict[str, int]:
-    return {"mode": path.stat().st_mode & 0o7777} if call.args.get("mode") == "preserve" else {}
+def _attributes_for(call: Call, source: Path) -> Wanted:
+    wanted = attributes_of(call)
+    if wanted["mode"] == "preserve":
+        wanted["mode"] = source.stat().st_mode & 0o7777
+    return wanted
 
 
-def _put_file(call: Call, path: Path, dest: str) -> Result:
+def _put_file(call: Call, path: Path, dest: str) -> FileResult:
     with reading(path) as file:
-        return _put(call, file, dest, path.name, attributes=_mode_of(call, path))
+        return _put(call, file, dest, path.name, _attributes_for(call, path))
+
+
+def _put_folder(call: Call, path: Path, top: Path) -> FileResult:
+    wanted: Wanted = {**attributes_of(call), "mode": call.args.get("directory_mode")}
+    results = []
+    for folder, _, names in os.walk(path, followlinks=True):
+        there = top / Path(folder).relative_to(path)
+        made = call.connect().call(
+            files.ensure, path=str(there), wanted=wanted, check=call.check, diff=call.diff, state="directory"
+        )
+        results.append(with_diff(made))
+        results += [_put_file(call, Path(folder, one), f"{there}/") for one in sorted(names)]
+        if failure := next((result for result in results if result.get("failed")), None):
+            return failure
+    whole: FileResult = {"changed": any(result["changed"] for result in results), "dest": str(call.args["dest"])}
+    if diff := "\n".join(result["diff"] for result in results if "diff" in result):
+        whole["diff"] = diff
+    return whole
 
 
 def _copy(call: Call) -> Result:
@@ -82,34 +123,25 @@ def _copy(call: Call) -> Result:
     if "src" not in call.args:
         content = call.args.get("content", "")
         text = json.dumps(content) if isinstance(content, dict | list) else str(content)
-        return _put(call, io.BytesIO(text.encode(errors="surrogateescape")), dest, "")
+        return dict(_put(call, io.BytesIO(text.encode(errors="surrogateescape")), dest, "", attributes_of(call)))
     name = str(call.args["src"])
     path = local_file(call, "files", name)
     if not path.is_dir():
-        return _put_file(call, path, dest)
-    top, results = Path(dest) if name.endswith("/") else Path(dest, path.name), []
-    for folder, _, names in os.walk(path, followlinks=True):
-        there = top / Path(folder).relative_to(path)
-        mode = {"mode": call.args.get("directory_mode")}
-        results.append(change(call, "builtin.files.ensure", path=str(there), state="directory", attributes=mode))
-        results += [_put_file(call, Path(folder, one), f"{there}/") for one in sorted(names)]
-        if failure := next((result for result in results if result.get("failed")), None):
-            return failure
-    diff = "\n".join(result["diff"] for result in results if "diff" in result)
-    return {"changed": any(result["changed"] for result in results), "dest": dest, **({"diff": diff} if diff else {})}
+        return dict(_put_file(call, path, dest))
+    return dict(_put_folder(call, path, Path(dest) if name.endswith("/") else Path(dest, path.name)))
 
 
 def _template(call: Call) -> Result:
     path = local_file(call, "templates", str(call.args["src"]))
     data = render_file(path, call.variables).encode(errors="surrogateescape")
-    return _put(call, io.BytesIO(data), str(call.args["dest"]), path.name, attributes=_mode_of(call, path))
+    return dict(_put(call, io.BytesIO(data), str(call.args["dest"]), path.name, _attributes_for(call, path)))
 
 
 def _fetch(call: Call) -> Result:
     src, dest = str(call.args["src"]), os.path.expanduser(str(call.args["dest"]))
     if call.check:
         return {"skipped": True, "msg": "fetch does not run with --check"}
-    found = call.connect().call("builtin.files.describe", path=src, follow=True)
+    found = call.connect().call(files.describe, path=src, follow=True)
     if not found.get("checksum"):
         return {"failed": call.args.get("fail_on_missing", True), "file": src, "msg": f"{src} is no readable file"}
     path = Path(call.variables["playbook_dir"], dest)
@@ -127,9 +159,7 @@ def _fetch(call: Call) -> Result:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                while chunk := call.connect().call(
-                    "builtin.files.read", path=src, offset=file.tell(), count=CHUNK_BYTES
-                ):
+                while chunk := call.connect().call(files.read, path=src, offset=file.tell(), count=CHUNK_BYTES):
                     file.write(chunk)
                     if file.tell() >= found["size"] > 0:  # a log may grow faster than we read
                         break
