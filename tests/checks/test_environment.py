@@ -30,7 +30,7 @@ SITE = {
 UNKNOWN = "def get_config(*_): raise ValueError('Transformers does not recognize this architecture')"
 
 
-def furnish(site, files):
+def write_files(site, files):
     for name, text in files.items():
         if text is not None:
             (site / name).parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def probe(site, processes, *scripts, passed=None):
     ],
 )
 def test_rule(tmp_path, expected, files, overrides, evidence):
-    furnish(tmp_path, {**SITE, **files})
+    write_files(tmp_path, {**SITE, **files})
     processes = plan(*overrides).processes[:1]
     findings = list(check_environment(processes, probe(tmp_path, processes)))
     assert verdicts(findings) == ({expected} if expected else set())
@@ -75,14 +75,14 @@ def test_rule(tmp_path, expected, files, overrides, evidence):
 
 
 def test_a_proxys_imports_are_tried_and_the_rest_is_not_run(tmp_path):
-    furnish(tmp_path, {"good.py": "import json\nraise SystemExit('ran')", "bad.py": "import fastapi"})
+    write_files(tmp_path, {"good.py": "import json\nraise SystemExit('ran')", "bad.py": "import fastapi"})
     proxy = [plan().front]
     assert list(check_environment(proxy, probe(tmp_path, proxy, tmp_path / "good.py"))) == []
     assert verdicts(check_environment(proxy, probe(tmp_path, proxy, tmp_path / "bad.py"))) == {"error import"}
 
 
 def test_a_pass_holds_until_the_environment_changes(tmp_path):
-    furnish(tmp_path, SITE)
+    write_files(tmp_path, SITE)
     processes = plan().processes[:1]
     stamp = probe(tmp_path, processes)["stamp"]
     assert probe(tmp_path, processes, passed=stamp) == {"unchanged": True}

@@ -1,4 +1,7 @@
-"""Runs in an engine's own Python: parse.py ENGINE < command lines. Prints each one's error, or null."""
+"""Runs in an engine's own Python: parse.py ENGINE < command lines. Prints each one's error, or null.
+
+With a second argument, `names`, it prints the names of each flag instead.
+"""
 
 import argparse
 import contextlib
@@ -12,7 +15,7 @@ def vllm_parser():
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     parser = make_arg_parser(FlexibleArgumentParser())
-    return lambda words: validate_parsed_serve_args(parser.parse_args(words))
+    return parser, lambda words: validate_parsed_serve_args(parser.parse_args(words))
 
 
 def sglang_parser():
@@ -20,7 +23,7 @@ def sglang_parser():
 
     parser = argparse.ArgumentParser()
     ServerArgs.add_cli_args(parser)
-    return parser.parse_args
+    return parser, parser.parse_args
 
 
 def error_of(parse, words):
@@ -36,5 +39,8 @@ def error_of(parse, words):
 
 
 if __name__ == "__main__":
-    parse = {"vllm": vllm_parser, "sglang": sglang_parser}[sys.argv[1]]()
-    print("\n" + json.dumps([error_of(parse, words) for words in json.load(sys.stdin)]))
+    parser, parse = {"vllm": vllm_parser, "sglang": sglang_parser}[sys.argv[1]]()
+    if sys.argv[2:] == ["names"]:
+        print("\n" + json.dumps([action.option_strings for action in parser._actions]))
+    else:
+        print("\n" + json.dumps([error_of(parse, words) for words in json.load(sys.stdin)]))

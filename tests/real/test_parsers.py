@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from fleet.inventory import inventory_from_data, load_inventory, parse_inventory
+from fleet.inventory.schema import SAME_AS
 from fleet.plan import make_plan
+from fleet.plan.engines import ENGINES
 from tests.lab.furnished import INVENTORIES
 from tests.real import support
 
@@ -16,6 +18,10 @@ CONNECTORS = ("MooncakeConnectorV1", "MooncakeLayerwiseConnector", "MooncakeHybr
 PD = {"prefill": {"hosts": ["h0"], "tp": 8}, "decode": {"hosts": ["h1"], "tp": 4}, "proxy": {"hosts": ["h0"]}}
 # Flags that a sample passes through, and that its image has but the release installed here does not.
 NEWER = {"a3-epd": ["--mm-encoder-only"]}
+
+each_engine = pytest.mark.parametrize(
+    ("engine", "step", "folder"), [("vllm", "vllm_packages", "venv"), ("sglang",) * 3]
+)
 
 
 def shape(roles, **keys):
@@ -55,7 +61,7 @@ def command_lines(engine):
     return lines
 
 
-@pytest.mark.parametrize(("engine", "step", "folder"), [("vllm", "vllm_packages", "venv"), ("sglang",) * 3])
+@each_engine
 def test_the_engine_accepts_every_command_line(engine, step, folder):
     support.installed(step, engine)
     lines = command_lines(engine)
@@ -67,3 +73,18 @@ def test_the_engine_accepts_every_command_line(engine, step, folder):
     errors = dict(zip(lines, json.loads(done.stdout.splitlines()[-1]), strict=True))
     assert "--tensor-paralel" in errors.pop("misspelt")
     assert {name: error for name, error in errors.items() if error} == {}
+
+
+@each_engine
+def test_the_aliases_are_the_engines_own(engine, step, folder):
+    support.installed(step, engine)
+    parser = [support.REAL / folder / "bin/python", "-I", Path(__file__).with_name("parse.py"), engine, "names"]
+    printed = subprocess.run(parser, capture_output=True, text=True, check=True).stdout
+    flags = [[name.removeprefix("--") for name in names] for names in json.loads(printed.splitlines()[-1])]
+    aliases = ENGINES[engine].flags.aliases
+    assert {name for names in flags for name in names if name.startswith("-")} - {"-h"} <= aliases.keys()
+    # An inventory may spell a size in any engine's way, and -sc came after the release that is installed here.
+    exempt = {"-sc", *(flag for spellings in SAME_AS.values() for flag in spellings)}
+    for alias in aliases.keys() - exempt:
+        (names,) = [names for names in flags if aliases[alias] in names]
+        assert alias in names or aliases[alias].startswith(alias), alias

@@ -25,10 +25,13 @@ from fleet.plan.ports import PortRequest
 from fleet.plan.roles import RoleView
 
 SIZES = {"tp": "tp-size", "dp": "dp-size", "pp": "pp-size"}
+# SGLang has more pairs of names. These are the ones whose flags fleet reads.
 ALIASES = {
     **size_aliases(SIZES),
     "model": "model-path",
     "nccl-init-addr": "dist-init-addr",
+    "dcp-size": "decode-context-parallel-size",
+    "mem-fraction": "mem-fraction-static",  # argparse accepts the start of a name
 }
 MILESTONES = (
     Milestone("meeting the other ranks", r"Init (?:parallel|torch distributed) begin"),
