@@ -80,8 +80,9 @@ def _on_their_hosts(
 
 
 def sharing_for(process: Process, neighbours: Sequence[Process], found: Mountable) -> Sharing | None:
-    """An instance's ranks on one host need one view of the chips, and the driver gives a chip to one container.
+    """The container that a rank shares with its instance's other ranks on the host, or None if it has its own.
 
+    Those ranks must all see the same chips, and the driver gives a chip to only one container.
     vllm-ascend divides the CPU cores by the chips that it sees, so ranks in separate containers bind the same cores.
     """
     instance = (process.role, process.instance)
@@ -121,16 +122,15 @@ def options_for(process: Process, found: Mountable, shared: Sequence[int] = ()) 
 
     binds = {path: path for path in needs.mounts if path in present}
     for path in _models(process):
-        if path[0] != "/":
+        if path[0] != "/":  # It names a model on a hub, which the engine downloads into its cache.
             binds.update({f"/root/.cache/{name}": folder for name, folder in found["caches"].items()})
         else:
             binds.update(found["models"].get(path, {}))
     taken = list(mount_table(container))
     for inside, outside in sorted(binds.items()):
         if not any(within(inside, other) for other in taken):
-            options.append(
-                bind(outside, inside, read_only=not (inside in needs.writable or outside in found["caches"].values()))
-            )
+            writable = inside in needs.writable or outside in found["caches"].values()
+            options.append(bind(outside, inside, read_only=not writable))
             taken.append(inside)
     return [*options, *user_mounts(process), *container.args], variables
 
@@ -138,21 +138,28 @@ def options_for(process: Process, found: Mountable, shared: Sequence[int] = ()) 
 def _devices(
     process: Process, needs: ContainerNeeds, present: Sequence[str], shared: Sequence[int]
 ) -> tuple[list[str], dict[str, str]]:
+    """The device files to pass in, and the variables that give the process's chips their numbers inside."""
     container = _settings(process)
     controls = [path for path in present if path in needs.controls]
     hardware = HARDWARE[process.hardware]
     nodes = [path for path in present if fnmatchcase(path, hardware.device_nodes)]
-    chips = sorted(nodes, key=lambda path: (len(path), path))
+    chips = sorted(nodes, key=lambda path: (len(path), path))  # by number, so that 10 comes after 9
     if not needs.exclusive or container.privileged or "--privileged" in container.args:
         return [*chips, *controls], {}
-    # Take only our own, to leave colleagues theirs. Inside, the driver numbers the ones that it sees from 0.
+    # Pass in only our own chips, so that colleagues can use the others.
     own = [chips[number] for number in process.devices if number < len(chips)]
     taken = [chips[number] for number in shared if number < len(chips)] or own
-    seen = [path for path in chips if path in taken or path in (device.split(":")[0] for device in container.devices)]
-    inside = [seen.index(path) for path in own]
-    # In a shared container it is always set, since it replaces the numbers that the rank would have alone.
-    renumbered = len(own) == len(process.devices) and (bool(shared) or inside != list(process.devices))
-    return [*taken, *controls], dict.fromkeys(hardware.visible, ",".join(map(str, inside))) if renumbered else {}
+    devices = [*taken, *controls]
+    if len(own) < len(process.devices):  # The host lacks some of them, which the checks report.
+        return devices, {}
+    # Inside, the driver numbers the chips that it sees from 0. That includes those in container.devices.
+    added = [device.split(":")[0] for device in container.devices]
+    seen = [path for path in chips if path in taken or path in added]
+    numbers = [seen.index(path) for path in own]
+    # A rank in a shared container always gets the variables, to replace the numbers that it would have alone.
+    if not shared and numbers == list(process.devices):
+        return devices, {}
+    return devices, dict.fromkeys(hardware.visible, ",".join(map(str, numbers)))
 
 
 def _settings(process: Process) -> Container:
@@ -192,7 +199,7 @@ def outside_path(process: Process, path: str) -> str:
 
 
 def bind(outside: str, inside: str | None = None, read_only: bool = False) -> str:
-    """Unlike --volume, this never creates what is missing, and takes a path with a colon."""
+    """A --mount option. Unlike --volume, it never creates a missing path, and it takes a path with a colon."""
     row = io.StringIO()
     fields = ["type=bind", f"source={outside}", f"target={inside or outside}"]
     if read_only:

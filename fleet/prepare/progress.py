@@ -1,4 +1,4 @@
-"""How the tasks that prepare hosts say what they are doing, and what they did."""
+"""How the tasks that prepare hosts say what they are doing."""
 
 from __future__ import annotations
 
