@@ -61,7 +61,7 @@ class Replies:
 
 @dataclass(frozen=True)
 class HostFacts:
-    """What remote/inspect_host.py saw, and what fleet's own records add."""
+    """What remote/checks/inspect_host.py saw, and what fleet's own records add."""
 
     npu_smi: str | None = None  # the list of chips from the hardware's tool; None if the tool is not there
     npu_map: str = ""  # the chips' logical ids, from the same tool

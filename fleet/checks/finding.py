@@ -9,7 +9,7 @@ from typing import Literal
 from fleet.errors import BadInput, suggest
 from fleet.text import plain, ranges
 
-# Users' scripts name these: never rename one. docs/checks.md says what each catches.
+# Users' scripts use these codes, so never rename one. docs/checks.md says what each catches.
 CODES = (
     *("image-hardware", "version-matrix", "unpinned-install", "connector", "connector-module", "kv-sizes"),
     *("kv-settings", "pd-roles", "kv-port-range", "port-overlap", "chip-count", "chip-overlap", "batch-size"),
@@ -36,7 +36,7 @@ class Finding:
 
 
 class Obstacle(Finding):
-    """An error that was seen and not inferred. With --skip-check the launch would run into it all the same."""
+    """An error that was observed, not inferred. The launch would run into it even with --skip-check."""
 
 
 def obstacle(code: str, message: str, evidence: str, fix: str) -> Finding:
@@ -66,7 +66,7 @@ def require_known_codes(skip: Sequence[str]) -> None:
 
 
 def merged(findings: Iterable[Finding], skip: Sequence[str] = ()) -> list[Finding]:
-    """Errors first, less the codes to skip, and what several hosts or ranks share said once."""
+    """Drops the codes to skip, joins a finding that several hosts or ranks have, and puts errors first."""
     require_known_codes(skip)
     hosts: dict[Finding, dict[str, None]] = {}
     for finding in findings:

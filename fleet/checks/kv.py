@@ -132,7 +132,7 @@ def _engine_id(server: EngineProcess) -> object:
 
 
 def _port_range(plan: Plan, server: EngineProcess) -> Iterator[Finding]:
-    """Mooncake draws its own ports first, and the connector fails if it finds its KV port taken."""
+    """Mooncake picks random ports for itself first, and the connector fails if it finds its KV port taken."""
     process = server.process
     listener = "decode" if server.mooncake["kv_connector"] == "MooncakeLayerwiseConnector" else "prefill"
     if not server.uses_vllm_ascend or process.kind != listener:  # the other side never binds its KV ports
@@ -151,7 +151,7 @@ def _port_range(plan: Plan, server: EngineProcess) -> Iterator[Finding]:
 
 
 def _transport_ports(plan: Plan, process: Process) -> range:
-    """Each chip draws one port from a block of its own, and the blocks follow the chips' ids."""
+    """Each chip picks a random port from a block of its own. The blocks are in the order of the chips' ids."""
     chips = 1 + max((chip for each in plan.on(process.host) for chip in each.devices), default=0)
     image = released(of_image(process))  # a fork keeps the image's Mooncake
     if image and image < (0, 15):  # Mooncake 0.3.7, which does not read ASCEND_BASE_PORT

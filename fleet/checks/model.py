@@ -1,4 +1,4 @@
-"""A model folder, as remote/inspect_model.py describes it, against the way it is to be served."""
+"""Compares a model's folder, as remote/checks/inspect_model.py describes it, with the way it is to be served."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Folder = Mapping[str, Any]
 
 _DESCRIPTION = "quant_model_description.json"
 _NEVER = ("awq", "gptq", "bitsandbytes")
-_NEWEST_READ: Version = (0, 27, 99)  # no vllm-ascend up to here loads those
+_NEWEST_READ: Version = (0, 27, 99)  # no vllm-ascend up to this release loads the methods in _NEVER
 _SINCE: dict[str, Version] = {"compressed-tensors": (0, 12, 0), "fp8": (0, 21, 0)}
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
 _EXPERTS = ("num_experts", "n_routed_experts", "num_local_experts", "moe_num_experts")

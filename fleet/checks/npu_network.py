@@ -91,7 +91,7 @@ def _fabrics(plan: Plan, facts: Facts) -> dict[str, dict[str, Fabric]]:
 
 
 def ping_pairs(plan: Plan, facts: Facts) -> dict[str, list[dict[str, Any]]]:
-    """On each fabric, each linked chip pings its opposite number on the next host: a ring that tries every cable."""
+    """On each fabric, each linked chip pings the matching chip of the next host, so that every cable is tried."""
     linked = linked_chips(plan)
     pairs: dict[str, list[dict[str, Any]]] = {}
     for host, fabrics in _fabrics(plan, facts).items():

@@ -69,7 +69,7 @@ def _roles(plan: Plan) -> Iterator[Finding]:
 
 
 def _derived(plan: Plan, server: EngineProcess) -> Iterator[Finding]:
-    """Values copied from another lab's script, which override what fleet worked out."""
+    """Finds values that override what fleet worked out. They are often copied from another lab's script."""
     process, names = server.process, server.engine.flags
     instance = next(each for each in plan.instances if each.id == f"{process.role}.{process.instance}")
     head = instance.processes[0]

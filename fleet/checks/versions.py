@@ -18,7 +18,7 @@ Version = tuple[int, ...]
 DEVELOPMENT: Final = "development"
 Build = Version | Literal["development"] | None  # None: nothing says which it is
 
-# vllm-ascend: the vLLM and the torch that it was released with.
+# For each release of vllm-ascend, the vLLM and the torch that it was released with.
 MATRIX: dict[Version, tuple[str, str]] = {
     (0, 7, 3): ("0.7.3", "2.5.1"),
     (0, 8, 4): ("0.8.4", "2.5.1"),
@@ -49,7 +49,7 @@ _OFFICIAL = re.compile(
     r"(.*ascend/vllm-ascend:(?:v[\d.]+(?:rc\d+)?(?:\.post\d+)?|main))(-a3|-310p|-a5|-950dt)?(-openeuler)?"
 )
 _TAG_SUFFIXES = re.compile(r"(-a3|-310p|-a5|-950dt)?(-openeuler)?(@.*)?$")
-# Released builds of vLLM and torch name their device after a plus. Any other local version is somebody's own.
+# Released builds of vLLM and torch name their device after a plus. Any other suffix marks a private build.
 _RELEASE = re.compile(
     r"(?:releases/)?v?(\d+)\.(\d+)\.(\d+)(?:\.\d+)?(?:rc\d*)?(?:\.post\d+)?(?:\+(?:empty|cpu|cu\d+))?"
 )
@@ -130,7 +130,7 @@ def check_image(process: Process, hardware: Hardware) -> Iterator[Finding]:
 
 
 def check_matrix(server: EngineProcess, builds: Mapping[str, Build]) -> Iterator[Finding]:
-    """`builds` are by package: as planned, or as installed. Forks make any pair possible, so nothing is certain."""
+    """`builds` has the planned or installed version of each package. A fork may fit any, so these only warn."""
     have = {name: release for name, build in builds.items() if (release := released(build))}
     plugin, claimed = have.get("vllm-ascend"), released(version(server.process.env.get("VLLM_VERSION")))
     wrong = []

@@ -64,7 +64,7 @@ def fenced(text: str, file: str) -> list[Block]:
             and not directive.startswith("code")
             and (directive or marker in directives[-1:])
         ):
-            directives = [*directives, marker] if directive else directives[:-1]  # MyST's hold Markdown, not code
+            directives = [*directives, marker] if directive else directives[:-1]  # in MyST, these hold Markdown
             line = line if directive.startswith("tab-item") else ""
         if tab := _TAB.fullmatch(line):
             indented_tabs, caption = tab[2] is not None, ""

@@ -1,9 +1,8 @@
-"""The plan of an imported inventory against its source, so that no flag or variable changes unannounced."""
+"""Compares the plan of an imported inventory with its source, so that every changed flag or variable is reported."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from fleet.importers import kv
 from fleet.importers.compose import BACK_ENDS, DERIVED_ENV, DERIVED_FLAGS, KEY_VARIABLE
@@ -12,6 +11,7 @@ from fleet.importers.placement import Placement, Role, Slot, fixed_part
 from fleet.importers.programs import arguments_in, recognise
 from fleet.importers.servers import SIZE_FLAGS, VISIBLE, Server
 from fleet.inventory.values import Bare, as_json, as_text, merged
+from fleet.plan.command_line import KV_CONFIG, connectors_in
 from fleet.plan.model import Plan, Process
 
 _PORTS = ("data-parallel-rpc-port", "master-port", "disaggregation-bootstrap-port")
@@ -28,7 +28,7 @@ def _pairs(plan: Plan, placement: Placement) -> Iterator[tuple[Role, Slot, Serve
                 yield role, slot, server, process
 
 
-def _flags(process: Process, server: Server) -> dict[str, Any]:
+def _flags(process: Process, server: Server) -> dict[str, object]:
     argv = list(map(str, process.argv))
     program = recognise(argv)
     return arguments_in(argv[program.start if program else 1 :], server.program.family).flags
@@ -57,7 +57,7 @@ def pin(plan: Plan, placement: Placement) -> None:
             slot.args["host"] = listens
         elif process.port and placement.readdressed(listens) == slot.host.address != got.get("host"):
             slot.args["host"] = Bare("{{ host.address }}")
-        _pin_kv(role, slot, server.json(kv.FLAG), got.get(kv.FLAG))
+        _pin_kv(role, slot, server.json(KV_CONFIG), got.get(KV_CONFIG))
         for name in DERIVED_ENV:
             value = server.launch.env.get(name)
             same = placement.readdressed(value or "") == process.env.get(name)
@@ -66,21 +66,21 @@ def pin(plan: Plan, placement: Placement) -> None:
                 slot.env[name] = Bare("{{ host.address }}") if value == slot.first.host else as_variable(value)
 
 
-def _pin_kv(role: Role, slot: Slot, want: dict[str, Any], got: Any) -> None:
+def _pin_kv(role: Role, slot: Slot, want: dict[str, object], got: object) -> None:
     if not want or not isinstance(got, dict):
         return
     changes = kv.patch(kv.without(got, *_IDS, "kv_port"), kv.without(want, *_IDS, "kv_port"))
-    port, derived = (whole(kv.connectors(config)[0].get("kv_port")) for config in (want, got))
-    if changes and len(kv.connectors(want)) > 1:
-        slot.args[kv.FLAG] = want
+    port, derived = (whole(connectors_in(config)[0].get("kv_port")) for config in (want, got))
+    if changes and len(connectors_in(want)) > 1:
+        slot.args[KV_CONFIG] = want
         return
-    ports = {whole(kv.connectors(other.first.json(kv.FLAG))[0].get("kv_port")) for other in role.slots}
+    ports = {whole(connectors_in(other.first.json(KV_CONFIG))[0].get("kv_port")) for other in role.slots}
     if port and port != derived and len(ports) == 1:
         role.kv_port = port
     elif port and port != derived:
         changes["kv_port"] = str(port)
     if changes:
-        slot.args[kv.FLAG] = changes
+        slot.args[KV_CONFIG] = changes
 
 
 def differences(plan: Plan, placement: Placement) -> set[Note]:
@@ -109,7 +109,7 @@ def differences(plan: Plan, placement: Placement) -> set[Note]:
     return notes
 
 
-def _flag_changes(server: Server, got: dict[str, Any], placement: Placement) -> Iterator[tuple[str, str]]:
+def _flag_changes(server: Server, got: dict[str, object], placement: Placement) -> Iterator[tuple[str, str]]:
     for flag, value in server.flags.items():
         implied = {**_DEFAULTS, "data-parallel-size-local": server.size("dp"), "model": server.model}.get(flag)
         want, have = placement.readdressed(as_text(value)), got.get(flag, implied)
@@ -136,7 +136,7 @@ def _env_changes(server: Server, process: Process, placement: Placement) -> Iter
             yield name, f"the source has {want or 'none'}; fleet sets {have or 'none'}"
 
 
-def gaps(placement: Placement, data: dict[str, Any]) -> Iterator[Note]:
+def gaps(placement: Placement, data: dict[str, object]) -> Iterator[Note]:
     """What the source itself leaves open."""
     written = as_json(data)
     for server in (slot.first for role in placement.roles for slot in role.slots):
@@ -161,8 +161,9 @@ def gaps(placement: Placement, data: dict[str, Any]) -> Iterator[Note]:
         for subject, text, place in values:
             if is_placeholder(placement.readdressed(text)) and subject != "--api-key":
                 yield Note(place, "left", f"{subject} {text}", f"a placeholder: {_advice(subject, server)}")
-        for word in [*server.spare, *server.line.positional[1:]] if server.is_engine else []:
-            yield Note(launch.place, "left", as_argument(word), "it belongs to no flag, or is never set")
+        if server.is_engine:
+            for word in [*server.spare, *server.line.positional[1:]]:
+                yield Note(launch.place, "left", as_argument(word), "it belongs to no flag, or is never set")
         for flag in server.line.repeated:
             yield Note(launch.place, "left", f"--{flag}", "given twice; the last one wins")
 

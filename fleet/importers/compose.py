@@ -14,7 +14,9 @@ from fleet.importers.model import Source, as_argument, as_variable, is_placehold
 from fleet.importers.placement import Host, Placement, Role, Slot
 from fleet.importers.servers import OWN_ADDRESS, SIZE_FLAGS, VISIBLE, Server
 from fleet.inventory import Raw
+from fleet.inventory.registry import DEFAULT_ENGINE
 from fleet.inventory.values import Bare, as_json, merged
+from fleet.plan.command_line import KV_CONFIG
 from fleet.plan.hardware import HARDWARE
 
 KEY_VARIABLE = "FLEET_API_KEY"
@@ -37,7 +39,7 @@ def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
     kinds = {role.kind for role in engines}
     if "proxy" not in roles and (source.proxy is not None or kinds >= {"prefill", "decode"}):
         roles["proxy"] = dict(source.proxy or {})
-        hosts[placement.hosts[0].name]["roles"].append("proxy")
+        hosts[placement.hosts[0].name]["roles"] = [*_roles_on(placement.hosts[0], placement), "proxy"]
 
     top: dict[str, Any] = {"name": name, "hosts": hosts, "roles": roles}
     own = [roles[role.name] for role in engines]
@@ -56,18 +58,22 @@ def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
         if "api-key" in server.flags or server.api_keys:
             top["api_key_env"] = KEY_VARIABLE
     if engines:
-        top["engine"] = "sglang" if engines[0].first.program.family == "sglang" else None
+        family = engines[0].first.program.family
+        top["engine"] = None if family == DEFAULT_ENGINE else family
     top["roles"] = {name: _tidy(settings) for name, settings in roles.items()}
     return _tidy({key: top.get(key) for key in (*_ORDER, "env", "args", "roles")})
 
 
-def _tidy(settings: dict[str, Any]) -> dict[str, Any]:
+def _tidy(settings: dict[str, object]) -> dict[str, object]:
     return {key: value for key, value in settings.items() if value not in (None, {}, [])}
 
 
 def _lift(maps: list[dict[str, Any]], keys: Iterable[str] | None = None) -> dict[str, Any]:
     """Take out of these maps the entries that all of them have."""
-    names = [key for key in (maps[0] if keys is None else keys) if all(key in own for own in maps)] if maps else []
+    if not maps:
+        return {}
+    candidates = maps[0] if keys is None else keys
+    names = [key for key in candidates if all(key in own for own in maps)]
     shared = {key: maps[0][key] for key in names if len({_canonical(own[key]) for own in maps}) == 1}
     for own in maps:
         for key in shared:
@@ -75,19 +81,22 @@ def _lift(maps: list[dict[str, Any]], keys: Iterable[str] | None = None) -> dict
     return shared
 
 
-def _canonical(value: Any) -> str:
+def _canonical(value: object) -> str:
     return as_json(sorted((k, _canonical(v)) for k, v in value.items()) if isinstance(value, dict) else value)
 
 
-def _host(host: Host, placement: Placement) -> dict[str, Any]:
-    roles = [role.name for role in placement.roles if any(slot.host is host for slot in role.slots)]
+def _roles_on(host: Host, placement: Placement) -> list[str]:
+    return [role.name for role in placement.roles if any(slot.host is host for slot in role.slots)]
+
+
+def _host(host: Host, placement: Placement) -> dict[str, object]:
     env = host.slots[0].first.launch.env
     nics = {use: nic for name, use in reversed(NICS.items()) if (nic := env.get(name)) and _is_nic(nic, host)}
     one = len(nics) == 2 and nics["hccl"] == nics["gloo"]
     return _tidy(
         {
             "address": host.address,
-            "roles": roles,
+            "roles": _roles_on(host, placement),
             "hardware": host.hardware,
             "nic": nics["hccl"] if one else dict(sorted(nics.items())),
         }
@@ -101,19 +110,21 @@ def _is_nic(name: str, host: Host) -> bool:
 def _role(role: Role, source: Source, placement: Placement) -> dict[str, Any]:
     first = role.first
     command = first.kind == "helper" or (first.kind == "proxy" and not is_derived_proxy(role, placement))
-    settings: dict[str, Any] = {"kind": role.kind if role.name != role.kind != "helper" else None}
+    settings: dict[str, Any] = {"kind": None if role.kind in (role.name, "helper") else role.kind}
     if command:
         settings["command"] = referring([as_argument(word) for word in first.launch.argv], role.slots[0], placement)
     elif first.is_engine:
         settings |= _sizes(role) | _program(first)
         kinds = {other.kind for other in placement.roles}
         settings["kv"] = kv.stated(first, kinds, source.pool) if kv.is_derivable(first, source.pool) else {}
-        settings["kv"] |= {"port": role.kv_port} if role.kv_port else {}
+        if role.kv_port:
+            settings["kv"]["port"] = role.kv_port
 
     per_host = {slot.host.name: _slot(slot, source, placement, command) for slot in role.slots}
     ports = [whole(slot.first.flags.get("port")) for slot in role.slots]
     for own, port in zip(per_host.values(), ports, strict=True):
-        own |= {"port": port} if port not in (0, ports[0]) else {}
+        if port not in (0, ports[0]):
+            own["port"] = port
     settings |= {"port": ports[0] or None} | _lift(list(per_host.values()), ("devices",)) | _surroundings(role)
     settings |= {key: _lift([own[key] for own in per_host.values()]) for key in ("env", "args")}
     settings["per_host"] = _tidy({host: _tidy(own) for host, own in per_host.items()})
@@ -125,9 +136,9 @@ def is_derived_proxy(role: Role, placement: Placement) -> bool:
     return behind and bool(_OUR_PROXIES.fullmatch(role.first.program.name))
 
 
-def _sizes(role: Role) -> dict[str, Any]:
+def _sizes(role: Role) -> dict[str, object]:
     first, slots = role.first, role.instances[0]
-    sizes: dict[str, Any] = {
+    sizes: dict[str, object] = {
         size: first.size(size) for size, flag in SIZE_FLAGS[first.program.family].items() if flag in first.flags
     }
     followers = [slot.first for slot in slots[1:] if not slot.assumed and slot.first.size("nnodes") == 1]
@@ -140,11 +151,11 @@ def _sizes(role: Role) -> dict[str, Any]:
     return sizes
 
 
-def _program(server: Server) -> dict[str, Any]:
+def _program(server: Server) -> dict[str, object]:
     start = [as_argument(word) for word in server.launch.argv[: server.program.start]]
     name = server.flags.get("served-model-name")
     model = _tidy({"path": server.model, "name": name if isinstance(name, str) else None})
-    settings: dict[str, Any] = {"model": model or None}
+    settings: dict[str, object] = {"model": model or None}
     if start[0].startswith("/") and posixpath.basename(start[0]).startswith("python"):
         settings["python"], start[0] = start[0], "python"
     if start != [server.program.family, "serve"]:
@@ -152,17 +163,22 @@ def _program(server: Server) -> dict[str, Any]:
     return settings
 
 
-def _surroundings(role: Role) -> dict[str, Any]:
+def _surroundings(role: Role) -> dict[str, object]:
     setup, hardware = role.first.launch.setup, role.slots[0].host.hardware
     vendors = set(setup.source) <= set("|".join(HARDWARE[hardware].scripts).split("|"))
-    settings: dict[str, Any] = {"source": None if vendors else setup.source, "workdir": setup.workdir}
+    settings: dict[str, object] = {"source": None if vendors else setup.source, "workdir": setup.workdir}
     if docker := max(reversed(setup.dockers), key=lambda option: of_image(option) == hardware, default=None):
         keys, needs = dict(docker.keys), HARDWARE[hardware].container
         derived = tuple(f"{path}/" for path in (*needs.controls, *needs.mounts))
-        for key in ("mounts", "devices"):
-            keys[key] = [item for item in keys.get(key, ()) if not f"{item.split(':')[0]}/".startswith(derived)]
+        keys["mounts"] = _outside(derived, docker.keys.get("mounts", []))
+        keys["devices"] = _outside(derived, docker.keys.get("devices", []))
         settings |= {"image": docker.image or None, "container": _tidy(keys) or None}
     return settings
+
+
+def _outside(folders: tuple[str, ...], items: list[str]) -> list[str]:
+    """The mounts or devices whose path on the host is in none of these folders."""
+    return [item for item in items if not f"{item.split(':')[0]}/".startswith(folders)]
 
 
 def _slot(slot: Slot, source: Source, placement: Placement, command: bool) -> dict[str, Any]:
@@ -192,17 +208,17 @@ def _slot(slot: Slot, source: Source, placement: Placement, command: bool) -> di
     return settings
 
 
-def _is_derived(flag: str, value: Any, server: Server, source: Source) -> bool:
+def _is_derived(flag: str, value: object, server: Server, source: Source) -> bool:
     if server.kind == "proxy":
         return flag in ("host", "port", "api-key") or bool(BACK_ENDS.fullmatch(flag))
-    if flag == kv.FLAG:
+    if flag == KV_CONFIG:
         return kv.is_derivable(server, source.pool)
     named = flag == "served-model-name" and isinstance(value, str)
     return named or flag in SIZE_FLAGS[server.program.family].values() or bool(DERIVED_FLAGS.fullmatch(flag))
 
 
 def referring(value: Any, slot: Slot, placement: Placement) -> Any:
-    """Data with hosts' addresses turned into references, and braces of its own kept from being read as such."""
+    """Turns hosts' addresses into references. Text that already has double braces is marked as raw."""
     if isinstance(value, dict):
         return {key: referring(item, slot, placement) for key, item in value.items()}
     if isinstance(value, list):

@@ -64,7 +64,7 @@ def _place(source: Source, hosts: Sequence[str]) -> Placement:
     placement = Placement(name, [] if first.hardware else [Note(first.place, "guess", f"hardware: {name}", why)])
     for instance in instances:
         placement.add(instance)
-    placement.settle(hosts)
+    placement.name_hosts(hosts)
     return placement
 
 

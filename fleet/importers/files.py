@@ -59,7 +59,12 @@ def _motor(tables: list[Table]) -> list[Source]:
         path = Path(config.place.file)
         beside = path.with_name(path.name.replace("user_config", "env") if "user_config" in path.name else "env.json")
         found = not envs and beside.is_file()
-        env = envs[0] if envs else read_json(read_text(beside), str(beside)) if found else Table({}, config.places)
+        if envs:
+            env = envs[0]
+        elif found:
+            env = read_json(read_text(beside), str(beside))
+        else:
+            env = Table({}, config.places)
         sources.append(source := read_motor(config, env))
         if not envs:
             reason = "read because it lies beside this file" if found else "not given, so no variables are set"
@@ -79,7 +84,9 @@ def _shell(texts: dict[str, str], formats: dict[str, str]) -> list[Source]:
         else:
             blocks += found
     for script in list(scripts):
-        names = _MENTIONED.findall(script.text) + ["run_dp_template.sh"] * ("launch_online_dp" in script.text)
+        names = _MENTIONED.findall(script.text)
+        if "launch_online_dp" in script.text:
+            names.append("run_dp_template.sh")
         for name in names:
             beside = Path(script.place.file).with_name(name)
             if all(Path(other.place.file).name != name for other in scripts) and beside.is_file():

@@ -4,39 +4,30 @@ from __future__ import annotations
 
 from typing import Any
 
+from fleet.importers.model import PoolKeys
 from fleet.importers.servers import Server
+from fleet.plan.command_line import KV_CONFIG, KV_EXTRA, as_map, connectors_in
 
-FLAG = "kv-transfer-config"
-EXTRA = "kv_connector_extra_config"
-_DERIVED = ("kv_connector", "kv_role", "kv_port", "engine_id", EXTRA)
-
-
-def connectors(config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The children of a MultiConnector, or the connector itself."""
-    listed = _extra(config).get("connectors")
-    return listed if isinstance(listed, list) and listed and all(isinstance(c, dict) for c in listed) else [config]
+_DERIVED = ("kv_connector", "kv_role", "kv_port", "engine_id", KV_EXTRA)
 
 
-def _extra(config: dict[str, Any]) -> dict[str, Any]:
-    return config[EXTRA] if isinstance(config.get(EXTRA), dict) else {}
-
-
-def is_derivable(server: Server, pool: dict[str, Any] | None) -> bool:
-    config = server.json(FLAG)
+def is_derivable(server: Server, pool: PoolKeys | None) -> bool:
+    config = server.json(KV_CONFIG)
     named = isinstance(config.get("kv_connector"), str)
-    return server.kind in ("prefill", "decode") and named and len(connectors(config)) == (2 if pool else 1)
+    return server.kind in ("prefill", "decode") and named and len(connectors_in(config)) == (2 if pool else 1)
 
 
-def stated(server: Server, kinds: set[str], pool: dict[str, Any] | None) -> dict[str, Any]:
-    """The `kv` keys of its role. A size block is derived only from a role that is there."""
-    first, *stores = connectors(server.json(FLAG))
+def stated(server: Server, kinds: set[str], pool: PoolKeys | None) -> dict[str, object]:
+    """The `kv` keys of its role. fleet derives a size block only for the `kinds` of role that exist."""
+    first, *stores = connectors_in(server.json(KV_CONFIG))
     keys = {
         "connector": first.get("kv_connector"),
         "options": {key: value for key, value in first.items() if key not in _DERIVED},
-        "extra": {key: value for key, value in _extra(first).items() if key not in kinds},
+        "extra": {key: value for key, value in as_map(first.get(KV_EXTRA)).items() if key not in kinds},
     }
     if pool and stores:
-        extra = {key: value for key, value in _extra(stores[0]).items() if key not in ("backend", "lookup_rpc_port")}
+        written = as_map(stores[0].get(KV_EXTRA))
+        extra = {key: value for key, value in written.items() if key not in ("backend", "lookup_rpc_port")}
         keys["pool"] = {key: value for key, value in {**pool, "extra": extra}.items() if value}
     return {key: value for key, value in keys.items() if value}
 
@@ -48,11 +39,11 @@ def without(value: Any, *keys: str) -> Any:
     return [without(item, *keys) for item in value] if isinstance(value, list) else value
 
 
-def patch(got: dict[str, Any], want: dict[str, Any]) -> dict[str, Any]:
+def patch(got: dict[str, object], want: dict[str, object]) -> dict[str, object]:
     """What to lay over one map to get another."""
-    changes: dict[str, Any] = {key: None for key in got if key not in want}
+    changes: dict[str, object] = {key: None for key in got if key not in want}
     for key, value in want.items():
-        if got.get(key) != value:
-            both = isinstance(value, dict) and isinstance(got.get(key), dict)
-            changes[key] = patch(got[key], value) if both else value
+        old = got.get(key)
+        if old != value:
+            changes[key] = patch(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
     return changes

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fleet.importers.hardware import named_in
-from fleet.importers.model import Launch, Note, is_address, unknown, whole
+from fleet.importers.model import Note, ParsedLaunch, is_address, unknown, whole
 from fleet.importers.servers import Server, read_server
 
 MAX_LOCAL_RANKS = 64
@@ -17,7 +17,7 @@ _OPTIONS = re.compile(r"dp-(size|size-local|rank-start|address|rpc-port)|tp-size
 @dataclass(frozen=True)
 class Template:
     server: Server  # as read without arguments
-    call: Callable[[list[str]], list[Launch]]
+    call: Callable[[list[str]], list[ParsedLaunch]]
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -31,7 +31,7 @@ def is_template(server: Server) -> bool:
     return server.is_engine and any(re.fullmatch(r"⟦[67]⟧", word) for word in server.launch.argv)
 
 
-def expand(templates: list[Template], calls: list[Server], notes: list[Note]) -> list[Launch]:
+def expand(templates: list[Template], calls: list[Server], notes: list[Note]) -> list[ParsedLaunch]:
     """Every rank's launch. A page may give several sets of templates, and calls for several kinds of hardware."""
     launches = []
     for variant in _variants(templates):
@@ -55,7 +55,7 @@ def _assumed_call(template: Template, notes: list[Note]) -> Server:
     notes.append(Note(place, "guess", "this template", reason))
     local = min(dp, max(1, 16 // (tp or 1)))
     words = f"launch_online_dp.py --dp-size {dp} --tp-size {tp} --dp-size-local {local}"
-    return read_server(Launch(words.split(), {}, place))
+    return read_server(ParsedLaunch(words.split(), {}, place))
 
 
 def _variants(templates: list[Template]) -> list[list[Template]]:
@@ -86,7 +86,7 @@ def _kind(call: Server, templates: list[Template], position: float) -> str:
     return templates[int(position * len(templates))].server.kind
 
 
-def _ranks(template: Template, call: Server, node: str, own_address: bool) -> list[Launch]:
+def _ranks(template: Template, call: Server, node: str, own_address: bool) -> list[ParsedLaunch]:
     flags, dp, tp = call.flags, call.size("dp-size"), min(call.size("tp-size"), 256)
     local = whole(flags.get("dp-size-local")) or dp
     first, port = whole(flags.get("dp-rank-start")), whole(flags.get("vllm-start-port"), 9000)

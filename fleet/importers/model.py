@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 _UNKNOWN = re.compile(r"⟦([^⟦⟧]*)⟧")
 _PLACEHOLDER = re.compile(
@@ -33,27 +33,61 @@ class Note:
     reason: str
 
 
+class ContainerKeys(TypedDict, total=False):
+    """The inventory's `container` map."""
+
+    mounts: list[str]
+    devices: list[str]
+    ports: list[str]
+    shm_size: str
+    privileged: bool
+    args: list[str]
+    existing: str
+
+
+class TuningKeys(TypedDict, total=False):
+    """The inventory's `tuning` map."""
+
+    governor: str
+    sysctl: dict[str, str]
+
+
+class PoolKeys(TypedDict, total=False):
+    """The inventory's `kv.pool` map."""
+
+    backend: str
+    port: int
+    master: dict[str, object]
+    config: dict[str, object]
+
+
+class ProxyKeys(TypedDict, total=False):
+    """The inventory's `roles.proxy` map."""
+
+    port: int
+
+
 @dataclass
 class Docker:
     image: str
     place: Place = field(compare=False)
-    keys: dict[str, Any] = field(default_factory=dict)  # the inventory's `container` map
+    keys: ContainerKeys = field(default_factory=ContainerKeys)
     chips: tuple[int, ...] = ()
 
 
 @dataclass
 class Setup:
-    """What was done before a launch, variables aside."""
+    """What was done before a launch, apart from setting variables."""
 
     source: list[str] = field(default_factory=list)
     workdir: str | None = None
-    tuning: dict[str, Any] = field(default_factory=dict)
+    tuning: TuningKeys = field(default_factory=TuningKeys)
     install: dict[str, dict[str, str]] = field(default_factory=dict)
-    dockers: list[Docker] = field(default_factory=list)  # alternatives: the hardware chooses
+    dockers: list[Docker] = field(default_factory=list)  # alternatives; the one that fits the hardware is used
 
 
 @dataclass(eq=False)
-class Launch:
+class ParsedLaunch:
     """One long-running program, as its source starts it."""
 
     argv: list[str]
@@ -65,7 +99,7 @@ class Launch:
     title: str = ""  # the headings above it, or its file's name
     hardware: str | None = None  # if the source states it
     places: dict[str, Place] = field(default_factory=dict)  # where each variable was set
-    caller: Launch | None = None  # the call of launch_online_dp.py that it is a rank of
+    caller: ParsedLaunch | None = None  # the call of launch_online_dp.py that it is a rank of
     broken: Place | None = None  # a syntax error that cuts its command short
 
 
@@ -74,11 +108,11 @@ class Source:
     """One deployment, as read."""
 
     title: str
-    launches: list[Launch]
+    launches: list[ParsedLaunch]
     notes: list[Note]
-    hints: str = ""  # text that may give the hardware away
-    pool: dict[str, Any] | None = None  # the inventory's kv.pool
-    proxy: dict[str, Any] | None = None  # the role that stands in for a proxy which the format implies
+    hints: str = ""  # text that may name the hardware
+    pool: PoolKeys | None = None
+    proxy: ProxyKeys | None = None  # set if the format implies a proxy and starts none itself
 
 
 def unknown(name: str) -> str:
@@ -126,6 +160,6 @@ def substituted(text: str, known: dict[str, str]) -> str:
     return re.sub(r"\$(?:\{(\w+)\}|(\w+))", lambda m: known.get(m[1] or m[2], unknown(m[1] or m[2])), text)
 
 
-def whole(value: Any, default: int = 0) -> int:
+def whole(value: object, default: int = 0) -> int:
     """A count, rank or port, or the default for anything else."""
     return int(str(value)) if re.fullmatch(r"[0-9]{1,6}", str(value)) else default

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fleet.importers.hardware import named_in
-from fleet.importers.model import Docker, Launch, Note, Setup, Source, substituted, whole
+from fleet.importers.model import Docker, Note, ParsedLaunch, Setup, Source, substituted, whole
 from fleet.importers.programs import arguments_in
 from fleet.importers.servers import ENGINES, SIZE_FLAGS
 from fleet.importers.tables import Table
 from fleet.inventory.values import as_text, flag_name
+from fleet.plan.command_line import KV_EXTRA, as_map, connectors_in
 
 COORDINATOR_PORT = 1025
 MAX_RANKS = 1024
@@ -67,11 +66,11 @@ def _engine(section: Table) -> str:
     return engine
 
 
-def _flags(name: str, section: Table, notes: list[Note]) -> dict[str, Any]:
+def _flags(name: str, section: Table, notes: list[Note]) -> dict[str, object]:
     engine, older = _engine(section), section["model_config"]
     names = {f"{size}_size": flag for size, flag in SIZE_FLAGS[engine].items()}
     names |= _OLD_KEYS if engine == "vllm" else _OLD_SGLANG_KEYS
-    flags: dict[str, Any] = {}
+    flags: dict[str, object] = {}
     for table in (older, older["parallel_config"], older[f"{name}_parallel_config"], section["parallel_config"]):
         flags |= {names[key]: table[key].value for key in table.data() if key in names}
         notes += table.unread("Motor makes no flag of it")
@@ -83,7 +82,7 @@ def _flags(name: str, section: Table, notes: list[Note]) -> dict[str, Any]:
     return arguments_in(_words(flags), engine).flags
 
 
-def _words(flags: dict[str, Any]) -> list[str]:
+def _words(flags: dict[str, object]) -> list[str]:
     words = []
     for name, value in flags.items():
         if value is True:
@@ -93,28 +92,37 @@ def _words(flags: dict[str, Any]) -> list[str]:
     return words
 
 
-def _wire_kv(name: str, flags: dict[str, dict[str, Any]]) -> None:
+def _with_negations(flags: dict[str, object]) -> dict[str, object]:
+    """A flag that is false becomes the switch --no-FLAG."""
+    spelt: dict[str, object] = {}
+    for name, value in flags.items():
+        if value is False:
+            spelt[f"no-{name}"] = True
+        else:
+            spelt[name] = value
+    return spelt
+
+
+def _wire_kv(name: str, flags: dict[str, dict[str, object]]) -> None:
     """Overwrite what Motor overwrites: the role, the engine id and both size blocks."""
     outer = flags[name].get("kv-transfer-config")
     if name not in ("prefill", "decode") or not isinstance(outer, dict):
         return
-    extra = outer.get("kv_connector_extra_config")
-    listed = extra.get("connectors") if isinstance(extra, dict) else None
-    children = [child for child in listed if isinstance(child, dict)] if isinstance(listed, list) else []
-    for connector in (outer, *children):
+    connectors = connectors_in(outer)
+    for connector in (outer, *connectors):
         connector["kv_role"] = "kv_producer" if name == "prefill" else "kv_consumer"
         connector.pop("engine_id", None)
-    mooncake = (children or [outer])[0]
-    if not isinstance(mooncake.get("kv_connector_extra_config"), dict):
-        mooncake["kv_connector_extra_config"] = {}
-    for side in (side for side in ("prefill", "decode") if side in flags):
-        sizes = {f"{size}_size": whole(flags[side].get(flag)) or 1 for size, flag in SIZE_FLAGS["vllm"].items()}
-        mooncake["kv_connector_extra_config"][side] = {k: v for k, v in sizes.items() if (k, v) != ("pp_size", 1)}
+    extra = as_map(connectors[0].get(KV_EXTRA))
+    connectors[0][KV_EXTRA] = extra
+    for side in ("prefill", "decode"):
+        if side in flags:
+            sizes = {f"{size}_size": whole(flags[side].get(flag)) or 1 for size, flag in SIZE_FLAGS["vllm"].items()}
+            extra[side] = {key: size for key, size in sizes.items() if (key, size) != ("pp_size", 1)}
 
 
 def _launches(
-    name: str, section: Table, flags: dict[str, Any], deploy: Table, env: Table, notes: list[Note]
-) -> list[Launch]:
+    name: str, section: Table, flags: dict[str, object], deploy: Table, env: Table, notes: list[Note]
+) -> list[ParsedLaunch]:
     engine, prefix = _engine(section), _SECTIONS[name]
     instances = deploy[f"{prefix}_instances_num"].count(1, least=0, most=64)
     pods = deploy[f"single_{prefix}_instance_pod_num"].count(1, most=64)
@@ -140,26 +148,29 @@ def _launches(
     launches = []
     for instance in range(instances):
         for pod, own in _ranks(engine, dp, pods, external):
-            merged = {(k if v is not False else f"no-{k}"): v is False or v for k, v in {**flags, **own}.items()}
-            argv = [*(["vllm", "serve"] if engine == "vllm" else ["sglang", "serve"]), *_words(merged)]
+            argv = [engine, "serve", *_words(_with_negations({**flags, **own}))]
             node = f"{name} {instance} {pod}"
             place = section["engine_config"].place
-            launches.append(Launch(argv, values, place, setup, node=node, hardware=hardware, places=places))
+            launches.append(ParsedLaunch(argv, values, place, setup, node=node, hardware=hardware, places=places))
     return launches
 
 
-def _ranks(engine: str, dp: int, pods: int, external: bool) -> list[tuple[int, dict[str, Any]]]:
+def _ranks(engine: str, dp: int, pods: int, external: bool) -> list[tuple[int, dict[str, object]]]:
     """Each process of an instance: its pod, and the flags that give it its place."""
     if external:
         return [(rank * pods // dp, {"data-parallel-rank": rank}) for rank in range(dp)]
     if pods == 1:
         return [(0, {})]
+    ranks: list[dict[str, object]]
     if engine == "vllm" and dp >= pods:
         local = dp // pods
         ranks = [{"data-parallel-size-local": local, "data-parallel-start-rank": pod * local} for pod in range(pods)]
     else:
         ranks = [{"nnodes": pods, "node-rank": pod} for pod in range(pods)]
-    return [(pod, own | ({"headless": True} if pod and engine == "vllm" else {})) for pod, own in enumerate(ranks)]
+    if engine == "vllm":
+        for follower in ranks[1:]:
+            follower["headless"] = True
+    return list(enumerate(ranks))
 
 
 def _setup(deploy: Table) -> Setup:

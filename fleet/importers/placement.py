@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from fleet.errors import BadInput
 from fleet.importers.model import Note, is_address
@@ -33,8 +32,8 @@ class Slot:
 
     host: Host
     servers: list[Server]
-    assumed: bool = False  # the source shows no such host: it copies the one before
-    args: dict[str, Any] = field(default_factory=dict)  # values that fleet would derive otherwise than the source
+    assumed: bool = False  # the source does not show this host, so it is a copy of the one before
+    args: dict[str, object] = field(default_factory=dict)  # where the source differs from what fleet derives
     env: dict[str, str | None] = field(default_factory=dict)
 
     @property
@@ -117,7 +116,7 @@ class Placement:
         count = sum(role.kind == instance.kind for role in self.roles)
         self.roles.append(Role(f"{instance.kind}-{count + 1}" if count else instance.kind, instance.kind, [slots]))
 
-    def settle(self, given: Sequence[str]) -> None:
+    def name_hosts(self, given: Sequence[str]) -> None:
         """Name the hosts, and give each an address: the user's, the source's, or a sample."""
         self._learn_from_proxies()
         if given and len(given) != len(self.hosts):
@@ -140,7 +139,7 @@ class Placement:
                 )
 
     def _learn_from_proxies(self) -> None:
-        """A proxy's back ends name the hosts that their own scripts leave unnamed."""
+        """A server's script may not say where it runs, but the proxy's list of back ends does."""
         for proxy in (role for role in self.roles if role.kind == "proxy"):
             for kind in ("encode", "prefill", "decode"):
                 said = str([value for name, value in proxy.first.flags.items() if name.startswith(kind)])

@@ -6,7 +6,7 @@ import json
 import posixpath
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from fleet.importers.model import as_argument
 from fleet.inventory.values import Bare, typed, without_nulls
@@ -42,7 +42,7 @@ class Arguments:
     """A command line, with its flags as an inventory's `args` would hold them."""
 
     positional: list[str]
-    flags: dict[str, Any]
+    flags: dict[str, object]
     repeated: list[str]  # flags whose earlier values are overridden
 
 
@@ -61,10 +61,12 @@ def recognise(argv: list[str]) -> Program | None:
 def arguments_in(words: list[str], family: str) -> Arguments:
     parsed = CommandLine.parse(words, _ALIASES.get(family))
     line = Arguments(list(parsed.positional), {}, [])
+    uses: dict[str, list[list[object]]] = {}
     for flag in parsed.given:
         name, items = flag.name, [_value(word) for word in flag.words]
         if name in _REPEATABLE:
-            line.flags.setdefault(name, []).append(items)
+            uses.setdefault(name, []).append(items)
+            line.flags[name] = uses[name]
             continue
         value = _one_value(items)
         if family == "vllm" and name.startswith("no-") and not items:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import shlex
-from typing import Any
 
 from fleet.importers.hardware import named_in
-from fleet.importers.model import Launch, Note, Source, substituted
+from fleet.importers.model import Note, ParsedLaunch, PoolKeys, Source, substituted
 from fleet.importers.programs import recognise
 from fleet.importers.tables import Table
 
-PROXY_PORT = 1999  # the test harness's
-_PORT_VARIABLE = "SERVER_PORT"  # the harness's too: it only feeds --port
+PROXY_PORT = 1999  # the port that the recipes' test harness uses
+_PORT_VARIABLE = "SERVER_PORT"  # the harness sets it, and only --port uses it
 
 
 def is_recipe(text: str) -> bool:
@@ -45,7 +44,7 @@ def read_recipe(recipe: Table) -> Source:
     return source
 
 
-def _internal(recipe: Table, hosts: list[str], known: dict[str, str]) -> list[Launch]:
+def _internal(recipe: Table, hosts: list[str], known: dict[str, str]) -> list[ParsedLaunch]:
     decoders = [index.count(least=0) for index in recipe["disaggregated_prefill"]["decoder_host_index"].items()]
     launches = []
     for index, node in enumerate(recipe["deployment"].items()):
@@ -62,7 +61,7 @@ def _internal(recipe: Table, hosts: list[str], known: dict[str, str]) -> list[La
     return launches
 
 
-def _external(recipe: Table, hosts: list[str], known: dict[str, str]) -> list[Launch]:
+def _external(recipe: Table, hosts: list[str], known: dict[str, str]) -> list[ParsedLaunch]:
     templates = {t["node_index"].count(n, least=0): t for n, t in enumerate(recipe["templates"].items())}
     launches = []
     for position, node in enumerate(recipe["config"].items()):
@@ -97,21 +96,25 @@ def _external(recipe: Table, hosts: list[str], known: dict[str, str]) -> list[La
     return launches
 
 
-def _launch(words: list[str], command: Table, envs: Table, known: dict[str, str]) -> Launch:
+def _launch(words: list[str], command: Table, envs: Table, known: dict[str, str]) -> ParsedLaunch:
     env = {name: substituted(envs[name].text(""), known) for name in envs.data()}
     argv = [substituted(word, {_PORT_VARIABLE: known.get("PORT", "8080")} | env | known) for word in words]
     env.pop(_PORT_VARIABLE, None)
     host = known["LOCAL_IP"]
-    return Launch(argv, dict(env), command.place, host=host, node=host, places={name: envs[name].place for name in env})
+    return ParsedLaunch(
+        argv, dict(env), command.place, host=host, node=host, places={name: envs[name].place for name in env}
+    )
 
 
-def _pool(pool: Table) -> dict[str, Any] | None:
+def _pool(pool: Table) -> PoolKeys | None:
     if not pool:
         return None
-    config = pool["config"]
-    if pool["type"].text() == "memcache":
-        keys = {"backend": "memcache", "master": config["meta"].typed(), "config": config["local"].typed()}
+    config, keys = pool["config"], PoolKeys(backend=pool["type"].text())
+    if keys["backend"] == "memcache":
+        keys["master"], keys["config"] = config["meta"].typed(), config["local"].typed()
         port = pool["meta_service_port"]
     else:
-        keys, port = {"backend": pool["type"].text(), "config": config.typed()}, pool["master_port"]
-    return {**keys, "port": port.count(most=65535)} if port else keys
+        keys["config"], port = config.typed(), pool["master_port"]
+    if port:
+        keys["port"] = port.count(most=65535)
+    return keys

@@ -12,7 +12,7 @@ from fleet.errors import BadInput
 from fleet.importers import launcher
 from fleet.importers.blocks import TAB, Block
 from fleet.importers.hardware import named_in
-from fleet.importers.model import Launch, Note, Source, is_address
+from fleet.importers.model import Note, ParsedLaunch, Source, is_address
 from fleet.importers.servers import Instance, gather, read_server
 from fleet.importers.shell.flow import LAUNCHES, follow
 from fleet.importers.shell.state import Budget, Run
@@ -44,7 +44,7 @@ class Reader:
         pieces += [Piece(block, parse(block.text, block.place), True) for block in blocks]
         self.files = {posixpath.normpath(p.block.place.file): p.script for p in pieces if not p.tutorial}
         self.budget = Budget()
-        self.origin: dict[Launch, Piece] = {}
+        self.origin: dict[ParsedLaunch, Piece] = {}
         called: set[Script] = set()
         for piece in pieces:
             run = follow([piece.script], Run(self.files, self.budget, piece.tutorial))
@@ -64,7 +64,7 @@ class Reader:
             raise self._nothing_launched()
         return [self._source(group, guesses) for group in groups]
 
-    def _follow(self, piece: Piece, arguments: Sequence[str]) -> list[Launch]:
+    def _follow(self, piece: Piece, arguments: Sequence[str]) -> list[ParsedLaunch]:
         scripts = [part.script for part in (*piece.before, piece)]
         run = follow(scripts, Run(self.files, self.budget, piece.tutorial), arguments)
         piece.notes = run.notes
@@ -73,10 +73,10 @@ class Reader:
             self.origin[launch] = piece
         return run.launches
 
-    def _expanded(self, launches: list[Launch], guesses: list[Note]) -> list[Launch]:
+    def _expanded(self, launches: list[ParsedLaunch], guesses: list[Note]) -> list[ParsedLaunch]:
         """The launches, with templates and the calls of launch_online_dp.py after them replaced by their ranks."""
         servers = [read_server(launch) for launch in launches]
-        done: list[Launch] = []
+        done: list[ParsedLaunch] = []
         templates, calls = [], []
         for server, following in zip(servers, [*servers[1:], None], strict=False):
             piece = self.origin[server.launch]
@@ -140,7 +140,7 @@ def nothing_launched(files: str) -> BadInput:
 
 
 def _users(piece: Piece, launching: list[Piece]) -> list[Piece]:
-    """Who relies on a piece that launches nothing: later launches, in the smallest section around it that has any."""
+    """The launches that rely on a piece which launches nothing: the later ones in the nearest section with any."""
     if not piece.tutorial:
         return launching
     if not _SETS_UP.search(piece.block.text):
@@ -156,7 +156,7 @@ def _users(piece: Piece, launching: list[Piece]) -> list[Piece]:
     return []
 
 
-def _deployments(instances: list[Instance], origin: dict[Launch, Piece]) -> list[list[Instance]]:
+def _deployments(instances: list[Instance], origin: dict[ParsedLaunch, Piece]) -> list[list[Instance]]:
     def piece(instance: Instance) -> Piece:
         return origin[instance.first.launch]
 
@@ -185,7 +185,7 @@ def _belongs(instance: Instance, group: list[Instance], piece: Piece, last: Piec
     if first.program.family != group[0].first.program.family:
         return False
     if "serve" in (instance.kind, kinds[-1]) and kinds[-1] != "encode":
-        # Replicas, if one script or block starts them or they are told apart; otherwise alternatives.
+        # They are replicas if one script or block starts them, or if they can be told apart. If not, alternatives.
         apart = all(_apart(instance, member) for member in group)
         return set(kinds) == {instance.kind} and apart and (piece is last or not piece.tutorial)
     if not piece.tutorial:
@@ -206,7 +206,9 @@ def _apart(one: Instance, other: Instance) -> bool:
     )
 
 
-def _served_by(front: Instance, groups: list[list[Instance]], origin: dict[Launch, Piece]) -> list[list[Instance]]:
+def _served_by(
+    front: Instance, groups: list[list[Instance]], origin: dict[ParsedLaunch, Piece]
+) -> list[list[Instance]]:
     """The deployments that a proxy or helper goes with: of those that it fits, the nearest on the page."""
     launch, piece = front.first.launch, origin[front.first.launch]
     if front.kind == "helper":
@@ -225,7 +227,7 @@ def _served_by(front: Instance, groups: list[list[Instance]], origin: dict[Launc
     return [groups[index] for index, score in scores.items() if score == max(scores.values())]
 
 
-def _title(launches: list[Launch], origin: dict[Launch, Piece]) -> str:
+def _title(launches: list[ParsedLaunch], origin: dict[ParsedLaunch, Piece]) -> str:
     """The titles that its launches share, or their files."""
     blocks = [origin[launch].block for launch in launches]
     shared = [section.title for section in blocks[0].sections if all(section in b.sections for b in blocks)]

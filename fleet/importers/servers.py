@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
-from fleet.importers.model import Launch, as_argument, is_address, whole
+from fleet.importers.model import ParsedLaunch, as_argument, is_address, whole
 from fleet.importers.programs import Arguments, Program, arguments_in, recognise
 from fleet.plan.addresses import WILDCARDS
+from fleet.plan.command_line import as_map
 from fleet.plan.engines import sglang, vllm
 
 ENGINES = ("vllm", "sglang")
@@ -21,13 +21,13 @@ _SPARE_WORDS = re.compile(r"⟦\w*(ARGS|OPTS|OPTIONS|FLAGS|PARAMS|EXTRA)\w*⟧",
 
 @dataclass(eq=False)
 class Server:
-    launch: Launch
+    launch: ParsedLaunch
     program: Program
     line: Arguments
-    spare: list[str]  # unset variables that would have held more flags
+    spare: list[str]  # variables such as $EXTRA_ARGS, which the source never sets
 
     @property
-    def flags(self) -> dict[str, Any]:
+    def flags(self) -> dict[str, object]:
         return self.line.flags
 
     @property
@@ -40,13 +40,12 @@ class Server:
         return [str(key) for key in (given if isinstance(given, list) else [given]) if key]
 
     def holds_key(self, variable: str) -> bool:
-        """A number that is also the key is more likely a setting of its own."""
+        """Whether this variable holds the API key. If the key is a number, an equal value is taken for chance."""
         value = self.launch.env.get(variable) or ""
         return value in self.api_keys and (variable == _KEY_VARIABLE or not value.isdigit())
 
-    def json(self, flag: str) -> dict[str, Any]:
-        value = self.flags.get(flag)
-        return value if isinstance(value, dict) else {}
+    def json(self, flag: str) -> dict[str, object]:
+        return as_map(self.flags.get(flag))
 
     @property
     def kind(self) -> str:
@@ -67,16 +66,18 @@ class Server:
 
     @property
     def chips(self) -> int:
-        """Those of its whole instance."""
+        """How many chips its whole instance takes."""
+        if not self.is_engine:
+            return 0
         copies = 1 if self.flags.get("enable-dp-attention") else self.size("dp")
-        return self.is_engine * self.size("tp") * self.size("pp") * self.size("prefill-context-parallel-size") * copies
+        return self.size("tp") * self.size("pp") * self.size("prefill-context-parallel-size") * copies
 
     @property
     def local_chips(self) -> int:
         return self.chips * self.share[1] // self.share[2]
 
     @property
-    def model(self) -> Any:
+    def model(self) -> object:
         named = self.flags.get("model", self.flags.get("model-path"))
         return as_argument(self.line.positional[0]) if self.line.positional else named
 
@@ -99,7 +100,7 @@ class Server:
 
     @property
     def host(self) -> str | None:
-        """The best that the source says of where it runs: an address, or else a placeholder."""
+        """Where the source says that it runs: an address if there is one, or else a placeholder."""
         said = [self.launch.host, *(self.launch.env.get(name) for name in OWN_ADDRESS), self.flags.get("host")]
         said.append(None if self.share[0] else self.head)
         labels = [as_argument(str(label)) for label in said if label and label not in WILDCARDS]
@@ -156,7 +157,7 @@ def _shape(server: Server) -> tuple[object, ...]:
     return server.program.family, server.kind, server.external, server.share[2], *map(server.size, ("tp", "dp", "pp"))
 
 
-def read_server(launch: Launch) -> Server:
+def read_server(launch: ParsedLaunch) -> Server:
     program = recognise(launch.argv)
     assert program, "readers launch only what is recognised"
     words = launch.argv[program.start :]
@@ -164,7 +165,7 @@ def read_server(launch: Launch) -> Server:
     return Server(launch, program, arguments_in([word for word in words if word not in spare], program.family), spare)
 
 
-def gather(launches: list[Launch]) -> list[Instance]:
+def gather(launches: list[ParsedLaunch]) -> list[Instance]:
     instances: list[Instance] = []
     for server in map(read_server, launches):
         takers = (instance for instance in reversed(instances[-64:]) if instance.takes(server))

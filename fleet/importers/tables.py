@@ -47,12 +47,12 @@ class Table:
     def note(self, reason: str) -> Note:
         return Note(self.place, "left", self.name, reason)
 
-    def data(self) -> dict[str, Any]:
+    def data(self) -> dict[str, object]:
         if not isinstance(self.value, dict | None):
             raise self.error("must be a map")
         return dict(self.value or {})
 
-    def typed(self) -> dict[str, Any]:
+    def typed(self) -> dict[str, object]:
         return dict(typed(self.data()))
 
     def items(self) -> list[Table]:

@@ -25,7 +25,7 @@ SSH_VARIABLES = {
     **dict.fromkeys(("ansible_private_key_file", "ansible_ssh_private_key_file"), "key"),
 }
 _UNSUPPORTED = re.compile(r"ansible_(ssh_\w+|become_\w+|sudo\w*|password|shell_\w+|group_priority|host_key_checking)")
-_SETTLED = {
+_ALLOWED_VALUES = {
     "ansible_connection": ("ssh", "smart", "paramiko", "local"),
     "ansible_become_user": ("root",),
     "ansible_become_method": ("sudo",),
@@ -38,7 +38,7 @@ _YAML = (".yml", ".yaml", ".json")
 class _Group:
     hosts: list[str] = field(default_factory=list)
     children: dict[str, str] = field(default_factory=dict)  # each with the place that names it
-    vars: dict[str, Any] = field(default_factory=dict)
+    vars: dict[str, object] = field(default_factory=dict)
 
 
 def is_ansible(path: Path) -> bool:
@@ -52,7 +52,7 @@ def is_ansible(path: Path) -> bool:
     return any(name == "all" or (isinstance(group, Map) and group.keys() & _PARTS) for name, group in groups)
 
 
-def read_ansible(path: Path, folders: Iterable[Path] = ()) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
+def read_ansible(path: Path, folders: Iterable[Path] = ()) -> tuple[dict[str, dict[str, object]], dict[str, list[str]]]:
     """Each host's variables and each group's hosts. group_vars/ and host_vars/ are also read from `folders`."""
     text, found = read_text(path), _Inventory()
     if _is_ini(path, text):
@@ -68,10 +68,10 @@ def read_ansible(path: Path, folders: Iterable[Path] = ()) -> tuple[dict[str, di
 def checked(variables: Map) -> Map:
     """Refuse a connection setting that we would otherwise ignore."""
     for name, value in variables.items():
-        if name in _SETTLED:
-            if value not in _SETTLED[name]:
+        if name in _ALLOWED_VALUES:
+            if value not in _ALLOWED_VALUES[name]:
                 raise BadInput(
-                    f"{variables.at(name)}: {name}={value} is not supported", fix=suggest("", _SETTLED[name])
+                    f"{variables.at(name)}: {name}={value} is not supported", fix=suggest("", _ALLOWED_VALUES[name])
                 )
         elif name not in SSH_VARIABLES and _UNSUPPORTED.fullmatch(str(name)):
             fix = "Put ssh options in ~/.ssh/config, or use a fleet inventory, which has ssh.jump and ssh.password_env."
@@ -101,7 +101,7 @@ def expand(pattern: str, where: str) -> list[str]:
 
 class _Inventory:
     def __init__(self) -> None:
-        self.hosts: dict[str, dict[str, Any]] = {}
+        self.hosts: dict[str, dict[str, object]] = {}
         self.groups = {"all": _Group(), "ungrouped": _Group()}
 
     def add(self, pattern: str, group: _Group, variables: Map) -> None:
@@ -155,7 +155,8 @@ class _Inventory:
                 except ValueError:
                     raise BadInput(f"{where}: a quote is not closed", fix="Close it.") from None
                 self.add(pattern, self.groups[name], _assignments(words, where))
-        for name, where in only_vars.items():
+        if only_vars:
+            name, where = next(iter(only_vars.items()))
             raise BadInput(f"{where}: there is no group '{name}'", fix=suggest(name, self.groups.keys() - {name}))
 
     def children_first(self) -> list[str]:
@@ -188,19 +189,19 @@ class _Inventory:
                 depths[child] = max(depths[child], depths[name] + 1)
         return depths
 
-    def resolve(self, folders: list[Path]) -> tuple[dict[str, dict[str, Any]], dict[str, list[str]]]:
+    def resolve(self, folders: list[Path]) -> tuple[dict[str, dict[str, object]], dict[str, list[str]]]:
         children_first = self.children_first()
         groups, depths = self.members(children_first), self.depths(children_first)
         grouped = {host for name, hosts in groups.items() if name not in ("all", "ungrouped") for host in hosts}
         groups["ungrouped"] = [host for host in self.hosts if host not in grouped]
         groups["all"] = list(dict.fromkeys([*groups["ungrouped"], *self.hosts]))
         order = sorted(groups, key=lambda name: (depths[name], name))
-        layers: list[tuple[Iterable[str], Mapping[str, Any]]] = [(groups[n], self.groups[n].vars) for n in order]
+        layers: list[tuple[Iterable[str], Mapping[str, object]]] = [(groups[n], self.groups[n].vars) for n in order]
         for names in (order[:1], order[1:]):
             layers += [(groups[n], _files(folder / "group_vars", n)) for folder in folders for n in names]
         layers += [([host], own) for host, own in self.hosts.items()]
         layers += [([host], _files(folder / "host_vars", host)) for folder in folders for host in self.hosts]
-        variables: dict[str, dict[str, Any]] = {host: {} for host in groups["all"]}
+        variables: dict[str, dict[str, object]] = {host: {} for host in groups["all"]}
         for hosts, layer in layers:
             for host in hosts:
                 variables[host].update(layer)
@@ -238,7 +239,7 @@ def _assignments(words: list[str], where: str) -> Map:
     return found
 
 
-def _files(folder: Path, name: str) -> dict[str, Any]:
+def _files(folder: Path, name: str) -> dict[str, object]:
     if not folder.is_dir():
         return {}
     paths = sorted((folder / name).glob("[!.]*")) or [folder / (name + suffix) for suffix in ("", *_YAML)]

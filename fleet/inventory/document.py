@@ -34,7 +34,7 @@ _BAD_START = re.compile(r"^ *(?:- +)?(?:[\t\u3000\xa0]|[\w.-]+ *(?:：|:[\u3000\
 
 
 def lookalike(text: str) -> str:
-    """Advice on a character that passes for YAML punctuation but is not, if the text has one."""
+    """Advice on a character that only looks like YAML's punctuation, if the text has one."""
     return next((advice for character, advice in _LOOKALIKES.items() if character in text), "")
 
 
@@ -155,7 +155,11 @@ class _Reader:
             if not isinstance(key.value, str):
                 raise self.error(key.line, "a key must be text", 'Quote a value that starts with {{: "{{ ... }}".')
             # `key：value` is one scalar to YAML: a key with no value, or a value on a line of its own.
-            lone = key if value.value is None else value if value.line > key.line else None
+            lone = None
+            if value.value is None:
+                lone = key
+            elif value.line > key.line:
+                lone = value
             if lone and isinstance(lone.value, Bare) and re.match(r"[A-Za-z0-9_.-]+ *：", lone.value):
                 raise self.error(lone.line, f"'{lone.value:.80}' is not `key: value`", _LOOKALIKES["："])
             if key.value == "<<" and isinstance(key.value, Bare):
@@ -189,9 +193,13 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, False)
 
     def text(self, value: str) -> yaml.Node:
-        style = "|" if "\n" in value else "'" if typed(Bare(value)) != value else None
+        style = None
         if re.search("[\x85\u2028\u2029]", value):
             style = '"'  # the only style in which these line breaks survive
+        elif "\n" in value:
+            style = "|"
+        elif typed(Bare(value)) != value:
+            style = "'"  # without quotes it would read back as a number or a boolean
         return self.represent_scalar("!raw" if isinstance(value, Raw) else _STR, str(value), style)
 
     def number(self, value: float) -> yaml.Node:

@@ -32,7 +32,7 @@ _Item = TypeVar("_Item")
 
 
 class Problem(ValueError):
-    """What is wrong with a value, what to do, and the keys below it that lead to the culprit."""
+    """What is wrong with a value, what to do, and the keys that lead from the value to the wrong part."""
 
     def __init__(self, message: str, fix: str = "", *keys: str) -> None:
         super().__init__(message)
@@ -40,7 +40,7 @@ class Problem(ValueError):
 
 
 class Section(BaseModel):
-    """A map whose keys are ours, and so strict."""
+    """A map whose keys fleet defines, so an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     shorthand: ClassVar[tuple[str, ...]] = ()  # the keys that a lone value stands for
@@ -157,10 +157,10 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
-def _args(value: Any) -> dict[str, Any]:
+def _args(value: Any) -> dict[str, object]:
     if not isinstance(value, Mapping):
         raise Problem("must be a map of flags", lookalike(str(value)) or "Write one `flag: value` a line.")
-    flags: dict[str, Any] = {}
+    flags: dict[str, object] = {}
     for key, item in typed(value).items():
         name = flag_name(key)
         if not re.fullmatch(r"-?[A-Za-z][A-Za-z0-9_.+-]*", name):
@@ -171,7 +171,7 @@ def _args(value: Any) -> dict[str, Any]:
     return flags
 
 
-def _many(item: dict[str, Any]) -> WithJsonSchema:
+def _many(item: JsonSchemaValue) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [item, {"type": ["array", "null"], "items": item}]})
 
 
@@ -199,8 +199,8 @@ Count = Annotated[int, Field(ge=1, le=MAX_CHIPS)]
 Devices = Annotated[tuple[int, ...] | Literal["free"], PlainValidator(_devices), _many({"type": ["string", "integer"]})]
 Many = Annotated[tuple[_Item, ...], BeforeValidator(_listed), _many(_SCALAR)]
 Argv = Annotated[tuple[Text, ...], BeforeValidator(_argv), Field(min_length=1), _many(_SCALAR)]
-Data = Annotated[dict[str, Any], AfterValidator(typed), WithJsonSchema({"type": ["object", "null"]})]
-Args = Annotated[dict[str, Any], PlainValidator(_args), WithJsonSchema({"type": ["object", "null"]})]
+Data = Annotated[dict[str, object], AfterValidator(typed), WithJsonSchema({"type": ["object", "null"]})]
+Args = Annotated[dict[str, object], PlainValidator(_args), WithJsonSchema({"type": ["object", "null"]})]
 Env = dict[Variable, Text | None]
 Content = Annotated[Any, AfterValidator(lambda value: typed(value) if isinstance(value, dict | list) else _text(value))]
 Present = BeforeValidator(_present)  # in a map of named things, null removes one

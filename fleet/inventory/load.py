@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import ErrorDetails
 
 from fleet.errors import BadInput, suggest
 from fleet.inventory.document import NULLS, KeyPath, Places, lookalike, parse
@@ -40,12 +42,12 @@ def parse_inventory(text: str, name: str, overrides: Iterable[str] = ()) -> Inve
     return _build(text.lstrip("\ufeff"), name, Path(), overrides)
 
 
-def inventory_from_data(data: Mapping[str, Any], name: str) -> Inventory:
+def inventory_from_data(data: Mapping[str, object], name: str) -> Inventory:
     places: Places = {(): name}
     return _validate(_lay_over_parents(data, places, Path(), []), places, name)
 
 
-def to_data(inventory: BaseModel) -> dict[str, Any]:
+def to_data(inventory: BaseModel) -> dict[str, object]:
     """The keys that were stated, as plain data. `to_yaml` of it loads as an equal inventory."""
 
     def plain(value: Any) -> Any:
@@ -60,7 +62,7 @@ def to_data(inventory: BaseModel) -> dict[str, Any]:
     return {key: plain(getattr(inventory, key)) for key in first + keys}
 
 
-def json_schema() -> dict[str, Any]:
+def json_schema() -> JsonSchemaValue:
     schema = Inventory.model_json_schema()
     schema["properties"]["extends"] = {"type": ["string", "array"], "items": {"type": "string"}}
     del schema["required"]  # the name defaults to the file's stem
@@ -86,7 +88,7 @@ def _lay_over_parents(data: Any, places: Places, folder: Path, read: list[str], 
         raise origin.error((), problem, fix=lookalike(str(data)) or "Start from a sample: fleet init")
     own = _tidy({key: value for key, value in data.items() if not str(key).startswith("x-")}, (), folder, places)
     parents = own.pop("extends", None) or []
-    base: dict[str, Any] = {}
+    base: dict[str, object] = {}
     below: Places = {}
     for parent in parents if isinstance(parents, list) else [parents]:
         if not isinstance(parent, str) or not os.path.isfile(file := folder / os.path.expanduser(parent)):
@@ -103,7 +105,7 @@ def _lay_over_parents(data: Any, places: Places, folder: Path, read: list[str], 
     return _lay(base, own)
 
 
-def _lay(base: dict[str, Any], over: dict[str, Any], whole_hosts: bool = True) -> Any:
+def _lay(base: dict[str, object], over: dict[str, object], whole_hosts: bool = True) -> Any:
     if whole_hosts and "hosts" in over:
         base.pop("hosts", None)
     # `tp` and its flag are one setting, so the later layer wins whichever way it is spelt.
@@ -118,7 +120,7 @@ def _lay(base: dict[str, Any], over: dict[str, Any], whole_hosts: bool = True) -
     return merged(base, over)
 
 
-def _maps_in(value: Any) -> dict[str, dict[str, Any]]:
+def _maps_in(value: Any) -> dict[str, dict[str, object]]:
     return {key: item for key, item in value.items() if isinstance(item, dict)} if isinstance(value, dict) else {}
 
 
@@ -142,7 +144,7 @@ def _tidy(value: Any, path: KeyPath, folder: Path, places: Places) -> Any:
     return value
 
 
-def _override(data: dict[str, Any], places: Places, setting: str) -> Any:
+def _override(data: dict[str, object], places: Places, setting: str) -> Any:
     found = re.fullmatch(rf"({_KEY}(?:\.{_KEY})*)=(.*)", setting, re.DOTALL)
     if not found or re.search(r"[\0\ud800-\udfff]", setting):
         fix = """Write it as roles.decode.tp=8, and quote a key that has dots: 'tuning.sysctl."vm.swappiness"=0'."""
@@ -165,7 +167,7 @@ def _override(data: dict[str, Any], places: Places, setting: str) -> Any:
 
 
 def _name_from(file: str) -> str:
-    """A stem that is no safe folder and container name keeps what it can, and a hash keeps it distinct."""
+    """The file's stem. If that is not safe as a folder's or container's name, its safe part plus a hash."""
     stem = re.sub(r"\.(ya?ml|json)$", "", Path(file).name)
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", stem).lstrip("-_.")[:63]
     if safe and safe == stem:
@@ -173,7 +175,7 @@ def _name_from(file: str) -> str:
     return f"{safe[:50].rstrip('-') or 'fleet'}-{hashlib.sha256(os.fsencode(stem)).hexdigest()[:6]}"
 
 
-def _validate(data: dict[str, Any], places: Places, name: str) -> Inventory:
+def _validate(data: dict[str, object], places: Places, name: str) -> Inventory:
     origin = Origin(places)
     if str(data.get("version") or 1) != "1":
         raise origin.error(("version",), f"this fleet reads format 1, not {data['version']}", fix="Upgrade fleet.")
@@ -187,7 +189,7 @@ def _validate(data: dict[str, Any], places: Places, name: str) -> Inventory:
     return inventory
 
 
-def _explain(error: Mapping[str, Any], origin: Origin) -> BadInput:
+def _explain(error: ErrorDetails, origin: Origin) -> BadInput:
     path = tuple(key for key in error["loc"] if key != "[key]")
     kind, given, context = error["type"], error["input"], error.get("ctx", {})
     if isinstance(problem := context.get("error"), Problem):

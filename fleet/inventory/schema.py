@@ -252,12 +252,16 @@ class Role(Settings):
 
 def _verify(value: Any) -> Verify | bool:
     switch = typed(value)
-    return switch and Verify() if isinstance(switch, bool) else Verify.model_validate(value)
+    if isinstance(switch, bool):
+        return Verify() if switch else False
+    return Verify.model_validate(value)
 
 
 def _hooks(value: Any) -> Any:
     known = [f"{when}_{step}" for step in STEPS for when in ("before", "after")]
-    for key in value if isinstance(value, Mapping) else ():
+    if not isinstance(value, Mapping):
+        return value
+    for key in value:
         if key not in known:
             raise Problem(f"unknown key '{key}'", suggest(key, known), key)
     return value

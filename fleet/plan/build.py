@@ -51,7 +51,7 @@ def _roles(inventory: Inventory) -> list[RoleView]:
 
 
 def wants_free(inventory: Inventory) -> list[str]:
-    """The hosts whose idle chips `make_plan` needs to be told."""
+    """The hosts for which `make_plan` needs a list of idle chips."""
     hosts = {host for role in _roles(inventory) for host in role.hosts if _picks_free(role, host)}
     return [host for host in inventory.hosts if host in hosts]
 

@@ -49,7 +49,7 @@ def fold(args: Mapping[str, object], flag: str) -> dict[str, object]:
 
 
 def combine(derived: Mapping[str, object], written: Mapping[str, object]) -> dict[str, object]:
-    """The user's flags over the derived ones, less those that null removes."""
+    """The user's flags laid over the derived ones, without those that null removes."""
     kept = {flag: value for flag, value in derived.items() if opposite(flag) not in written}
     return dict(without_nulls(merged(kept, written)))
 

@@ -48,7 +48,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Gate:
-    """What says that a process is ready. With `alive` it is ready when the rest of its instance is."""
+    """How to tell that a process is ready. With `alive`, it is ready when the rest of its instance is."""
 
     kind: Literal["http", "tcp", "log", "alive"]
     port: int | None = None
@@ -76,14 +76,14 @@ class Process:
     address: str
     hardware: str
     argv: tuple[str, ...]
-    env: Mapping[str, str | None]  # in order; None unsets
+    env: Mapping[str, str | None]  # in order; None unsets a variable
     gate: Gate
     port: int | None = None  # where it takes requests; None for a follower
     ports: Mapping[int, str] = field(default_factory=dict)  # all that it binds on its host, each with its use
     devices: tuple[int, ...] = ()
     milestones: tuple[Milestone, ...] = ()
     python: str = "python3"
-    source: tuple[str, ...] | None = None  # None: the vendor's scripts, where they exist
+    source: tuple[str, ...] | None = None  # None means the hardware's own scripts, where they exist
     workdir: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)
     key_variables: tuple[str, ...] = ()  # set from the script's standard input when there is an API key

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from fleet.errors import BadInput, suggest
 from fleet.inventory import Container, Image, Inventory, KvPool, Model, PerHost, Role, RoleKv
 from fleet.inventory.document import KeyPath
+from fleet.inventory.fields import Section
 from fleet.inventory.schema import KINDS, SAME_AS, overlay
 from fleet.inventory.values import merged
 from fleet.plan.command_line import KV_CONFIG, long_name
@@ -49,8 +50,9 @@ class RoleView:
     def layers(self, key: str, host: str) -> Iterator[tuple[KeyPath, Any]]:
         """What each layer says for a key, weakest first."""
         here = ("roles", self.name)
-        sections: list[tuple[KeyPath, Any]] = [
-            ((), self.inventory if self.is_engine or key not in _ONLY_FOR_ENGINES else None),
+        inherits = self.is_engine or key not in _ONLY_FOR_ENGINES
+        sections: list[tuple[KeyPath, Section | None]] = [
+            ((), self.inventory if inherits else None),
             (("hosts", host), self.inventory.hosts[host]),
             (here, self.own),
             ((*here, "per_host", host), self.per_host(host)),

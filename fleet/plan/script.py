@@ -1,4 +1,4 @@
-"""A process as a bash script. Everything of the user's goes through `quoted` or `expanding`."""
+"""A process as a bash script. All of the user's text goes through `quoted` or `expanding`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from fleet.text import read_text
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-SCRIPT_REFUSED = 78  # the launch script's own exit status for something that is missing
+SCRIPT_REFUSED = 78  # the launch script exits with this when something that it needs is missing
 TEMPLATE = "launch.sh.j2"
 # Bash evaluates or ignores what is assigned to these, until they have been unset.
 _SPECIAL_UNTIL_UNSET = re.compile(
@@ -89,7 +89,7 @@ def _library_path(process: Process) -> str | None:
 
 
 def own_template(plan: Plan) -> str:
-    """All that the user's template is made of: its text, the files beside it that it names, and the variables."""
+    """For the fingerprint: the text of the user's template, the files that it includes, and the variables."""
     own, hosts = plan.inventory.templates.launch, plan.inventory.hosts.values()
     if own is None:
         return ""
@@ -125,12 +125,12 @@ def quoted(word: object) -> str:
     if isinstance(word, Expanding):
         return f'"{_expanding(word)}"'
     text = str(word)
-    # Double quotes where single ones would make a reader, or shellcheck, suspect a mistake.
+    # In single quotes these characters look like a mistake, to a reader and to shellcheck.
     return f'"{_escaped(text)}"' if re.search(r"[$`\\']", text) else shlex.quote(text)
 
 
 def export(name: str, value: str | None) -> str:
-    """The line that sets a variable. A `$NAME` that is a whole element of a path list goes with its colon if empty."""
+    """The line that sets a variable. In a list of paths, an empty `$NAME` is dropped along with its colon."""
     if value is None:
         return f"unset {name}"
     line = _assignment(name, value)

@@ -91,7 +91,8 @@ class _Rewriter:
         return section
 
     def without(self, section: _M, key: str, path: str, why: str = "") -> _M:
-        self.notes.append(f"simulated: skipped {path}{key}" + (why and f" ({why})"))
+        reason = f" ({why})" if why else ""
+        self.notes.append(f"simulated: skipped {path}{key}{reason}")
         bare = section.model_copy(update={key: type(section).model_fields[key].default})
         bare.model_fields_set.discard(key)
         return bare

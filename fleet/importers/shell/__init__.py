@@ -1,1 +1,1 @@
-"""Reads shell scripts by following them in the head: nothing in them is ever run."""
+"""Reads shell scripts by tracing what they would do. Nothing in them is ever run."""

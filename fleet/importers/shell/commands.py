@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from fleet.importers.model import Docker, Launch, as_argument, is_unknown
+from fleet.importers.model import Docker, ParsedLaunch, as_argument, is_unknown
 from fleet.importers.programs import recognise
 from fleet.importers.shell import docker
 from fleet.importers.shell.state import State
@@ -64,7 +64,7 @@ def perform(command: Command) -> bool | None:
 
 def _launch(command: Command) -> None:
     state, place = command.state, command.node.place
-    launch = Launch(command.argv, state.environment(), place, copy.deepcopy(state.setup), state.host)
+    launch = ParsedLaunch(command.argv, state.environment(), place, copy.deepcopy(state.setup), state.host)
     launch.places = dict(state.exported)
     launch.broken = place if command.node.broken else None
     state.run.budget.spend(place, 100 + len(command.argv) // 10)

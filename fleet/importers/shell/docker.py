@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fleet.importers.model import Docker, Place, as_argument
 
 _SWITCHES = re.compile(r"-[itdP]+|--(rm|init|privileged|detach|tty|interactive|read-only|oom-kill-disable)")
-_LISTS = {"-v": "mounts", "--volume": "mounts", "--device": "devices", "-p": "ports", "--publish": "ports"}
+_LISTS: dict[str, Literal["mounts", "devices", "ports"]] = {
+    "-v": "mounts",
+    "--volume": "mounts",
+    "--device": "devices",
+    "-p": "ports",
+    "--publish": "ports",
+}
 _OURS = re.compile(r"-[itd]+|--(rm|init|detach|tty|interactive)")
 _REPLACED = ("--name", "--restart", "--pull", "--env-file", "--label", "-l")
 

@@ -1,4 +1,4 @@
-"""Follows a script's statements, loops and branches, once for each host that it tells apart."""
+"""Follows a script's statements, loops and branches, once for each host that the script treats differently."""
 
 from __future__ import annotations
 
@@ -203,7 +203,8 @@ def _pipeline(node: Node, state: State) -> Status:
 def _list(node: Node, state: State) -> Status:
     either = any(child.type == "||" for child in node.children)
     left = _statement(node.parts[0], state)
-    if left is either or (left is None and either):  # a command is taken to succeed
+    # `||` stops after a success, and `&&` after a failure. A command whose result is unknown is taken to succeed.
+    if (left is not False) == either:
         state.run.visited.update(part for part in node.parts[1:] if part.text in ("true", ":"))
         return left
     if left is None and node.parts[0].type == "test_command":
@@ -240,7 +241,7 @@ def _case(node: Node, state: State) -> Status:
 
 
 def _perhaps(clause: Node, body: list[Node], state: State) -> None:
-    """A branch that only the host can decide: follow it if it launches something, and otherwise leave it."""
+    """Only the host can decide this branch. It is followed if it launches something, and skipped if not."""
     callable_ = [name for name, function in state.functions.items() if LAUNCHES.search(function.text)]
     if any(LAUNCHES.search(part.text) or part.text.partition(" ")[0] in callable_ for part in body):
         state.run.guess(replace(clause, text=clause.text.partition("\n")[0]), "only the host knows; followed anyway")
@@ -284,7 +285,7 @@ def _counted(node: Node, state: State) -> Status:
 
 
 def _while(node: Node, state: State) -> Status:
-    """Followed once: such a loop waits, restarts a server, or reads arguments that we do not have."""
+    """The body is followed once, since such a loop waits, restarts a server or reads unknown arguments."""
     if LAUNCHES.search(node.text):
         state.run.guess(replace(node, text=node.text.partition("\n")[0]), "followed once")
         return _loop(node, state, [None])

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from fleet.errors import BadInput
-from fleet.importers.model import Launch, Note, Place, Setup, unknown
+from fleet.importers.model import Note, ParsedLaunch, Place, Setup, unknown
 from fleet.importers.shell.syntax import Node, Script
 
 THIS_HOST = unknown("this host")
@@ -37,9 +37,9 @@ class Run:
     files: dict[str, Script]  # the scripts that it may source or call, by path
     budget: Budget
     tutorial: bool = False
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[ParsedLaunch] = field(default_factory=list)
     notes: set[Note] = field(default_factory=set)
-    hosts: dict[str, None] = field(default_factory=dict)  # those that it compares its own address with, in order
+    hosts: dict[str, None] = field(default_factory=dict)  # the addresses that a script compares its own with
     scripts: set[Script] = field(default_factory=set)
     visited: set[Node] = field(default_factory=set)
     assigned: dict[str, Node] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class State:
     host: str | None = None
     arguments: list[str] = field(default_factory=list)
     variables: dict[str, dict[str, str]] = field(default_factory=dict)  # a scalar is an array with index "0"
-    exported: dict[str, Place] = field(default_factory=dict)  # unset names too
+    exported: dict[str, Place] = field(default_factory=dict)  # includes the names that were unset
     export_all: bool = False
     functions: dict[str, Node] = field(default_factory=dict)
     setup: Setup = field(default_factory=Setup)
@@ -72,7 +72,7 @@ class State:
             variables=dict(self.variables),
             exported=dict(self.exported),
             functions=dict(self.functions),
-            setup=replace(copy.deepcopy(self.setup), install=self.setup.install),  # packages outlive it
+            setup=replace(copy.deepcopy(self.setup), install=self.setup.install),  # installed packages stay
         )
 
     def lookup(self, name: str) -> dict[str, str] | None:

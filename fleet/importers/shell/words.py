@@ -11,7 +11,7 @@ from fleet.importers.model import is_unknown, unknown, whole
 from fleet.importers.shell.state import THIS_HOST, State
 from fleet.importers.shell.syntax import Node
 
-BREAK = "\0"  # between two arguments; no file that we read holds one
+BREAK = "\0"  # separates two arguments; no file that we read has this character
 MAX_RANGE = 1024
 OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -43,7 +43,7 @@ def arguments(nodes: Iterable[Node], state: State) -> list[str]:
 
 
 def value(nodes: Iterable[Node], state: State) -> str:
-    """As on the right of an assignment, where nothing is split."""
+    """Expands a word as the right side of an assignment is expanded: it is not split."""
     return "".join(_expand(node, state, split=False) for node in nodes).replace(BREAK, " ")
 
 
@@ -72,7 +72,7 @@ def _expand(node: Node, state: State, split: bool) -> str:
 
 
 def _substitute(node: Node, state: State) -> str:
-    blanks = node.text[: len(node.text) - len(node.text.lstrip())]  # inside quotes they come with the dollar
+    blanks = node.text[: len(node.text) - len(node.text.lstrip())]  # in quotes, the parser includes them
     if node.type == "command_substitution":
         return blanks + _output(node, state)
     if node.type == "arithmetic_expansion":
@@ -104,14 +104,15 @@ def _parameter(node: Node, state: State) -> str:
     prefix, name = form.groups()
     array = state.lookup(name)
     subscript = next((part for part in node.parts[:1] if part.type == "subscript"), None)
-    index = key(subscript, state) if subscript else name if name in "@*" else "0"
+    index = name if name in "@*" else "0"
+    if subscript:
+        index = key(subscript, state)
     if index in ("@", "*"):
         items = array or {}
-        return (
-            str(len(items))
-            if prefix == "#"
-            else (BREAK if index == "@" else " ").join(items if prefix else items.values())
-        )
+        if prefix == "#":
+            return str(len(items))
+        separator = BREAK if index == "@" else " "
+        return separator.join(items.keys() if prefix else items.values())
     if index == THIS_HOST:
         state.run.hosts.update(dict.fromkeys(array or ()))
     found = (array or {}).get(index)
@@ -119,7 +120,9 @@ def _parameter(node: Node, state: State) -> str:
         return str(len(found)) if prefix == "#" and found is not None else _opaque(node)
     signs = [child for child in node.children[2:-1] if not child.named] if node.type == "expansion" else []
     if not signs:
-        return found if found is not None else "" if name in state.exported else unknown(name)
+        if found is not None:
+            return found
+        return "" if name in state.exported else unknown(name)
     operand = [child for child in node.children[:-1] if child.span > signs[0].span]
     return _modified(node, name, found, signs[0].text, operand, state)
 
@@ -190,7 +193,9 @@ def test(node: Node, state: State) -> bool | None:
     sign = next((c.text for c in node.children if c.field == "operator" or not c.named), "")
     parts = [part for part in node.parts if part.type != "test_operator"]
     if node.type in ("test_command", "parenthesized_expression"):
-        return (truth(arithmetic(parts[0], state)) if sign == "((" else test(parts[0], state)) if parts else None
+        if not parts:
+            return None
+        return truth(arithmetic(parts[0], state)) if sign == "((" else test(parts[0], state)
     if node.type == "unary_expression" and sign == "!" and parts:
         return negated(test(parts[0], state))
     if node.type == "binary_expression" and len(parts) == 2:
@@ -213,7 +218,7 @@ def _pattern(node: Node, state: State) -> str:
 
 
 def compared(left: str, sign: str, right: str, state: State) -> bool | None:
-    """Compare two words. Comparing this host's address with another names a host to follow the script on."""
+    """Compare two words. If one is this host's address, the other is a host for which to follow the script."""
     if THIS_HOST in left + right:
         other = (right if THIS_HOST in left else left).strip("* ")
         if other and not is_unknown(other):
