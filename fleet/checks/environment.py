@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fleet.checks.engine_process import EngineProcess
 from fleet.checks.finding import Finding, found
@@ -13,9 +13,7 @@ from fleet.checks.versions import check_matrix, released, version
 from fleet.plan.engines import command_line_of, engine_of
 from fleet.plan.hardware.ascend import MODELS as ASCEND_MODELS
 from fleet.plan.model import Process
-
-if TYPE_CHECKING:
-    from fleet.remote.checks.inspect_env import ProbeRequest
+from fleet.remote.checks.types import ProbeRequest
 
 
 def request_for(processes: list[Process]) -> ProbeRequest:

@@ -12,6 +12,7 @@ from fleet.facts import HostFacts, hccn_value, npu_addresses, parse_ping, parse_
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
+from fleet.remote.checks.types import PingPair
 
 Facts = Mapping[str, HostFacts]
 
@@ -90,10 +91,10 @@ def _fabrics(plan: Plan, facts: Facts) -> dict[str, dict[str, Fabric]]:
     return {host: {peer: _fabric(plan, facts, host, peer) for peer in partners[host]} for host in partners}
 
 
-def ping_pairs(plan: Plan, facts: Facts) -> dict[str, list[dict[str, Any]]]:
+def ping_pairs(plan: Plan, facts: Facts) -> dict[str, list[PingPair]]:
     """On each fabric, each linked chip pings the matching chip of the next host, so that every cable is tried."""
     linked = linked_chips(plan)
-    pairs: dict[str, list[dict[str, Any]]] = {}
+    pairs: dict[str, list[PingPair]] = {}
     for host, fabrics in _fabrics(plan, facts).items():
         if not facts[host].hccn:
             continue
@@ -105,7 +106,8 @@ def ping_pairs(plan: Plan, facts: Facts) -> dict[str, list[dict[str, Any]]]:
             if targets and query not in pinged:
                 pinged.add(query)
                 for n, chip in enumerate(linked[host]):
-                    pair = {"chip": chip, "peer": peer, "query": query, "address": targets[n % len(targets)]}
+                    address = targets[n % len(targets)]
+                    pair: PingPair = {"chip": chip, "peer": peer, "query": query, "address": address}
                     pairs.setdefault(host, []).append(pair)
     return pairs
 

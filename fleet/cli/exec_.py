@@ -55,9 +55,9 @@ def _stream(venue: ExecTarget, line: str, secrets: list[str]) -> int:
     status = 1
     for part in venue.run(line):
         status = part.get("rc", status)
-        for key, stream in (("out", sys.stdout), ("err", sys.stderr)):
-            if key in part:  # byte for byte, so that it can be piped
-                text = masked(part[key].decode(errors="surrogateescape"), secrets)
+        for data, stream in ((part.get("out"), sys.stdout), (part.get("err"), sys.stderr)):
+            if data:  # byte for byte, so that it can be piped
+                text = masked(data.decode(errors="surrogateescape"), secrets)
                 stream.buffer.write(text.encode(errors="surrogateescape"))
                 stream.flush()
         if output.is_lost():  # the command may never end, as `tail -f` does not
@@ -67,9 +67,8 @@ def _stream(venue: ExecTarget, line: str, secrets: list[str]) -> int:
 
 def _collect(venue: ExecTarget, line: str, secrets: list[str]) -> dict[str, Any]:
     parts = list(venue.run(line))
-    out, err = (
-        masked(b"".join(p.get(key, b"") for p in parts).decode(errors="replace"), secrets) for key in ("out", "err")
-    )
+    out = masked(b"".join(part.get("out", b"") for part in parts).decode(errors="replace"), secrets)
+    err = masked(b"".join(part.get("err", b"") for part in parts).decode(errors="replace"), secrets)
     return {"rc": parts[-1].get("rc"), "stdout": out, "stderr": err}
 
 

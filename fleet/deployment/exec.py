@@ -5,12 +5,12 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from fleet.deployment.session import api_key
 from fleet.errors import BadInput, Failed
 from fleet.lifecycle.state import DeploymentState
 from fleet.records import DeploymentRecord, ProcessRef
+from fleet.remote.channel.types import Output
 from fleet.ssh import Link, Pool
 
 
@@ -18,7 +18,7 @@ from fleet.ssh import Link, Pool
 class ExecTarget:
     """Somewhere to run a shell line."""
 
-    run: Callable[[str], Iterator[dict[str, Any]]]  # yields `out` and `err` bytes, then `rc`
+    run: Callable[[str], Iterator[Output]]  # yields `out` and `err` bytes, then `rc`
     terminal: Callable[[str], int]
 
 
@@ -69,7 +69,7 @@ def _in_role(sites: DeploymentState, record: DeploymentRecord, slot: ProcessRef,
             raise Failed(f"{slot['label']} has never been started on {slot['host']}", fix="Run `fleet up` first.")
         return sites.pool.link(host)
 
-    def run(line: str) -> Iterator[dict[str, Any]]:
+    def run(line: str) -> Iterator[Output]:
         line = f"IFS= read -r OPENAI_API_KEY; export OPENAI_API_KEY\n{line}" if key else line
         return link().stream(
             "lifecycle.exec.run", **where, env={**env, "FLEET_COMMAND": line}, stdin=f"{key}\n".encode() if key else b""

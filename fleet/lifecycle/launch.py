@@ -28,6 +28,7 @@ from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.watch import Died, watch
 from fleet.plan.script import SCRIPT_REFUSED
 from fleet.records import ProcessSpec
+from fleet.remote.lifecycle import supervisor
 from fleet.ssh.bootstrap import sources_for
 from fleet.tasks.rollout import Rollout
 from fleet.text import masked, ranges
@@ -152,7 +153,7 @@ class Launch:
             name=self.name,
             spec=spec,
             scripts=unit.scripts(spec),
-            code=sources_for("lifecycle.supervisor.main"),
+            code=sources_for(supervisor.main),
             token=uuid.uuid4().hex,
             start_id=start_id,
             owner=self.rollout.owner,

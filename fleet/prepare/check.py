@@ -16,6 +16,7 @@ from fleet.facts import HostFacts
 from fleet.plan.hardware import HARDWARE
 from fleet.prepare.check_environment import check_models, probe_environments
 from fleet.prepare.preparation import Preparation
+from fleet.remote.checks import inspect_host
 
 STAGES = ("hosts", "environment")
 
@@ -56,17 +57,17 @@ def _check_hosts(preparation: Preparation, surveys: Mapping[str, Any], skip: Seq
     offline = check_offline(preparation.plan)
     plan, pool, linked = preparation.plan, preparation.pool, linked_chips(preparation.plan)
 
-    def look(host: str) -> HostFacts:
+    def inspect(host: str) -> HostFacts:
         processes, survey = plan.on(host), surveys.get(host, {})
         ours = [process for process in survey.get("processes", ()) if process["alive"]]
         ports = {port for process in processes for port in (*process.ports, *hccl_ports(process))}
         hardware = HARDWARE[processes[0].hardware]
         smi = hardware.smi if any(process.devices for process in processes) else None
         seen = pool.link(host).call(
-            "checks.inspect_host.look",
+            inspect_host.inspect,
             address=processes[0].address,
             ports=sorted(ports - HostFacts(ours=ours).our("ports")),
-            peers=[*map(list, peers_of(plan, host).items())],
+            peers=peers_of(plan, host),
             linked=linked.get(host, []),
             super_pod=host in linked and is_a3(plan, host),
             smi_queries=smi.queries if smi else [],
@@ -76,8 +77,8 @@ def _check_hosts(preparation: Preparation, surveys: Mapping[str, Any], skip: Seq
         )
         return HostFacts(**seen, ours=ours, claims=survey.get("claims", ()))
 
-    facts = pool.all(plan.hosts, look)
+    facts = pool.all(plan.hosts, inspect)
     pairs = {} if "npu-ping" in skip else ping_pairs(plan, facts)
-    pings = pool.all(pairs, lambda host: pool.link(host).call("checks.inspect_host.ping", pairs=pairs[host]))
+    pings = pool.all(pairs, lambda host: pool.link(host).call(inspect_host.ping, pairs=pairs[host]))
     facts = {host: replace(seen, pings=pings.get(host, ())) for host, seen in facts.items()}
     return HostsChecked([*offline, *check_hosts(plan, facts)], facts)

@@ -1,13 +1,12 @@
-"""The `check` task's looks at model folders and into launch environments."""
+"""The part of the `check` task that inspects model folders and launch environments."""
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Literal, TypeVar
 
 from fleet.assets import remote_source
 from fleet.checks.environment import check_environment, model_path, not_probed, request_for, scripts_of
@@ -21,11 +20,27 @@ from fleet.plan.model import Process
 from fleet.plan.script import SCRIPT_REFUSED
 from fleet.prepare.container import outside_path
 from fleet.prepare.preparation import Preparation
-from fleet.prepare.runtime import run_in
+from fleet.prepare.runtime import launch_interpreter
+from fleet.remote.checks import inspect_env, inspect_host, inspect_model
+from fleet.remote.checks.types import ModelFolder, ProbeReport
+from fleet.ssh import RemoteError
+from fleet.ssh.errors import InterpreterEnded
+from fleet.ssh.inner import InnerLink
+
+T = TypeVar("T")
+# Why there is no description of a model's folder: it does not exist; it is not on the host, and the container could
+# not be asked; or it is not on the host, and a later stage asks the container.
+NoFolder = Literal["absent", "not on the host", "not known yet"]
 
 PROBE_SECONDS = 300  # a first import of vLLM from a network disk takes minutes
-_MARK = "\nFLEET-PROBE "
 _LOADER = ("LD_", "PYTHON", "PATH", "VLLM_PLUGINS", "VLLM_VERSION", "FLEET_PROXY_DIR")
+
+
+class _NotProbed(Exception):
+    """The launch environment gave no answer. There is no finding if it is only not prepared yet."""
+
+    def __init__(self, *findings: Finding) -> None:
+        self.findings = list(findings)
 
 
 @dataclass(frozen=True)
@@ -55,9 +70,9 @@ def probe_environments(preparation: Preparation) -> Probed:
 
 
 def _on_hosts(
-    preparation: Preparation, hosts: Iterable[str], look: Callable[[str], Iterator[Finding]]
+    preparation: Preparation, hosts: Iterable[str], inspect: Callable[[str], Iterator[Finding]]
 ) -> list[Finding]:
-    results = preparation.pool.all(dict.fromkeys(hosts), lambda host: list(look(host)))
+    results = preparation.pool.all(dict.fromkeys(hosts), lambda host: list(inspect(host)))
     return [replace(finding, host=host) for host, findings in results.items() for finding in findings]
 
 
@@ -72,52 +87,59 @@ def _probe(preparation: Preparation, identity: str, processes: list[Process]) ->
     first, link = processes[0], preparation.pool.link(processes[0].host)
     request = request_for(processes)
     key = hashlib.sha256(json.dumps([identity, request, remote_source("checks.inspect_env")]).encode()).hexdigest()[:32]
-    report = link.call("checks.inspect_host.remembered", key=key)
+    report = link.call(inspect_host.remembered, key=key)
     # An image cannot change under its digest. Any other environment is asked whether it has.
     if not report or not preparation.runtime(first).image or (first.container and first.container.mounts):
-        asked = json.dumps({**request, "passed": report and report["stamp"]})
-        answer = _run(preparation, first, "checks.inspect_env", [asked, *scripts_of(first)])
-        if not isinstance(answer, dict):
-            return Probed([answer] if answer else [], {})
-        if not answer.get("unchanged"):
+        passed = report["stamp"] if report else None
+        try:
+            answer = _in_launch_environment(
+                preparation, first, lambda inner: inner.call(inspect_env.probe, request, passed), scripts_of(first)
+            )
+        except _NotProbed as why:
+            return Probed(why.findings, {})
+        if not report or not answer.get("unchanged"):
             report = answer
-            if not any(map(report.get, ("absent", "imports", "failed", "rejected", "unknown_models"))):
-                link.call("checks.inspect_host.remember", key=key, record=report)
+            if _passes(report):
+                link.call(inspect_host.remember, key=key, report=report)
     plugin = version(report.get("versions", {}).get("vllm-ascend"))
     return Probed(list(check_environment(processes, report)), {process.id: plugin for process in processes})
 
 
-def _run(
-    preparation: Preparation, process: Process, module: str, arguments: list[str]
-) -> dict[str, Any] | Finding | None:
-    """What a probe reported, or why it did not; None where its environment is not there yet."""
+def _passes(report: ProbeReport) -> bool:
+    return not any(report.get(key) for key in ("absent", "imports", "failed", "rejected", "unknown_models"))
+
+
+def _in_launch_environment(
+    preparation: Preparation, process: Process, ask: Callable[[InnerLink], T], arguments: Sequence[str] = ()
+) -> T:
     runtime, what = preparation.runtime(process), f"the launch environment of {process.role}"
-    later = Event("note", "check", f"{what} is not prepared yet; `fleet up` checks it once it is", process.host)
-    if runtime.pending or not (is_native(process) or runtime.image or runtime.container_id):
-        preparation.emit(later)
-        return None
-    python = "python" if process.python == "python3" else process.python
-    done = run_in(preparation, process, [python, "-c", remote_source(module), *arguments], PROBE_SECONDS)
-    with contextlib.suppress(ValueError, TypeError):
-        if _MARK in done.stdout:
-            return dict(json.loads(done.stdout.rpartition(_MARK)[2].partition("\n")[0]))
-    if "No such image" in done.stderr:
-        preparation.emit(later)
-        return None
-    last = done.stderr.strip().rpartition("\n")[2][:500]
-    if done.rc == SCRIPT_REFUSED and last.startswith("fleet: "):
+    if not runtime.pending and (is_native(process) or runtime.image or runtime.container_id):
+        interpreter = launch_interpreter(preparation, process, arguments)
+        try:
+            with preparation.pool.link(process.host).inside(interpreter, timeout=PROBE_SECONDS) as inner:
+                return ask(inner)
+        except RemoteError as error:
+            raise _NotProbed(not_probed(what, f"{error.type}: {error.reason}"[:500])) from None
+        except InterpreterEnded as ended:
+            if "No such image" not in ended.output:
+                raise _NotProbed(_why_it_ended(process, what, ended)) from None
+    preparation.emit(
+        Event("note", "check", f"{what} is not prepared yet; `fleet up` checks it once it is", process.host)
+    )
+    raise _NotProbed
+
+
+def _why_it_ended(process: Process, what: str, ended: InterpreterEnded) -> Finding:
+    last = ended.output.strip().rpartition("\n")[2]
+    if ended.rc == SCRIPT_REFUSED and "fleet: " in last:
         message = f"the launch script of {process.role} stops before it starts anything"
-        return found(
-            "launch-script",
-            message,
-            last.removeprefix("fleet: "),
-            "Correct that, on the host or in the inventory.",
-            certain=True,
-        )
+        reason = last.partition("fleet: ")[2][:500]
+        return found("launch-script", message, reason, "Correct that, on the host or in the inventory.", certain=True)
     from fleet.diagnose import diagnose  # slow to import, and only a failure needs it
 
-    cause = diagnose({"probe": [done.stderr.encode()]}).cause
-    return not_probed(what, cause.line if cause else last or f"the probe exited with {done.rc} and no report")
+    if cause := diagnose({"probe": [ended.output.encode()]}).cause:
+        return not_probed(what, cause.line)
+    return not_probed(what, last[:500] or f"the probe exited with {ended.rc} and no report")
 
 
 def check_models(
@@ -133,8 +155,8 @@ def check_models(
     """
     wanted = {process.id: path for process in preparation.plan.processes if (path := model_path(process))}
 
-    def look(host: str) -> Iterator[Finding]:
-        folders: dict[tuple[str, str], Any] = {}
+    def inspect(host: str) -> Iterator[Finding]:
+        folders: dict[tuple[str, str], ModelFolder | NoFolder] = {}
         for process in preparation.plan.on(host):
             if path := wanted.get(process.id):
                 key = path, repr((process.image, process.container))
@@ -145,23 +167,25 @@ def check_models(
                 )
 
     return _on_hosts(
-        preparation, (process.host for process in preparation.plan.processes if process.id in wanted), look
+        preparation, (process.host for process in preparation.plan.processes if process.id in wanted), inspect
     )
 
 
-def _folder(preparation: Preparation, process: Process, path: str, inside: bool) -> dict[str, Any] | None:
-    """The folder's description; {} where it is absent, and None where that is not known yet."""
+def _folder(preparation: Preparation, process: Process, path: str, inside: bool) -> ModelFolder | NoFolder:
     folder = None
     if not process.existing_container:
         outside = path if is_native(process) else outside_path(process, path)
         if outside.startswith("/"):  # or else it is in a named volume
-            folder = preparation.pool.link(process.host).call("checks.inspect_model.folder", path=outside)
+            folder = preparation.pool.link(process.host).call(inspect_model.folder, path=outside)
     if is_native(process) or (folder and "unreadable" not in folder):
-        return dict(folder or {})
-    answer = _run(preparation, process, "checks.inspect_model", [path]) if inside else None
-    if isinstance(answer, dict):
-        return dict(answer["folder"] or {})
-    return folder or ({"unsure": True} if inside else None)
+        return folder or "absent"
+    if not inside:
+        return folder or "not known yet"
+    try:
+        seen = _in_launch_environment(preparation, process, lambda inner: inner.call(inspect_model.folder, path=path))
+    except _NotProbed:
+        return folder or "not on the host"
+    return seen or "absent"
 
 
 def _judge(
@@ -170,16 +194,17 @@ def _judge(
     plugin: Build,
     process: Process,
     path: str,
-    folder: dict[str, Any] | None,
+    folder: ModelFolder | NoFolder,
     prepared: bool,
 ) -> Iterator[Finding]:
     hooks = preparation.plan.inventory.hooks
     coming = not prepared and bool((process.model and process.model.source) or any("prepare" in name for name in hooks))
-    if folder is None or "unsure" in folder or not folder:
-        if folder is not None and not coming:
-            seen = "not on the host; it may be in the image" if folder else f"as {process.role} would see it"
+    if isinstance(folder, str):
+        if folder != "not known yet" and not coming:
+            certain = folder == "absent"
+            seen = f"as {process.role} would see it" if certain else "not on the host; it may be in the image"
             fix = "Correct model.path, mount the weights, or set model.source to have them downloaded."
-            yield found("model-missing", f"{path} does not exist", seen, fix, certain=not folder)
+            yield found("model-missing", f"{path} does not exist", seen, fix, certain=certain)
         return
     plugin = plugin or planned(preparation.plan, process, "vllm-ascend")
     for finding in check_model(process, path, folder, plugin, chip_memory(process, facts)):

@@ -1,150 +1,116 @@
-"""Runs a function of fleet/remote in an engine's own interpreter, and answers what it asks. See remote/job.py."""
+"""Long work in an engine's own interpreter: show its progress, send it files, and explain its failure."""
 
 from __future__ import annotations
 
-import json
+import contextlib
 import re
-import shlex
-import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from fleet.errors import Failed, FleetError, Refused
-from fleet.plan import render_script
-from fleet.plan.model import Process
-from fleet.prepare.preparation import Preparation
 from fleet.prepare.progress import Progress
-from fleet.prepare.runtime import script_runner
 from fleet.prepare.trees import Tree
-from fleet.remote.channel.boot import STARTED
-from fleet.remote.containers import RUN_SCRIPT, script_input
-from fleet.remote.prepare.job import MARK
-from fleet.ssh.bootstrap import program, sources_for
+from fleet.ssh import Link, RemoteError
+from fleet.ssh.errors import InterpreterEnded, RemoteProblem
+from fleet.ssh.inner import InnerLink, Interpreter
 from fleet.text import size
 
 if TYPE_CHECKING:
-    from fleet.ssh import Link, Pipe
+    from fleet.remote.prepare.types import Note, WantedFiles
 
-HEARTBEAT_SECONDS = 5
-_BOOT = "import json, sys; sys.path[:] = filter(None, sys.path); exec(json.loads(sys.stdin.buffer.readline()))"
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_BATCH_BYTES = 2 * 1024 * 1024
 _CAUSE = re.compile(r"\berror\b[: ]|Error: |No space left", re.I)
-_FOR_SERVERS = re.compile(r"FLEET_(FILES|NIC|ADDRESS)")
 _PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
-
-
-def on_the_host(link: Link) -> list[str]:
-    """The command for a job in the Python that fleet itself uses there."""
-    return [*RUN_SCRIPT, shlex.join(["exec", link.executable, "-c", _BOOT])]
-
-
-def beside(preparation: Preparation, process: Process, inside: tuple[str, list[str]] | None = None) -> list[str]:
-    """The command for a job that has a process's interpreter, scripts and variables.
-
-    `inside` is an image and options for `docker run`. Without it, the job runs in the process's live environment.
-    """
-    env = {name: value for name, value in process.env.items() if not _FOR_SERVERS.search(value or "")}
-    bare = replace(process, env=env, workdir=None, files={}, key_file=None)
-    script = render_script(preparation.plan, bare, [process.python, "-c", _BOOT])
-    image, options = inside or (None, [])
-    return [*script_runner(preparation, process, image, ["--network=host", "--log-driver=none", *options]), script]
 
 
 def without_passwords(text: str) -> str:
     return _PASSWORD.sub("", text)
 
 
+def _no_advice(log: str) -> str:
+    return ""
+
+
 @dataclass
 class Job:
     link: Link
-    argv: list[str]  # from `beside`, or `on_the_host`. The last word is a script, which travels on standard input
+    interpreter: Interpreter
     progress: Progress
-    trees: Mapping[str, Tree] = field(default_factory=dict)
+    trees: Mapping[str, Tree] = field(default_factory=dict)  # what it may ask for, by name
     env: Mapping[str, str] = field(default_factory=dict)  # travels on standard input, so it may hold secrets
-    _writing: threading.Lock = field(default_factory=threading.Lock)
+    advice_for: Callable[[str], str] = _no_advice  # from the log of a failure that brings none of its own
+    _chunks: Iterator[bytes] = field(default_factory=lambda: iter(()), init=False)
 
-    def run(self, function: str, then: Callable[[], object] | None = None, **arguments: Any) -> Any:
-        """The function's result. `then` runs on success, while the job's container is still there."""
-        details = {
-            "function": function,
-            "sources": sources_for(function),
-            "arguments": arguments,
-            "env": dict(self.env),
-        }
-        order = program("prepare.job.main", details)
-        ended = threading.Event()
-        *command, script = self.argv
-        with self.link.pipe(command) as pipe:
-            try:
-                pipe.write(script_input(script) + json.dumps(order).encode() + b"\n")
-                threading.Thread(target=self._beat, args=(pipe, ended), daemon=True).start()
-                last = self._converse(pipe)
-                if "result" in last and then:
-                    then()
-            finally:
-                ended.set()
-            done = pipe.finish()
-        if "result" in last:
-            return last["result"]
-        evidence = _excerpt([*self.progress.lines, *done.stderr.splitlines()])
-        cause = last.get("crash") or f"it ended with status {done.rc}"
-        message = last.get("error") or f"{self.progress.stage or self.progress.subject} failed: {cause}"
-        fix = "Free some disk space, then run it again." if "No space left" in message + evidence else last.get("fix")
-        error = Refused if last.get("refused") else Failed
-        raise error(without_passwords(f"{self.link.host}: {message}"), evidence=evidence, fix=fix or "")
+    def call(self, function: Callable[P, R], /, *positional: P.args, **named: P.kwargs) -> R:
+        """Start the interpreter, run one function of fleet/remote in it, and end it."""
+        with self.started() as inner:
+            return inner.call(function, *positional, **named)
 
-    def _converse(self, pipe: Pipe) -> dict[str, Any]:
-        for line in _lines(pipe):
-            if line.startswith(STARTED.decode()):
-                continue
-            if not line.startswith(MARK):
-                self.progress.log(without_passwords(line))
-                continue
-            message: dict[str, Any] = json.loads(line[len(MARK) :])
-            if "stage" in message:
-                self.progress.begin(without_passwords(message["stage"]))
-            elif "bytes" in message:
-                self.progress.say(f"{self.progress.stage}: {size(message['bytes'])}")
-            elif "need" in message:
-                self._send(pipe, message["tree"], message["need"])
-            else:
-                return message
-        return {}
+    @contextlib.contextmanager
+    def started(self) -> Iterator[InnerLink]:
+        """The interpreter, and so its container, lives until the block ends."""
+        try:
+            with self.link.inside(self.interpreter, self.env, on_line=self._log, on_note=self._hear) as inner:
+                yield inner
+        except RemoteProblem as problem:
+            raise self._error(problem.reason, problem.fix, problem.refused) from None
+        except RemoteError as error:
+            raise self._crash(f"{error.type}: {error.reason}") from None
+        except InterpreterEnded as ended:
+            raise self._crash(f"it ended with status {ended.rc}") from None
 
-    def _send(self, pipe: Pipe, name: str, paths: list[str]) -> None:
-        tree, batch = self.trees[name], bytearray()
+    def _crash(self, cause: str) -> FleetError:
+        return self._error(f"{self.progress.stage or self.progress.subject} failed: {cause}")
+
+    def _error(self, reason: str, fix: str = "", refused: bool = False) -> FleetError:
+        message, evidence = without_passwords(f"{self.link.host}: {reason}"), _excerpt(self.progress.lines)
+        if "No space left" in message + evidence:
+            fix = "Free some disk space, then run it again."
+        if refused:
+            return Refused(message, evidence=evidence, fix=fix)
+        return Failed(message, evidence=evidence, fix=fix or self.advice_for("\n".join(self.progress.lines)))
+
+    def _log(self, line: str) -> None:
+        self.progress.log(without_passwords(line))
+
+    def _hear(self, note: Note) -> list[bytes] | None:
+        if "next_chunks" in note:
+            return self._next_batch()
+        if "wanted" in note:
+            self._chunks = self._read(note["wanted"])
+        elif "stage" in note:
+            self.progress.begin(without_passwords(note["stage"]))
+        elif "downloaded" in note:
+            self.progress.say(f"{self.progress.stage}: {size(note['downloaded'])}")
+        else:
+            for line in note["log"].splitlines():
+                self._log(line.decode(errors="replace"))
+        return None
+
+    def _read(self, wanted: WantedFiles) -> Iterator[bytes]:
+        name, paths = wanted["tree"], wanted["paths"]
+        tree = self.trees[name]
         for count, path in enumerate(paths, 1):
             if path not in tree.files:
                 raise Failed(f"{self.link.host} asked for {path!r}, which is not part of {name}")
             self.progress.say(f"sending {name.lstrip('.')}: {count} of {len(paths)} files", count / len(paths))
             for chunk in tree.chunks(path):
-                packed = zlib.compress(chunk, 1)
-                batch += b"%d\n%b" % (len(packed), packed)
-                if len(batch) > 2**18:
-                    if not self._write(pipe, bytes(batch)):
-                        return
-                    batch.clear()
-            batch += b"0\n"
-        self._write(pipe, bytes(batch))
+                yield zlib.compress(chunk, 1)
+            yield b""
 
-    def _write(self, pipe: Pipe, data: bytes) -> bool:
-        with self._writing:
-            return pipe.write(data)
-
-    def _beat(self, pipe: Pipe, ended: threading.Event) -> None:
-        try:
-            while not ended.wait(HEARTBEAT_SECONDS) and self._write(pipe, b"\n"):
-                pass
-        except FleetError:
-            return  # the reader reports it
-
-
-def _lines(pipe: Pipe) -> Iterator[str]:
-    rest = b""
-    while data := pipe.read():
-        *whole, rest = (rest + data).split(b"\n")
-        yield from (line.decode(errors="replace") for line in whole)
+    def _next_batch(self) -> list[bytes]:
+        batch, total = [], 0
+        for chunk in self._chunks:
+            batch.append(chunk)
+            total += len(chunk)
+            if total >= _BATCH_BYTES:
+                break
+        return batch
 
 
 def _excerpt(lines: list[str]) -> str:

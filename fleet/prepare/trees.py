@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from fleet import assets
 from fleet.errors import BadInput, Failed
@@ -34,11 +33,11 @@ class Tree:
             raise Failed(f"{self.root / path} changed while it was being sent", fix="Run it again.")
 
 
-def key_of(*parts: Any) -> str:
+def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def cache_path(kind: str, *key: Any) -> Path:
+def cache_path(kind: str, *key: object) -> Path:
     folder = assets.home() / "cache" / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder / key_of(*key)
@@ -77,14 +76,19 @@ def read_tree(root: Path, paths: Iterable[str]) -> Tree:
             continue
         stamp = [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
         digest = known[path][1] if known.get(path, [None])[0] == stamp else _hash(root / path)
-        mode = "link" if stat.S_ISLNK(found.st_mode) else "program" if found.st_mode & stat.S_IXUSR else "file"
-        files[path] = (mode, digest)
+        files[path] = (_mode(found.st_mode), digest)
         if found.st_ctime < time.time() - 2:  # a second edit within one tick of the clock would go unseen
             seen[path] = [stamp, digest]
     if seen != known:
         with contextlib.suppress(OSError):
             store.write_record(cache, {"files": seen})
     return Tree(root, files)
+
+
+def _mode(bits: int) -> str:
+    if stat.S_ISLNK(bits):
+        return "link"
+    return "program" if bits & stat.S_IXUSR else "file"
 
 
 def _hash(path: Path) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from fleet.errors import BadInput, Failed, Refused
 from fleet.events import Event
@@ -14,11 +15,19 @@ from fleet.inventory import Model
 from fleet.plan.model import Process
 from fleet.prepare.container import bind, inspect_existing, outside_path, user_mounts
 from fleet.prepare.hub_access import HUBS, Access, Login, choose_access
-from fleet.prepare.job import Job, beside, on_the_host, without_passwords
+from fleet.prepare.job import Job, without_passwords
 from fleet.prepare.preparation import Preparation, Prepared, runs_in_image
 from fleet.prepare.progress import Progress
-from fleet.remote.prepare.weights import CLIENTS, DEFAULT_BRANCH, TOKENS, login
-from fleet.ssh import RemoteError
+from fleet.prepare.runtime import host_interpreter, job_interpreter
+from fleet.remote.builtin import attributes
+from fleet.remote.prepare import weights
+from fleet.remote.prepare.types import WeightsFolder
+from fleet.remote.prepare.weights import CLIENTS, DEFAULT_BRANCH, TOKENS
+from fleet.ssh import Link, RemoteError
+from fleet.ssh.inner import Interpreter
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 _FOR_CLIENTS = re.compile(r"(HF|MODELSCOPE)_\w+|SSL_CERT_FILE|REQUESTS_CA_BUNDLE|(?i:(https?|no)_proxy)")
@@ -81,6 +90,10 @@ class _Folder:
     path: str
 
     @property
+    def link(self) -> Link:
+        return self.preparation.pool.link(self.host)
+
+    @property
     def hub(self) -> str:
         return self.source.partition(":")[0]
 
@@ -89,7 +102,7 @@ class _Folder:
         return f"{self.source} at {self.revision}" if self.revision else self.source
 
     def is_whole(self) -> bool:
-        seen = self._call("look", exclude=self.exclude)
+        seen = self._call(weights.inspect_folder, path=self.path, exclude=self.exclude)
         if seen["source"] not in (None, self.source):
             raise Refused(
                 f"{self.host}: {self.path} holds {seen['source']}, not {self.source}",
@@ -104,9 +117,9 @@ class _Folder:
         if self.revision and not held and seen["whole"]:
             text = f"fleet did not fill {self.path}, so cannot tell whether it holds revision {self.revision}"
             self.preparation.emit(Event("warning", "weights", text, self.host))
-        return bool(seen["whole"])
+        return seen["whole"]
 
-    def _revision_held(self, seen: dict[str, Any]) -> str | None:
+    def _revision_held(self, seen: WeightsFolder) -> str | None:
         """As fleet's mark says, or as huggingface_hub noted beside each file, whoever ran it."""
         marked = (seen["revision"] or DEFAULT_BRANCH[self.hub]) if seen["source"] else None
         if self.revision and self.revision != marked and _COMMIT.fullmatch(self.revision) and seen["commits"]:
@@ -115,34 +128,42 @@ class _Folder:
         return marked
 
     def begin(self, token: str) -> bool:
-        mark = {"source": self.source, "revision": self.revision, "run": token, "host": self.host}
-        return bool(self._call("begin", **mark, umask=self._umask()) == self.host)
+        """Whether this host is the one that downloads into the folder."""
+        downloader = self._call(
+            weights.begin,
+            path=self.path,
+            source=self.source,
+            revision=self.revision,
+            run=token,
+            host=self.host,
+            umask=self.link.call(attributes.umask),
+        )
+        return downloader == self.host
 
     def download(self) -> None:
         try:
             self._download()
         except Failed as error:
-            if lacking := self._call("give_up", exclude=self.exclude):
+            if lacking := self._call(weights.give_up, path=self.path, exclude=self.exclude):
                 names = ", ".join(lacking[:4]) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
                 error.fix += f" To go on without the hub, copy in {names}, or name what is not needed in model.exclude."
             raise
 
     def _download(self) -> None:
-        argv, engine = self._find_client()
+        interpreter, engine = self._find_client()
         access = self._access(engine)
-        job = self._job(argv)
-        job.env = self._variables()
+        job = self._job(interpreter, self._variables())
         job.progress.begin(f"downloading {self.label}")
         try:
-            job.run(
-                "prepare.weights.download",
+            job.call(
+                weights.download,
                 path=self.path,
                 source=self.source,
                 revision=self.revision,
                 exclude=self.exclude,
                 mirror=access.mirror,
                 token=access.token,
-                umask=self._umask(),
+                umask=self.link.call(attributes.umask),
             )
         except Failed as error:
             endpoint = without_passwords(access.mirror or HUBS[self.hub])
@@ -153,22 +174,20 @@ class _Folder:
             )
             raise
 
-    def _find_client(self) -> tuple[list[str], Login]:
-        """The command for a job that can import the hub's client, and the login that it would find."""
-        inside = None
-        if image := self.preparation.runtime(self.process).image:
-            # As the user who logged in, so that the files are theirs.
-            owner = self.preparation.pool.link(self.host).call("prepare.weights.user")
+    def _find_client(self) -> tuple[Interpreter, Login]:
+        """An interpreter that can import the hub's client, and the login that the client would find there."""
+        image, options = self.preparation.runtime(self.process).image, []
+        if image:
+            # It runs as the user who logged in, so that the files are theirs.
+            owner = self.link.call(weights.user)
             mounts = [bind(self.path), *(m for m in user_mounts(self.process) if m.split(":")[1] != self.path)]
-            inside = (image, [*mounts, f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"])
-        places = [beside(self.preparation, self.process, inside)]
+            options = [*mounts, f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"]
+        interpreters = [job_interpreter(self.preparation, self.process, image, options)]
         if not self.process.existing_container:
-            places.append(on_the_host(self.preparation.pool.link(self.host)))
-        for argv in places:
-            job = self._job(argv)
-            job.env = self._variables()
-            if found := job.run("prepare.weights.client_login", hub=self.hub):
-                return argv, Login(**found)
+            interpreters.append(host_interpreter(self.link))
+        for interpreter in interpreters:
+            if found := self._job(interpreter, self._variables()).call(weights.client_login, hub=self.hub):
+                return interpreter, Login(**found)
         client = CLIENTS[self.hub]
         if image:
             fix = f"Add it to the image with `install: {{{client}: {{pip: {client}}}}}`."
@@ -180,29 +199,24 @@ class _Folder:
         raise Failed(f"{self.host}: {client} is needed to download {self.source}, and is not installed", fix=fix)
 
     def _access(self, engine: Login) -> Access:
-        host = Login(**self.preparation.pool.link(self.host).call("prepare.weights.login", hub=self.hub))
+        host = Login(**self.link.call(weights.login, hub=self.hub))
         stated = [name for name, value in self.process.env.items() if value]
-        return choose_access(self.hub, stated, Login(**login(self.hub)), host, engine)
+        return choose_access(self.hub, stated, Login(**weights.login(self.hub)), host, engine)
 
     def _variables(self) -> dict[str, str]:
         env = {name: value for name, value in self.process.env.items() if value and "$" not in value}
         return {**{name: env[name] for name in env if _FOR_CLIENTS.fullmatch(name)}, **_OFFLINE}
 
-    def _umask(self) -> int:
-        return int(self.preparation.pool.link(self.host).call("builtin.attributes.umask"))
+    def _job(self, interpreter: Interpreter, env: dict[str, str]) -> Job:
+        return Job(self.link, interpreter, Progress(self.preparation.emit, "weights", self.host), env=env)
 
-    def _job(self, argv: list[str]) -> Job:
-        return Job(self.preparation.pool.link(self.host), argv, Progress(self.preparation.emit, "weights", self.host))
-
-    def _call(self, function: str, **arguments: Any) -> Any:
+    def _call(self, function: Callable[P, R], /, *positional: P.args, **named: P.kwargs) -> R:
+        """Run a function where the folder is: in the user's container, or else on the host."""
         if self.process.existing_container:
-            return self._job(beside(self.preparation, self.process)).run(
-                f"prepare.weights.{function}", path=self.path, **arguments
-            )
+            job = self._job(job_interpreter(self.preparation, self.process), env={})
+            return job.call(function, *positional, **named)
         try:
-            return self.preparation.pool.link(self.host).call(
-                f"prepare.weights.{function}", path=self.path, **arguments
-            )
+            return self.link.call(function, *positional, **named)
         except RemoteError as error:
             fix = "Make the folder writable for the user who logs in, or choose another model.path."
             raise Failed(f"{self.host}: cannot download into {self.path}", evidence=error.reason, fix=fix) from None

@@ -14,8 +14,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Generator, Mapping, NamedTuple, Sequence
 
+    from fleet.remote.channel.types import Output
+
     Job = subprocess.Popen[bytes]
-    Output = Generator["dict[str, Any] | None", None, None]
+    Outputs = Generator["Output | None", None, None]
 
     class Completed(NamedTuple):
         rc: int
@@ -33,7 +35,7 @@ _TICK_SECONDS = 0.2
 _CHUNK_BYTES = 1024 * 1024
 
 _jobs: set[Job] = set()
-_starting: list[None] = []
+_starting: list[None] = []  # an entry for each job that is being started; a list needs no lock
 _closing = False
 
 
@@ -44,20 +46,19 @@ def run(
     stdin: bytes = b"",
     timeout: float | None = None,
 ) -> Completed:
-    kept = {"out": bytearray(), "err": bytearray()}
-    result = {"rc": 0, "cut": False}
-    for item in _output(argv, env, cwd, stdin, timeout):
-        for name, value in (item or {}).items():
-            if name == "rc":
-                result["rc"] = value
-                continue
-            kept[name] += value
-            if len(kept[name]) > MAX_OUTPUT_BYTES:
-                del kept[name][:-MAX_OUTPUT_BYTES]
-                result["cut"] = True
-    if result["cut"]:
-        kept["err"] += b"fleet kept only the last %d MiB of this output\n" % (MAX_OUTPUT_BYTES >> 20)
-    return Completed(result["rc"], kept["out"].decode(errors="replace"), kept["err"].decode(errors="replace"))
+    stdout, stderr = bytearray(), bytearray()
+    rc, was_cut = 0, False
+    for item in filter(None, output(argv, env, cwd, stdin, timeout)):
+        rc = item.get("rc", rc)
+        stdout += item.get("out", b"")
+        stderr += item.get("err", b"")
+        for kept in (stdout, stderr):
+            if len(kept) > MAX_OUTPUT_BYTES:
+                del kept[:-MAX_OUTPUT_BYTES]
+                was_cut = True
+    if was_cut:
+        stderr += b"fleet kept only the last %d MiB of this output\n" % (MAX_OUTPUT_BYTES >> 20)
+    return Completed(rc, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
 
 
 def lines(
@@ -66,22 +67,32 @@ def lines(
     cwd: str | None = None,
     stdin: bytes = b"",
     timeout: float | None = None,
-) -> Output:
-    """{"out": bytes} and {"err": bytes}, cut at line ends, then {"rc": n}; None while it waits."""
-    held = {"out": b"", "err": b""}
-    with contextlib.closing(_output(argv, env, cwd, stdin, timeout)) as output:
-        for item in output:
+) -> Outputs:
+    """Like `output`, but cut at line ends."""
+    out = err = b""  # the lines that have not ended yet
+    with contextlib.closing(output(argv, env, cwd, stdin, timeout)) as items:
+        for item in items:
             if item is None:
                 yield None
-            elif "rc" in item:
-                yield from ({name: rest} for name, rest in held.items() if rest)
-                yield item
+            elif "out" in item:
+                whole, out = _split_at_last_line_end(out + item["out"])
+                yield {"out": whole} if whole else None
+            elif "err" in item:
+                whole, err = _split_at_last_line_end(err + item["err"])
+                yield {"err": whole} if whole else None
             else:
-                ((name, data),) = item.items()
-                data = held[name] + data
-                end = len(data) if len(data) > _CHUNK_BYTES else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-                held[name] = data[end:]
-                yield {name: data[:end]} if end else None
+                if out:
+                    yield {"out": out}
+                if err:
+                    yield {"err": err}
+                yield item
+
+
+def _split_at_last_line_end(data: bytes) -> tuple[bytes, bytes]:
+    if len(data) > _CHUNK_BYTES:  # a line may never end
+        return data, b""
+    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    return data[:end], data[end:]
 
 
 def attached(argv: Sequence[str], helper_pid: int) -> None:
@@ -125,21 +136,23 @@ def exit_on_signals() -> None:
         signal.signal(number, leave)
 
 
-def stop_all() -> None:
+def stop_all(grace: float = GRACE_SECONDS) -> None:
     """End every job, and start no more."""
     global _closing
     _closing = True
     deadline = time.monotonic() + GRACE_SECONDS
     while _starting and time.monotonic() < deadline:
         time.sleep(0.01)
-    _stop(list(_jobs))
+    _stop(list(_jobs), grace)
 
 
 def _start(argv: Sequence[str], **options: Any) -> Job:
     _starting.append(None)
     try:
-        if _closing or not argv:
-            raise ValueError("the connection is closing" if argv else "the command is empty")
+        if not argv:
+            raise ValueError("the command is empty")
+        if _closing:
+            raise ValueError("the connection is closing")
         job = subprocess.Popen(argv, start_new_session=True, bufsize=0, **options)
         _jobs.add(job)
         return job
@@ -147,11 +160,19 @@ def _start(argv: Sequence[str], **options: Any) -> Job:
         _starting.pop()
 
 
-def _output(
-    argv: Sequence[str], env: Mapping[str, str | None] | None, cwd: str | None, stdin: bytes, timeout: float | None
-) -> Output:
+def output(
+    argv: Sequence[str],
+    env: Mapping[str, str | None] | None = None,
+    cwd: str | None = None,
+    stdin: bytes | int = b"",
+    timeout: float | None = None,
+) -> Outputs:
+    """What a command prints, as it arrives, and then its status. None while it waits. `stdin` may be a descriptor."""
     merged = {name: value for name, value in {**os.environ, **env}.items() if value is not None} if env else None
-    source = subprocess.PIPE if stdin else subprocess.DEVNULL
+    if isinstance(stdin, int):
+        source, stdin = stdin, b""
+    else:
+        source = subprocess.PIPE if stdin else subprocess.DEVNULL
     try:
         if cwd:
             os.stat(cwd)  # on a hung file system, wait here: a child that waited there would hold the helper's locks
@@ -180,30 +201,31 @@ def _output(
     yield {"rc": TIMED_OUT if unfinished else _exit_code(job.returncode)}
 
 
-def _exchange(job: Job, stdin: memoryview, deadline: float) -> Output:
+def _exchange(job: Job, stdin: memoryview, deadline: float) -> Outputs:
     """Feed and drain a job until its output closes, its time is up, or only what it left in the background is there."""
     assert job.stdout and job.stderr
-    names = {job.stdout.fileno(): "out", job.stderr.fileno(): "err"}
+    stdout = job.stdout.fileno()
+    readable = {stdout, job.stderr.fileno()}
     poller = select.poll()
-    for descriptor in names:
+    for descriptor in readable:
         poller.register(descriptor, select.POLLIN)
     if job.stdin:
         os.set_blocking(job.stdin.fileno(), False)
         poller.register(job.stdin, select.POLLOUT)
     ended = False
-    while names or stdin:
+    while readable or stdin:
         if not ended and job.poll() is not None:
             ended, deadline = True, time.monotonic() + 1
         last_round = time.monotonic() >= deadline
         ready = poller.poll(0 if last_round else _TICK_SECONDS * 1000)
         for descriptor, _ in ready:
-            if descriptor in names:
+            if descriptor in readable:
                 data = os.read(descriptor, _CHUNK_BYTES)
                 if data:
-                    yield {names[descriptor]: data}
+                    yield {"out": data} if descriptor == stdout else {"err": data}
                 else:
                     poller.unregister(descriptor)
-                    del names[descriptor]
+                    readable.remove(descriptor)
             elif job.stdin:
                 try:
                     stdin = stdin[os.write(descriptor, stdin) :]
@@ -217,10 +239,10 @@ def _exchange(job: Job, stdin: memoryview, deadline: float) -> Output:
         yield None
 
 
-def _stop(jobs: list[Job]) -> None:
+def _stop(jobs: list[Job], grace: float = GRACE_SECONDS) -> None:
     """TERM, wait, KILL."""
     left = [job for job in jobs if _signal(job, signal.SIGTERM)]
-    deadline = time.monotonic() + GRACE_SECONDS
+    deadline = time.monotonic() + grace
     while left and time.monotonic() < deadline:
         time.sleep(0.01)
         left = [job for job in left if _signal(job, 0)]

@@ -6,7 +6,7 @@ import functools
 import re
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ParamSpec
 
 from fleet.assets import is_remote_package, remote_source
 from fleet.errors import Failed, Unreachable
@@ -17,6 +17,8 @@ from fleet.text import plain
 
 if TYPE_CHECKING:
     from paramiko import Channel
+
+P = ParamSpec("P")
 
 # -S skips site-packages, whose .pth files can take seconds; -X utf8 makes paths UTF-8 in every locale.
 OPTIONS = ("-I", "-S", "-X", "utf8", "-c")
@@ -51,7 +53,7 @@ for minor, path in sorted(minors, key=lambda pair: -pair[0]):
 _IMPORT = re.compile(r"^ *from fleet\.remote\.?([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _LISTENING = re.compile(rb"fleet-listening (\d+) (\d+) (\d+) ([0-9a-f]*)\.")
 _LISTENING_OR_ASKING = re.compile(_LISTENING.pattern + b"|" + _SUDO_PROMPT.encode())
-_STARTED = re.compile(STARTED + rb" (\d+)\n")
+STARTED_LINE = re.compile(STARTED + rb" (\d+)\n")
 _GET_PYTHON = "Install Python 3.7 or later there, or set ssh.python to the path of one that the host has."
 _NO_COMMANDS = (
     "fleet needs `ssh HOST COMMAND` to run the command. A bastion that shows a menu does not: "
@@ -80,10 +82,17 @@ def _module(name: str) -> tuple[str, frozenset[str]]:
     return source, frozenset(each for each in imported if each.rpartition(".")[2] != "types")
 
 
-def sources_for(function: str, sent: Iterable[str] = (BOOT,)) -> dict[str, str]:
-    """The modules that a host still lacks to run "module.function"."""
+def wire_name(function: Callable[..., object]) -> str:
+    """A function of fleet/remote as hosts know it, such as "logs.reader.tail"."""
+    if isinstance(function, str):
+        return function
+    return f"{function.__module__}.{function.__name__}".removeprefix("fleet.remote.")
+
+
+def sources_for(function: Callable[..., object], sent: Iterable[str] = (BOOT,)) -> dict[str, str]:
+    """The modules that a host still lacks to run a function."""
     sources: dict[str, str] = {}
-    wanted = {function.rpartition(".")[0]}
+    wanted = {wire_name(function).rpartition(".")[0]}
     while wanted := wanted.difference(sent, sources):
         name = wanted.pop()
         sources[name], imported = _module(name)
@@ -91,9 +100,20 @@ def sources_for(function: str, sent: Iterable[str] = (BOOT,)) -> dict[str, str]:
     return sources
 
 
-def program(function: str, arguments: dict[str, Any]) -> str:
-    """Python code that runs "module.function" where nothing of fleet is installed."""
-    return f"{_module(BOOT)[0]}\nstart({sources_for(function)!r}, {function!r}, {arguments!r})"
+def program(function: Callable[P, object], /, *positional: P.args, **named: P.kwargs) -> str:
+    """Python code that runs a function where nothing of fleet is installed."""
+    assert not positional, "give the arguments by name"
+    return f"{_module(BOOT)[0]}\nstart({sources_for(function)!r}, {wire_name(function)!r}, {named!r})"
+
+
+def modules_of_program(function: Callable[..., object]) -> set[str]:
+    return {BOOT, *sources_for(function)}
+
+
+def sized(code: str) -> bytes:
+    """Code as LISTEN reads it."""
+    data = code.encode()
+    return b"%d\n%s" % (len(data), data)
 
 
 def send_all(channel: Channel, data: bytes) -> None:
@@ -174,15 +194,14 @@ class Bootstrap:
                 raise SudoPasswordRejected(f"{self.host}: sudo did not accept the password", fix=fix)
             raise Failed(f"{self.host}: sudo needs a password", fix=fix)
 
-    def start(self, function: str, **arguments: Any) -> set[str]:
-        """Run "module.function" as the channel's program, without waiting for it. Returns the modules sent."""
+    def start(self, function: Callable[P, object], /, *positional: P.args, **named: P.kwargs) -> None:
+        """Run a function as the channel's program, without waiting for it."""
         self.channel.set_combine_stderr(False)
-        self._run(program(function, arguments))
-        return {BOOT, *sources_for(function)}
+        self._run(program(function, *positional, **named))
 
     def started(self) -> int:
         """Wait for the program, and return its pid. What follows, from `unread` on, is its own output."""
-        found = self._expect(_STARTED)
+        found = self._expect(STARTED_LINE)
         if not found:
             self.unread += self.channel.recv_stderr(65536)
             raise Failed(f"{self.host}: fleet's helper did not start", evidence=self._last_words())
@@ -197,8 +216,7 @@ class Bootstrap:
         return Failed(f"{self.host}: its login did not start {self.python}", evidence=said, fix=fix)
 
     def _run(self, code: str) -> None:
-        data = code.encode()
-        send_all(self.channel, b"%d\n%s" % (len(data), data))
+        send_all(self.channel, sized(code))
 
     def _expect(self, marker: re.Pattern[bytes], nudge: bool = False) -> re.Match[bytes] | None:
         """Skip to the end of a marker. None means that the program ended first."""

@@ -37,6 +37,24 @@ class ToolTimedOut(RemoteError):
         self.message, self.fix = f"{host}: {self.reason}", work.advice
 
 
+class RemoteProblem(Failed):
+    """A function on the host raised a `Problem`, whose words are meant for the user."""
+
+    def __init__(self, host: str, reason: str, fix: str, refused: bool) -> None:
+        super().__init__(f"{host}: {reason}", fix=fix)
+        self.reason = reason
+        self.refused = refused
+
+
+class InterpreterEnded(Failed):
+    """An inner helper's interpreter crashed, timed out or never started. The link to the host is still good."""
+
+    def __init__(self, host: str, rc: int, output: str) -> None:
+        super().__init__(f"{host}: the interpreter ended with status {rc}")
+        self.rc = rc
+        self.output = output  # the end of all that it printed
+
+
 def lost(host: str, reason: str) -> Unreachable:
     return Unreachable(
         f"{host}: {reason}, so its state is unknown",

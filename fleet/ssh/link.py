@@ -11,16 +11,20 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from fleet.errors import FleetError
-from fleet.remote.channel import frames
+from fleet.remote import shell
+from fleet.remote.channel import frames, helper
 from fleet.remote.shell import Completed
-from fleet.ssh.bootstrap import DEFAULT_PYTHON, Bootstrap, send_all, sources_for
-from fleet.ssh.errors import RemoteError, ToolTimedOut, lost
+from fleet.ssh.bootstrap import DEFAULT_PYTHON, Bootstrap, modules_of_program, send_all
+from fleet.ssh.calls import Call, error_from
+from fleet.ssh.errors import lost
 from fleet.ssh.pipe import Pipe
 from fleet.ssh.waiting import TICK_SECONDS, Patience, Stuck, Wait
-from fleet.ssh.work import command, work_of
+from fleet.ssh.work import Work, command, work_of
 
 if TYPE_CHECKING:
+    from fleet.remote.channel.types import Output
     from fleet.ssh.connection import Connection
+    from fleet.ssh.inner import InnerLink, Interpreter
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,12 +34,8 @@ _LOST = -1
 _NOT_LAST = (frames.ITEM, frames.PING)
 
 
-def wire_name(function: Any) -> str:
-    return (
-        function
-        if isinstance(function, str)
-        else f"{function.__module__}.{function.__name__}".removeprefix("fleet.remote.")
-    )
+def _ignore(_: object) -> None:
+    pass
 
 
 class Link:
@@ -62,7 +62,8 @@ class Link:
         self._loss: FleetError | None = None
         self._pid = 0
         with self._bootstrap() as bootstrap:
-            self._modules = bootstrap.start("channel.helper.serve")
+            bootstrap.start(helper.serve)
+        self._modules = modules_of_program(helper.serve)
         self._python = bootstrap.python  # so that later channels need not look for it
         #: The path of the Python that runs the helper.
         self.executable = bootstrap.executable
@@ -79,20 +80,37 @@ class Link:
     def call(self, function: str, /, **arguments: Any) -> Any: ...
     @overload
     def call(self, function: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R: ...
-    def call(self, function: Any, /, *_: Any, **arguments: Any) -> Any:
-        """Run a function of fleet/remote on the host. Arguments go by keyword."""
-        name = wire_name(function)
-        replies = self._request(frames.CALL, name, arguments)[1]
-        return self._take(replies, self._wait(name, arguments))[1]
+    def call(self, function: Any, /, *positional: Any, **named: Any) -> Any:
+        """Run a function of fleet/remote on the host. Only JSON values and bytes travel, so a tuple becomes a list."""
+        call = Call.of(function, positional, named)
+        _, replies = self._request(frames.CALL, call)
+        return self._take(replies, self._wait(work_of(function, call.arguments)))[1]
 
     @overload
     def stream(self, function: str, /, **arguments: Any) -> Stream[Any]: ...
     @overload
     def stream(self, function: Callable[P, Iterator[R | None]], /, *_: P.args, **arguments: P.kwargs) -> Stream[R]: ...
-    def stream(self, function: Any, /, *_: Any, **arguments: Any) -> Stream[Any]:
+    def stream(self, function: Any, /, *positional: Any, **named: Any) -> Stream[Any]:
         """Start a generator of fleet/remote on the host. It may yield None while idle, which is not passed on."""
-        name = wire_name(function)
-        return Stream(self, *self._request(frames.STREAM, name, arguments), self._wait(name, arguments))
+        call = Call.of(function, positional, named)
+        return Stream(self, *self._request(frames.STREAM, call), self._wait(work_of(function, call.arguments)))
+
+    def inside(
+        self,
+        interpreter: Interpreter,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        on_line: Callable[[str], object] = _ignore,
+        on_note: Callable[[Any], object] = _ignore,
+    ) -> InnerLink:
+        """Start a helper in another interpreter on this host. Use the result in a `with` block.
+
+        `env` travels on standard input, so it may hold secrets. `timeout` is for the interpreter's whole life.
+        `on_line` gets whatever is printed there. `on_note` gets what functions tell or ask, and returns the answer.
+        """
+        from fleet.ssh.inner import InnerLink  # `fleet status` does not need it
+
+        return InnerLink(self, interpreter, env or {}, timeout, on_line, on_note)
 
     def run(
         self,
@@ -102,9 +120,8 @@ class Link:
         stdin: bytes = b"",
         timeout: float | None = None,
     ) -> Completed:
-        return Completed(
-            *self.call("shell.run", argv=argv, env=env and dict(env), cwd=cwd, stdin=stdin, timeout=timeout)
-        )
+        fields = self.call(shell.run, argv=argv, env=dict(env or {}), cwd=cwd, stdin=stdin, timeout=timeout)
+        return Completed(*fields)  # they arrive as a list
 
     def lines(
         self,
@@ -113,9 +130,9 @@ class Link:
         cwd: str | None = None,
         stdin: bytes = b"",
         timeout: float | None = None,
-    ) -> Stream[Any]:
+    ) -> Stream[Output]:
         """{"out": bytes} and {"err": bytes} as whole lines arrive, then {"rc": n}."""
-        return self.stream("shell.lines", argv=argv, env=env and dict(env), cwd=cwd, stdin=stdin, timeout=timeout)
+        return self.stream(shell.lines, argv=argv, env=dict(env or {}), cwd=cwd, stdin=stdin, timeout=timeout)
 
     def pipe(self, argv: Sequence[str]) -> Pipe:
         """A command with a channel of its own, for bulk data."""
@@ -124,9 +141,9 @@ class Link:
         with contextlib.ExitStack() as undo:
             undo.enter_context(self._connection.spare_sessions)
             with self._bootstrap() as bootstrap:
-                bootstrap.start("shell.attached", argv=list(argv), helper_pid=self._pid)
+                bootstrap.start(shell.attached, argv=list(argv), helper_pid=self._pid)
                 bootstrap.started()
-            wait = Wait(self._patience, self.host, command(argv))
+            wait = self._wait(command(argv))
             return Pipe(self.host, bootstrap.channel, bootstrap.unread, wait, release=undo.pop_all().close)
 
     def terminal(self, argv: Sequence[str]) -> int:
@@ -162,13 +179,10 @@ class Link:
                 self._become(bootstrap)
             yield bootstrap
 
-    def _request(self, kind: int, function: str, arguments: dict[str, Any]) -> tuple[int, Replies]:
+    def _request(self, kind: int, call: Call) -> tuple[int, Replies]:
         request = next(self._requests)
-        frame = frames.encode(kind, request, [function, arguments])
         with self._sending:
-            if sources := sources_for(function, self._modules):
-                frame = frames.encode(frames.SOURCES, 0, sources) + frame
-                self._modules.update(sources)
+            frame = call.encode(kind, request, self._modules)
             replies = self._waiting[request] = Replies()
             self._write(frame)
         self._raise_if_lost()
@@ -179,7 +193,7 @@ class Link:
             self._write(frames.encode(kind, request, value))
 
     def _write(self, frame: bytes) -> None:
-        """Under the lock. A failure shows as the loss of the link."""
+        """The caller holds the lock. If the write fails, the link counts as lost."""
         while self._abandoned:
             frame = frames.encode(frames.CANCEL, self._abandoned.pop()) + frame
         try:
@@ -191,8 +205,8 @@ class Link:
             if not isinstance(error, Exception):
                 raise
 
-    def _wait(self, function: str, arguments: dict[str, Any]) -> Wait:
-        return Wait(self._patience, self.host, work_of(function, arguments))
+    def _wait(self, work: Work) -> Wait:
+        return Wait(self._patience, self.host, work)
 
     def _take(self, replies: Replies, wait: Wait) -> tuple[int, Any, int]:
         try:
@@ -203,7 +217,7 @@ class Link:
         if kind == _LOST:
             self._raise_if_lost()
         if kind == frames.ERROR:
-            raise (ToolTimedOut if "argv" in value else RemoteError)(self.host, **value)
+            raise error_from(self.host, value)
         return kind, value, size
 
     def _listen(self, bootstrap: Bootstrap) -> None:
@@ -299,6 +313,10 @@ class Stream(Generic[R]):
             self._owed = 0
         result: R = item
         return result
+
+    def wait_for(self, work: Work) -> None:
+        """Change what the user is told that the host is doing, and how long it may be quiet."""
+        self._wait = self._link._wait(work)
 
     def close(self) -> None:
         """Stop the generator, and end the iteration in whichever thread it is."""

@@ -6,11 +6,11 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from fleet.errors import BadInput, FleetError, Unreachable, suggest
 from fleet.remote.channel.workers import Workers
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fleet.inventory import Ssh
     from fleet.ssh.connection import Connection, Dialer
 
+K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 _DIALLING = Work("connecting and logging in", None)  # each of its steps has a limit of its own
@@ -101,7 +102,7 @@ class Pool:
         return self.link(host)
 
     def revive(self) -> None:
-        """Have hosts that failed dialled again when next needed, but for those that rejected the login."""
+        """Let hosts that failed be dialled again when they are next needed, unless they rejected the login."""
         self._forget([host for host, state in self._hosts.copy().items() if state.worth_redialling])
 
     def end_stuck_helpers(self) -> None:
@@ -115,35 +116,38 @@ class Pool:
             self._forget([host])
             self.targets[host] = ssh
 
-    def each(self, hosts: Iterable[str], function: Callable[[str], T]) -> dict[str, T | FleetError]:
-        """Call a function for all hosts at once. A host's FleetError is its result."""
-        results: dict[str, Any] = dict.fromkeys(hosts)
-        self.refuse_samples(results)
-        done: SimpleQueue[BaseException | None] = SimpleQueue()
+    def each(self, keys: Iterable[K], function: Callable[[K], T]) -> dict[K, T | FleetError]:
+        """Call a function for all keys at once. They are usually hosts. A key's FleetError is its result."""
+        ordered = list(dict.fromkeys(keys))
+        self.refuse_samples(key for key in ordered if isinstance(key, str))
+        results: dict[K, T | FleetError] = {}
+        bugs: list[BaseException] = []
+        done: SimpleQueue[K] = SimpleQueue()
 
-        def work(host: str) -> None:
-            bug = None
+        def work(key: K) -> None:
             try:
-                results[host] = function(host)
+                results[key] = function(key)
             except FleetError as error:
-                results[host] = error
+                results[key] = error
             except BaseException as error:
-                bug = error
-            done.put(bug)
+                bugs.append(error)
+            done.put(key)
 
-        for host in list(results):
-            self._workers.submit(work, host)
-        for bug in filter(None, [done.get() for _ in range(len(results))]):
-            raise bug
-        return results
+        for key in ordered:
+            self._workers.submit(work, key)
+        for _ in ordered:
+            done.get()
+        if bugs:
+            raise bugs[0]
+        return {key: results[key] for key in ordered}
 
-    def all(self, hosts: Iterable[str], function: Callable[[str], T]) -> dict[str, T]:
-        """Like `each`, but when all have finished, raise the first host's error."""
-        results: dict[str, T] = {}
-        for host, result in self.each(hosts, function).items():
+    def all(self, keys: Iterable[K], function: Callable[[K], T]) -> dict[K, T]:
+        """Like `each`, but when all have finished, raise the first key's error."""
+        results: dict[K, T] = {}
+        for key, result in self.each(keys, function).items():
             if isinstance(result, FleetError):
                 raise result
-            results[host] = result
+            results[key] = result
         return results
 
     def close(self) -> None:

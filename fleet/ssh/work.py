@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fleet.remote.containers import is_run_command
 from fleet.text import duration, plain
 
 QUICK_SECONDS = 90
@@ -60,7 +59,7 @@ WORK = {
     "checks.inspect_host.remembered": Work("using fleet's records in /var/tmp"),
     "checks.inspect_model": Work("reading the model's files in", fix=_HUNG_FILE, shows="path"),
     "prepare.installs": Work("looking at what is installed", SLOW_SECONDS),
-    "prepare.installs.settle": Work("removing old images", None, _HUNG_DOCKER),
+    "prepare.installs.record_and_prune": Work("removing old images", None, _HUNG_DOCKER),
     "logs.kv_proof": Work("reading the logs of", shows="process"),
     "logs.reader": Work("reading the logs of", shows="process"),
     "logs.reader.cann_logs": Work("collecting CANN's logs of", SLOW_SECONDS, _HUNG_EITHER, shows="process"),
@@ -82,8 +81,10 @@ WORK = {
 }
 
 
-def work_of(function: str, arguments: Mapping[str, Any]) -> Work:
+def work_of(called: Any, arguments: Mapping[str, Any]) -> Work:
     """The work that a call of "module.function" stands for. Its own `timeout` runs out before fleet's limit."""
+    function = called if isinstance(called, str) else f"{called.__module__}.{called.__name__}"
+    function = function.removeprefix("fleet.remote.")
     module, timeout = function.rpartition(".")[0], arguments.get("timeout")
     if module == "shell" and "argv" in arguments:
         return command(arguments["argv"], timeout)
@@ -101,8 +102,6 @@ def command(argv: Sequence[str], timeout: float | None = None) -> Work:
     names = [posixpath.basename(word) for word in argv[:4]]
     if names[:3] == ["sudo", "-n", "docker"]:
         names = names[2:]
-    if is_run_command(argv):
-        names = ["docker", "run"]
     program = " ".join(names[:2] if names[:1] == ["docker"] else names[:1])
     limit = None if timeout is None else timeout + QUICK_SECONDS
     return Work(f"running {plain(program)}", limit, _HUNG_EITHER, expects_output=True)

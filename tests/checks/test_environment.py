@@ -39,10 +39,9 @@ def write_files(site, files):
 
 
 def probe(site, processes, *scripts, passed=None):
-    request = json.dumps({**request_for(processes), "passed": passed})
-    argv = [sys.executable, "-BS", "-c", remote_source("checks.inspect_env"), request, *scripts]
+    source = remote_source("checks.inspect_env") + f"print(json.dumps(probe({request_for(processes)!r}, {passed!r})))"
     env = {"PYTHONPATH": str(site), "PATH": str(site / "bin")}
-    return json.loads(subprocess.check_output(argv, env=env, cwd="/", text=True).rpartition("FLEET-PROBE")[2])
+    return json.loads(subprocess.check_output([sys.executable, "-BS", "-c", source, *scripts], env=env, cwd="/"))
 
 
 @pytest.mark.parametrize(

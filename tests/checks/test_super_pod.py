@@ -30,7 +30,7 @@ def examine(tmp_path, monkeypatch):
             write_host_files(tmp_path / host, "ascend-a3", number=number)
             write_files(tmp_path / host, files if host == "p" else {})
             monkeypatch.setenv("FLEET_ROOT", str(tmp_path / host))
-            facts[host] = HostFacts(**inspect_host.look("127.0.0.1", [], [], chips, super_pod=True))
+            facts[host] = HostFacts(**inspect_host.inspect("127.0.0.1", [], {}, chips, super_pod=True))
         for host, pairs in ping_pairs(planned, facts).items():
             monkeypatch.setenv("FLEET_ROOT", str(tmp_path / host))
             facts[host] = replace(facts[host], pings=inspect_host.ping(pairs))

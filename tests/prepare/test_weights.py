@@ -44,7 +44,7 @@ def hub(lab):
 @pytest.mark.parametrize("missing", [None, "config.json", SHARDS[1], "model.safetensors.index.json"])
 def test_a_folder_filled_by_hand_is_whole_only_with_every_shard(tmp_path, missing):
     write(tmp_path, {name: data for name, data in FILES.items() if name != missing})
-    assert weights.look(str(tmp_path), [])["whole"] == (missing is None)
+    assert weights.inspect_folder(str(tmp_path), [])["whole"] == (missing is None)
 
 
 @pytest.mark.slow
@@ -107,16 +107,21 @@ def test_the_images_own_client_downloads_as_the_user_with_the_controllers_token(
 )
 def test_the_marks_of_the_first_release_still_open(tmp_path, name, mark):
     write(tmp_path, {**FILES, "tokenizer.json": b"{}", name: json.dumps(mark)})
-    assert weights.look(str(tmp_path), []) == {"whole": True, "source": "hf:org/model", "revision": None, "commits": []}
+    assert weights.inspect_folder(str(tmp_path), []) == {
+        "whole": True,
+        "source": "hf:org/model",
+        "revision": None,
+        "commits": [],
+    }
     write(tmp_path, {SHARDS[0]: None})
-    assert not weights.look(str(tmp_path), [])["whole"]
+    assert not weights.inspect_folder(str(tmp_path), [])["whole"]
 
 
 @pytest.mark.parametrize("arrived", [[SHARDS[0], "mtp.safetensors", "tokenizer.json"], ["model.safetensors"]])
 def test_a_download_that_broke_off_with_no_list_of_files_is_not_whole(tmp_path, arrived):
     mark = {"source": "hf:org/model", "run": "0", "host": "a", "found": 0, "format": 1}
     write(tmp_path, {"config.json": b"{}", **dict.fromkeys(arrived, b"data"), weights.BEGUN: json.dumps(mark)})
-    assert not weights.look(str(tmp_path), [])["whole"]
+    assert not weights.inspect_folder(str(tmp_path), [])["whole"]
 
 
 @pytest.mark.parametrize(
@@ -195,9 +200,9 @@ def test_a_broken_download_can_be_completed_by_hand(lab, hub, fetch, prefix):
     with pytest.raises(Failed, match=f"copy in .*{SHARDS[1]}"):
         fetch(prefix)
     write(folder, FILES)
-    assert not weights.look(str(folder), [])["whole"]
+    assert not weights.inspect_folder(str(folder), [])["whole"]
     write(folder, {"tokenizer.json": b"{}", SHARDS[1]: b"still being copied"})
-    assert not weights.look(str(folder), [])["whole"]
+    assert not weights.inspect_folder(str(folder), [])["whole"]
     write(folder, FILES)
     assert not fetch(prefix).changed
 
@@ -223,7 +228,7 @@ def test_what_a_killed_download_left_is_deleted_and_is_no_progress(lab, hub, fet
 
     with pytest.raises(InterruptedError):
         fetch(on_event=interrupt)
-    wait_for(lambda: not host.processes("fleet_job"), "the end of the job")
+    wait_for(lambda: not host.processes("os.dup2"), "the end of the job")
     assert leftovers()
     hub.stalled, hub.withheld, progress = set(), {SHARDS[1]}, []
     with pytest.raises(Failed):

@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from fleet.remote import containers, store
-from fleet.remote.lifecycle import claims, control, procs, readiness
+from fleet.remote.lifecycle import claims, control, procs, readiness, supervisor
 from fleet.remote.lifecycle.attempt import attempts_of, latest, number_of
 from fleet.remote.logs import reader
 from fleet.ssh.bootstrap import sources_for
@@ -26,7 +26,7 @@ def root(tmp_path, monkeypatch):
 
 def start(script, name="one", token=None, devices=()):
     spec = {"id": "a.0.0", "address": "127.0.0.1", "devices": list(devices), "ports": [], "gate": {"kind": "alive"}}
-    code = sources_for("lifecycle.supervisor.main")
+    code = sources_for(supervisor.main)
     return control.start(name, spec, {"launch.sh": script}, code, token or uuid.uuid4().hex, "tester", "")
 
 

@@ -13,7 +13,7 @@ def refuse():
     raise OSError("no sock_diag")
 
 
-@pytest.mark.parametrize("broken", ["_listeners_by_netlink", "_listeners_by_proc"])
+@pytest.mark.parametrize("broken", ["_listeners_by_netlink", "tcp_sockets"])
 def test_listeners_are_found_and_connections_are_not(monkeypatch, broken):
     monkeypatch.setattr(procs, broken, refuse)
     with ExitStack() as stack:

@@ -7,9 +7,15 @@ from fleet.ssh import bootstrap
 
 @pytest.fixture(autouse=True)
 def _sample_module(monkeypatch):
-    """Lets tests call the functions of sample.py on a host."""
-    real, sample = bootstrap.remote_source, Path(__file__).with_name("sample.py").read_text(encoding="utf-8")
-    monkeypatch.setattr(bootstrap, "remote_source", lambda name: sample if name == "sample" else real(name))
+    """Lets tests call the functions of sample.py and sample_job.py on a host."""
+    real = bootstrap.remote_source
+
+    def source(module):
+        name = module.removeprefix("tests.ssh.")
+        is_sample = name.startswith("sample")
+        return Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8") if is_sample else real(module)
+
+    monkeypatch.setattr(bootstrap, "remote_source", source)
 
 
 @pytest.fixture

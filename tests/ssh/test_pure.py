@@ -45,6 +45,7 @@ def test_siblings_travel_with_a_module_and_only_once():
         "sample",
         "store",
         "shell",
+        "channel.calls",
         "channel.helper",
         "channel.frames",
         "channel.workers",
@@ -91,6 +92,7 @@ def test_each_keeps_order_nests_and_hands_back_errors():
     assert list(results) == ["c", "b", "a"]
     assert results["a"] == {"x": "X", "y": "Y"}
     assert isinstance(results["b"], BadInput)
+    assert pool.all([("a", 1), ("a", 2)], lambda key: key[1]) == {("a", 1): 1, ("a", 2): 2}
     with pytest.raises(BadInput):
         pool.all("ab", work)
     with pytest.raises(ZeroDivisionError):

@@ -107,7 +107,7 @@ def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest
             {"process": "p.0.0", "path": f"/?key={SECRET}"},
             "waiting for an answer from p.0.0",
         ),
-        ("prepare.weights.look", {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
+        ("prepare.weights.inspect_folder", {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
         ("prepare.mounts.find_mountable", {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
         ("unlisted.function", {"path": SECRET}, "running unlisted.function"),
     ],

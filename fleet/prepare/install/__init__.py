@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from fleet.errors import BadInput, Failed
 from fleet.events import Event
@@ -13,12 +13,14 @@ from fleet.prepare.container import inspect_existing, mount_table, within
 from fleet.prepare.image.daemon import inspect_daemon
 from fleet.prepare.install import git, packages
 from fleet.prepare.install.derived import Derived, derived_name
-from fleet.prepare.install.recipe import Recipe, receivers
+from fleet.prepare.install.recipe import Recipe, install_targets
 from fleet.prepare.preparation import Preparation, Prepared, Runtime, runs_in_image
 from fleet.prepare.trees import key_of
-from fleet.remote.prepare.build import WORKSPACE
+from fleet.remote.prepare import installs, pip_install
+from fleet.remote.prepare.forks import WORKSPACE
+from fleet.remote.prepare.types import Installs, LiveEnvironment
 
-Receivers = list[tuple[Process, Process]]
+Targets = list[tuple[Process, Process]]  # each process, with the engine that its forks are built for
 T = TypeVar("T")
 
 
@@ -26,13 +28,13 @@ def build_forks(preparation: Preparation) -> Prepared | None:
     """Stage `build`. None if the inventory installs nothing."""
     if not preparation.plan.inventory.install:
         return None
-    targets = receivers(preparation.plan)
+    targets = install_targets(preparation.plan)
     existing = inspect_existing(preparation)
     preparation = preparation.with_runtimes(existing)
     name, hosts = preparation.plan.name, list(dict.fromkeys(process.host for process, _ in targets))
     paths = [entry.pip for entry in preparation.plan.inventory.install.values() if entry.pip and entry.pip[0] == "/"]
     records = preparation.pool.all(
-        hosts, lambda host: preparation.pool.link(host).call("prepare.installs.look", name=name, paths=paths)
+        hosts, lambda host: preparation.pool.link(host).call(installs.inspect_installs, name=name, paths=paths)
     )
     recipe = Recipe(preparation, _pin(preparation, list(records.values())))
     builders = [host for host in hosts if len(records[host]["stamps"]) == len(set(paths))]
@@ -48,17 +50,17 @@ def build_forks(preparation: Preparation) -> Prepared | None:
         _pin_key(package.entry.git, package.entry.ref): package.id for package in recipe.packages if package.entry.git
     }
 
-    def settle(host: str) -> None:
+    def record(host: str) -> None:
         runtimes = [built[process.id] for process, _ in targets if process.host == host]
         current = sorted({runtime.image for runtime in runtimes if runtime.image})
         if (records[host]["pins"], records[host]["current"]) != (pins, current):
             docker = max((runtime.docker for runtime in runtimes), key=len)
             preparation.pool.link(host).call(
-                "prepare.installs.settle", name=name, pins=pins, current=current, docker=docker
+                installs.record_and_prune, name=name, pins=pins, current=current, docker=docker
             )
 
     if not preparation.dry_run:
-        preparation.pool.all(hosts, settle)
+        preparation.pool.all(hosts, record)
     return Prepared({**existing, **built}, in_images.changes + live.changes)
 
 
@@ -66,7 +68,7 @@ def _pin_key(url: str | None, ref: str | None) -> str:
     return key_of(url, ref)  # a URL may hold a password
 
 
-def _pin(preparation: Preparation, records: list[dict[str, Any]]) -> list[packages.Package]:
+def _pin(preparation: Preparation, records: list[Installs]) -> list[packages.Package]:
     """A ref stays at the commit that the hosts have on record, until --update."""
     pinned = {key: commit for record in reversed(records) for key, commit in record["pins"].items()}
     stamps = {path: stamp for record in reversed(records) for path, stamp in record["stamps"].items()}
@@ -90,8 +92,10 @@ def _pin(preparation: Preparation, records: list[dict[str, Any]]) -> list[packag
     return packages.in_order(found)
 
 
-def _into_images(recipe: Recipe, targets: Receivers, builders: list[str]) -> Prepared:
-    preparation, images, names = recipe.preparation, dict[str, Derived](), {}
+def _into_images(recipe: Recipe, targets: Targets, builders: list[str]) -> Prepared:
+    preparation = recipe.preparation
+    images: dict[str, Derived] = {}
+    names: dict[str, str] = {}  # of the images, by process
     for process, engine in targets:
         base_digest = preparation.runtime(process).base_digest
         if base_digest is None:
@@ -105,7 +109,8 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str]) -> Pre
     ).items():
         for name, image in images.items():
             image.engines[host] = docker
-            image.copies.update({host: copies[name]} if name in copies else {})
+            if name in copies:
+                image.copies[host] = copies[name]
     changes, what = [], ", ".join(package.name for package in recipe.packages)
     for image in (image for image in images.values() if image.lacking):
         changes.append(f"{'copy' if image.copies else 'build'} {image.name} with {what} for {', '.join(image.lacking)}")
@@ -114,9 +119,7 @@ def _into_images(recipe: Recipe, targets: Receivers, builders: list[str]) -> Pre
         if not image.copies:
             recipe.fetch()
         for host in image.lacking:
-            preparation.pool.link(host).call(
-                "prepare.installs.note_images", name=preparation.plan.name, images=[image.name]
-            )
+            preparation.pool.link(host).call(installs.note_images, name=preparation.plan.name, images=[image.name])
         image.provide(builders)
     runtimes = {}
     for process, _ in targets:
@@ -133,7 +136,9 @@ def _with_sources(runtime: Runtime, folder: str) -> Runtime:
 
 
 def _refuse_hidden(recipe: Recipe, process: Process) -> None:
-    for inside in mount_table(process.container) if process.container else ():
+    if not process.container:
+        return
+    for inside in mount_table(process.container):
         for package in recipe.packages:
             if package.kind == "tree" and within(f"{WORKSPACE}/{package.name}", inside):
                 raise BadInput(
@@ -142,9 +147,9 @@ def _refuse_hidden(recipe: Recipe, process: Process) -> None:
                 )
 
 
-def _environments(targets: Receivers) -> dict[str, Receivers]:
+def _environments(targets: Targets) -> dict[str, Targets]:
     """Live environments by a name for messages, each with the processes that run from it."""
-    found: dict[str, Receivers] = {}
+    found: dict[str, Targets] = {}
     for process, engine in targets:
         container = f" in {process.existing_container}" if process.existing_container else ""
         after = f" after {' '.join(process.source)}" if process.source else ""
@@ -153,30 +158,27 @@ def _environments(targets: Receivers) -> dict[str, Receivers]:
     return found
 
 
-def _beside_live(recipe: Recipe, targets: Receivers) -> Prepared:
+def _beside_live(recipe: Recipe, targets: Targets) -> Prepared:
     preparation, environments = recipe.preparation, _environments(targets)
 
-    def inspect(where: str) -> tuple[list[str], str]:
-        """The packages that the environment lacks, and the folder of its sources."""
+    def inspect(where: str) -> LiveEnvironment:
         process, engine = environments[where][0]
-        ids = {step["name"]: step["id"] for step in recipe.steps(engine)}
-        seen = recipe.job(process, engine).run("prepare.pip_install.look", ids=ids)
-        return seen["missing"], seen["sources"]
+        return recipe.job(process, engine).call(pip_install.inspect_environment, ids=recipe.step_ids(engine))
 
     def prepare(where: str) -> None:
         process, engine = environments[where][0]
         steps, wheels = recipe.steps(engine), recipe.wheel_files
-        recipe.job(process, engine).run(
-            "prepare.pip_install.prepare", deployment=preparation.plan.name, steps=steps, wheels=wheels
+        recipe.job(process, engine).call(
+            pip_install.prepare, deployment=preparation.plan.name, steps=steps, wheels=wheels
         )
 
     missing, runtimes = {}, {}
-    for where, (names, sources) in _for_each(preparation, environments, inspect).items():
-        if names:
-            missing[where] = names
+    for where, seen in _for_each(preparation, environments, inspect).items():
+        if seen["missing"]:
+            missing[where] = seen["missing"]
         for process, _ in environments[where]:
-            runtime = _with_sources(preparation.runtime(process), sources)
-            runtimes[process.id] = replace(runtime, install_pending=bool(names))
+            runtime = _with_sources(preparation.runtime(process), seen["sources"])
+            runtimes[process.id] = replace(runtime, install_pending=where in missing)
     if missing and not preparation.dry_run:
         recipe.fetch()
         _for_each(preparation, {where: environments[where] for where in missing}, prepare)
@@ -187,13 +189,11 @@ def install_live(preparation: Preparation) -> Prepared | None:
     """Stage `live`. None if the inventory installs nothing."""
     if not preparation.plan.inventory.install:
         return None
-    targets = [pair for pair in receivers(preparation.plan) if preparation.runtime(pair[0]).install_pending]
+    targets = [pair for pair in install_targets(preparation.plan) if preparation.runtime(pair[0]).install_pending]
     pending = _environments(targets)
 
     def install(where: str) -> None:
-        Recipe(preparation, []).job(*pending[where][0]).run(
-            "prepare.pip_install.install", deployment=preparation.plan.name
-        )
+        Recipe(preparation, []).job(*pending[where][0]).call(pip_install.install, deployment=preparation.plan.name)
 
     changes = [f"install into {where}" for where in pending]
     if preparation.dry_run:
@@ -203,7 +203,7 @@ def install_live(preparation: Preparation) -> Prepared | None:
     return Prepared(installed, changes)
 
 
-def _for_each(preparation: Preparation, environments: dict[str, Receivers], work: Callable[[str], T]) -> dict[str, T]:
+def _for_each(preparation: Preparation, environments: dict[str, Targets], work: Callable[[str], T]) -> dict[str, T]:
     """Hosts side by side, and one host's environments in turn."""
     host_of = {where: pairs[0][0].host for where, pairs in environments.items()}
     hosts = list(dict.fromkeys(host_of.values()))

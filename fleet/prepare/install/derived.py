@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import json
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from fleet.events import Event
 from fleet.plan.model import Process
@@ -19,6 +20,8 @@ from fleet.prepare.image.push import push
 from fleet.prepare.image.sources import from_daemon
 from fleet.prepare.install.recipe import Recipe, build_variables, settings_of
 from fleet.prepare.trees import key_of
+from fleet.remote.prepare import build, installs
+from fleet.ssh.inner import InnerLink
 
 REPOSITORY = "fleet-build"
 
@@ -53,20 +56,20 @@ class Derived:
 
     def _build(self, hosts: list[str]) -> None:
         preparation, steps = self.recipe.preparation, self.recipe.steps(self.engine)
-        native = [(step["name"], step.get("native", step["id"])) for step in steps]
+        native = [(step["name"], step["native"] if step["kind"] == "tree" else step["id"]) for step in steps]
         compiled = f"{REPOSITORY}:compiled-{key_of(self.base_digest, self.engine.python, native)}"
         held = preparation.pool.all(
             hosts, lambda host: inspect_daemon(host, preparation.pool.link(host), [compiled])[1]
         )
         host = next((host for host in hosts if held[host]), self.engine.host if self.engine.host in hosts else hosts[0])
         link = preparation.pool.link(host)
-        link.call("prepare.installs.note_images", name=preparation.plan.name, images=[compiled])
+        link.call(installs.note_images, name=preparation.plan.name, images=[compiled])
         if not held[host]:
             image = str(preparation.runtime(self.processes[host]).image)
-            self._commit(
-                host, image, compiled, "prepare.build.compile_image", steps=steps, wheels=self.recipe.wheel_files
-            )
-        hidden = self._commit(host, compiled, self.name, "prepare.build.refresh_image", steps=steps)
+            with self._committing(host, image, compiled) as inner:
+                inner.call(build.compile_image, steps=steps, wheels=self.recipe.wheel_files)
+        with self._committing(host, compiled, self.name) as inner:
+            hidden = inner.call(build.refresh_image, steps=steps)
         for name, other in hidden.items():
             text = f"install.{name} will not run: Python finds the image's {other} first. Remove that from the image."
             preparation.emit(Event("warning", name, text, host))
@@ -78,8 +81,9 @@ class Derived:
         table = mount_table(process.container) if process.container else {}
         return [f"--volume={outside}:{inside}:ro" for inside, outside in table.items() if inside in named]
 
-    def _commit(self, host: str, image: str, name: str, function: str, **arguments: Any) -> Any:
-        """Only a job that succeeds gives an image, and its container removes itself whatever happens."""
+    @contextmanager
+    def _committing(self, host: str, image: str, name: str) -> Iterator[InnerLink]:
+        """A container of `image`, which is saved as `name` if the block succeeds. It always removes itself."""
         engine, process = self.engines[host], self.processes[host]
         container = f"{REPOSITORY}-{secrets.token_hex(6)}"
         config = inspect_daemon(host, engine.link, [image])[1][image].config
@@ -89,6 +93,8 @@ class Derived:
         if config.get("User"):
             options.append("--user=0")
             changes.append(f"USER {config['User']}")
-        job = self.recipe.job(process, self.engine, (image, options))
+        job = self.recipe.job(process, self.engine, image, options)
         words = ["commit", *(f"--change={change}" for change in changes), container, name]
-        return job.run(function, then=lambda: engine.run(job.progress, f"saving {name}", *words), **arguments)
+        with job.started() as inner:
+            yield inner
+            engine.run(job.progress, f"saving {name}", *words)

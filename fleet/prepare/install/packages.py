@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from fleet.errors import BadInput
 from fleet.events import Event, Listener
@@ -14,6 +13,7 @@ from fleet.inventory import Install
 from fleet.plan.hardware import HARDWARE
 from fleet.prepare.install import git
 from fleet.prepare.trees import Tree, key_of, read_tree, walk
+from fleet.remote.prepare.types import Step
 
 _ORDER = {"vllm": 1, "vllm-ascend": 2}
 _LITTER = (".git", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
@@ -33,7 +33,9 @@ class Package:
 
     @property
     def kind(self) -> str:
-        return "pin" if self.entry.pip else "wheel" if str(self.entry.path).endswith(".whl") else "tree"
+        if self.entry.pip:
+            return "pin"
+        return "wheel" if str(self.entry.path).endswith(".whl") else "tree"
 
     def fetch(self, emit: Listener) -> None:
         """Get the files, which only a build needs."""
@@ -56,20 +58,27 @@ class Package:
             fix="Give the project's own folder or a wheel. A folder of wheels goes under pip.wheels.",
         )
 
-    def step(self, settings: str, hardware: str) -> dict[str, Any]:
-        """As remote/build.py wants it. `settings` stands for what else decides how it is compiled."""
-        step = {"name": self.name, "kind": self.kind, "id": key_of(self.id, settings), "requirement": self.entry.pip}
-        if self.tree is None:
-            return step
+    def step_id(self, settings: str) -> str:
+        """`settings` stands for what else decides how it is compiled."""
+        return key_of(self.id, settings)
+
+    def step(self, settings: str, hardware: str) -> Step:
+        """What a host needs to install it. Call `fetch` first."""
+        step_id = self.step_id(settings)
+        if self.entry.pip:
+            return {"name": self.name, "id": step_id, "kind": "pin", "requirement": self.entry.pip}
+        assert self.tree, "the package has been fetched"
         files = self.tree.files
         if self.kind == "wheel":
-            return {**step, "files": files}
+            return {"name": self.name, "id": step_id, "kind": "wheel", "files": files}
         project = self._project(self.tree)
         choices = HARDWARE[hardware].pyprojects
         pyproject = next((name for name in choices if project + name in files), None)
         native = key_of(compiled_from(files, project), self.release[0], settings)
         return {
-            **step,
+            "name": self.name,
+            "id": step_id,
+            "kind": "tree",
             "files": files,
             "version": self.release[1],
             "native": key_of(native, pyproject) if pyproject else native,
@@ -87,6 +96,7 @@ def _stated_release(tree: Tree) -> str | None:
 
 
 def canonical(name: str) -> str:
+    """Unlike packaging's canonicalize_name, this keeps dots: the name is in stored records and in images' keys."""
     return name.lower().replace("_", "-")
 
 
@@ -95,12 +105,12 @@ def in_order(packages: Iterable[Package]) -> list[Package]:
     return sorted(packages, key=lambda package: _ORDER.get(package.name, 3 if package.kind == "tree" else 0))
 
 
-def compiled_from(files: Mapping[str, tuple[str, str]], project: str) -> dict[str, Any]:
+def compiled_from(files: Mapping[str, tuple[str, str]], project: str) -> dict[str, tuple[str, str] | None]:
     """The files whose change calls for another build. A new top-level package counts, whatever is in it."""
-    found: dict[str, Any] = {}
+    found: dict[str, tuple[str, str] | None] = {}
     for path, content in files.items():
         *folders, name = path.removeprefix(project).split("/")
-        if folders[:1] and folders[0] in _NOT_BUILT:
+        if folders and folders[0] in _NOT_BUILT:
             continue
         if not name.endswith((".py", ".pyi", ".md", ".rst")) or name == "setup.py" or {"csrc", "cmake"} & set(folders):
             found[path] = content

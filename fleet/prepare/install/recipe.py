@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from fleet.errors import Failed
 from fleet.events import Event
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
 from fleet.prepare.install.advice import advice_for
 from fleet.prepare.install.packages import Package, wheel_folder
-from fleet.prepare.job import Job, beside
+from fleet.prepare.job import Job
 from fleet.prepare.preparation import Preparation
 from fleet.prepare.progress import Progress
+from fleet.prepare.runtime import job_interpreter
 from fleet.prepare.trees import Tree, key_of
+from fleet.remote.prepare.types import Files, Step
 
 _SHAPES_THE_BUILD = re.compile(
     r"SOC_VERSION|COMPILE_CUSTOM_KERNELS|VLLM_TARGET_DEVICE|CMAKE_\w+|(C|CXX)_COMPILER|CC|CXX|(C|CXX|LD)FLAGS"
@@ -28,8 +28,11 @@ _HELPS_THE_BUILD = re.compile(
 )
 
 
-def receivers(plan: Plan) -> list[tuple[Process, Process]]:
-    """Each process that gets the forks, with the engine that they are built for. A stranger's image gets none."""
+def install_targets(plan: Plan) -> list[tuple[Process, Process]]:
+    """Each process that gets the forks, with the engine that they are built for.
+
+    A process is skipped if no engine uses its image or its environment.
+    """
     engines = [process for process in plan.processes if process.kind not in ("helper", "proxy")] or plan.processes
     found = []
     for process in plan.processes:
@@ -39,7 +42,7 @@ def receivers(plan: Plan) -> list[tuple[Process, Process]]:
     return found
 
 
-def _environment(process: Process) -> tuple[Any, ...]:
+def _environment(process: Process) -> tuple[object, ...]:
     existing = process.existing_container
     if process.image and not existing:
         return (process.image, process.python)
@@ -63,17 +66,6 @@ def _shapes_the_build(name: str, engine: Process) -> bool:
     return name in engine.build_env or bool(_SHAPES_THE_BUILD.fullmatch(name))
 
 
-class BuildJob(Job):
-    """A job that runs pip, and says what to do when that fails."""
-
-    def run(self, function: str, then: Callable[[], object] | None = None, **arguments: Any) -> Any:
-        try:
-            return super().run(function, then, **arguments)
-        except Failed as error:
-            error.fix = error.fix or advice_for("\n".join(self.progress.lines), self.env)
-            raise
-
-
 @dataclass
 class Recipe:
     """The forks, and how a job gets at them."""
@@ -94,7 +86,9 @@ class Recipe:
             each for each in self.packages if each.name == "vllm" and each.kind == "tree" and not each.release[0]
         ]
         on_ascend = [
-            engine for _, engine in receivers(self.preparation.plan) if isinstance(HARDWARE[engine.hardware], Ascend)
+            engine
+            for _, engine in install_targets(self.preparation.plan)
+            if isinstance(HARDWARE[engine.hardware], Ascend)
         ]
         if untagged and not all(engine.env.get("VLLM_VERSION") for engine in on_ascend):
             text = (
@@ -103,30 +97,39 @@ class Recipe:
             )
             self.preparation.emit(Event("warning", "vllm", text))
 
-    def steps(self, engine: Process) -> list[dict[str, Any]]:
+    def steps(self, engine: Process) -> list[Step]:
+        """Call `fetch` first."""
         return [package.step(settings_of(engine), engine.hardware) for package in self.packages]
 
+    def step_ids(self, engine: Process) -> dict[str, str]:
+        return {package.name: package.step_id(settings_of(engine)) for package in self.packages}
+
     @property
-    def wheel_files(self) -> dict[str, Any]:
+    def wheel_files(self) -> Files:
         return self.wheels.files if self.wheels else {}
 
     @property
     def host_paths(self) -> list[str]:
         return [package.entry.pip for package in self.packages if package.entry.pip and package.entry.pip[0] == "/"]
 
-    def job(self, process: Process, engine: Process, inside: tuple[str, list[str]] | None = None) -> Job:
+    def job(self, process: Process, engine: Process, image: str | None = None, options: Sequence[str] = ()) -> Job:
+        """A job that runs pip: in a new container of `image`, or else in the process's live environment."""
         pip, variables = self.preparation.plan.inventory.pip, build_variables(engine)
         env = {"PIP_INDEX_URL": pip.index or "", "PIP_EXTRA_INDEX_URL": " ".join(pip.extra_index)}
         env.update({name: value for name, value in variables.items() if "$" not in value})
         if pip.wheels and not (env["PIP_INDEX_URL"] or env["PIP_EXTRA_INDEX_URL"]):
             env.setdefault("PIP_NO_INDEX", "1")
-        if inside:  # the command line goes into the image's history
+        if image:  # a build sees only its own variables; the script expands those that name others
             process = replace(process, env={n: v for n, v in variables.items() if "$" in v})
         trees = {package.name: package.tree for package in self.packages if package.tree}
-        return BuildJob(
+        if self.wheels:
+            trees[".wheels"] = self.wheels
+        env = {name: value for name, value in env.items() if value}
+        return Job(
             self.preparation.pool.link(process.host),
-            beside(self.preparation, process, inside),
+            job_interpreter(self.preparation, process, image, options),
             Progress(self.preparation.emit, "install", process.host),
-            {**trees, ".wheels": self.wheels} if self.wheels else trees,
-            {name: value for name, value in env.items() if value},
+            trees,
+            env,
+            advice_for=lambda log: advice_for(log, env),
         )

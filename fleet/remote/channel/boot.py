@@ -45,7 +45,7 @@ def find(function: str) -> Any:
     return getattr(import_module(f"{PACKAGE}.{module}"), name)
 
 
-def start(sources: dict[str, str], function: str, arguments: dict[str, Any]) -> None:
+def start(sources: dict[str, str], function: str, arguments: dict[str, object]) -> None:
     SOURCES.update(sources)
     SOURCES["channel.boot"] = ""  # this module runs already, but the importer must know its folder
     sys.meta_path.insert(0, TextImporter())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import struct
 
 TYPE_CHECKING = False
@@ -15,6 +16,7 @@ PATIENCE_SECONDS = 20  # the controller gives up sooner, so that it has reported
 CREDIT_BYTES = 2 * 1024 * 1024  # how far a stream may run ahead of its reader
 
 PING, SOURCES, CALL, STREAM, CREDIT, CANCEL, ITEM, RESULT, ERROR = range(9)
+NOTE, QUESTION, ANSWER = range(9, 12)  # only between the controller and an inner helper
 
 _MAGIC = b"\xf1\xee"
 _HEADER = struct.Struct(">2sBIII")  # magic, kind, request id, length of the JSON, length of the bytes
@@ -32,6 +34,12 @@ def encode(kind: int, request: int = 0, value: Any = None) -> bytes:
 
     text = json.dumps(value, default=set_aside, separators=(",", ":")).encode()
     return b"".join((_HEADER.pack(_MAGIC, kind, request, len(text), len(blobs)), text, blobs))
+
+
+def write(descriptor: int, frame: bytes) -> None:
+    rest = memoryview(frame)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
 
 
 def decode(receive: Callable[[], bytes], start: bytes = b"") -> Iterator[tuple[int, int, Any, int]]:
@@ -60,7 +68,7 @@ def decode(receive: Callable[[], bytes], start: bytes = b"") -> Iterator[tuple[i
 
 
 def _value(text: bytearray, blobs: bytearray) -> Any:
-    def put_back(item: dict[str, Any]) -> Any:
+    def put_back(item: dict[str, list[int]]) -> object:
         return bytes(memoryview(blobs)[slice(*item[_BYTES])]) if _BYTES in item else item
 
     return json.loads(text, object_hook=put_back if b'"\\u0000bytes":' in text else None)

@@ -6,17 +6,16 @@ import contextlib
 import os
 import select
 import signal
-import subprocess
 import threading
 import time
 
 from fleet.remote import shell
-from fleet.remote.channel import boot, frames
+from fleet.remote.channel import boot, calls, frames
 from fleet.remote.channel.workers import Workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Generator
+    from typing import Callable, Generator
 
 CLEAN_UP_SECONDS = 10
 STUCK_SECONDS = 120
@@ -128,29 +127,27 @@ class Helper:
         return os.read(self._incoming, 256 * 1024) if heard else b""
 
     def _send(self, frame: bytes) -> None:
-        rest = memoryview(frame)
         with self._sending:
-            while rest:
-                rest = rest[os.write(self._outgoing, rest) :]
+            frames.write(self._outgoing, frame)
 
     def _ping(self) -> None:
         while True:
             time.sleep(frames.PING_SECONDS)
             self._send(frames.encode(frames.PING))
 
-    def _answer(self, request: int, function: str, arguments: dict[str, Any]) -> None:
-        try:
+    def _answer(self, request: int, function: str, arguments: dict[str, object]) -> None:
+        def run() -> object:
             result = boot.find(function)(**arguments)
             if request in self._credits:
                 self._stream(request, result)
-                result = None
-            reply = frames.encode(frames.RESULT, request, result)
-        except BaseException as error:
-            reply = frames.encode(frames.ERROR, request, _described(error))
+                return None
+            return result
+
+        reply = calls.reply(request, run)
         self._credits.pop(request, None)
         self._send(reply)
 
-    def _stream(self, request: int, items: Generator[Any, None, None]) -> None:
+    def _stream(self, request: int, items: Generator[object, None, None]) -> None:
         credit = self._credits[request]
         next_ping = time.monotonic() + frames.PING_SECONDS
         try:
@@ -166,13 +163,3 @@ class Helper:
                     break
         finally:
             items.close()
-
-
-def _described(error: BaseException) -> dict[str, Any]:
-    if isinstance(error, subprocess.TimeoutExpired):  # its text is the whole command line, with scripts and secrets
-        return {"argv": error.cmd, "seconds": error.timeout}
-    return {
-        "type": type(error).__name__,
-        "reason": str(error),
-        "errno": error.errno if isinstance(error, OSError) else None,
-    }

@@ -1,6 +1,6 @@
 """Try a launch's imports and command lines, in its own interpreter and environment. No engine is started.
 
-This file imports no sibling: it runs alone, as `python -c TEXT REQUEST [SCRIPT]`.
+It runs in an inner helper, whose arguments are the proxies' scripts: only the launch script can expand their paths.
 """
 
 from __future__ import annotations
@@ -18,30 +18,16 @@ import sys
 from typing import TYPE_CHECKING, Any, Callable
 
 if TYPE_CHECKING:
-    from typing import TypedDict
-
-    class ProbeRequest(TypedDict):
-        """What to try. It comes from the descriptions of the engine and the hardware."""
-
-        engine: str  # its Python package, or ""
-        source: str  # may define make_parser() and load_config(path)
-        imports: list[str]
-        libraries: dict[str, str]  # each must load, if the module that is named with it was loaded
-        built_for: str  # MODULE:ATTRIBUTE, or ""
-        packages: list[str]  # whose versions to report
-        programs: list[str]
-        findable: list[str]  # modules that must exist, and are not imported
-        commands: dict[str, list[str]]  # by process, the arguments for the engine's parser
-        models: list[str]
+    from fleet.remote.checks.types import ProbeReport, ProbeRequest
 
 
-def probe(request: ProbeRequest, passed: str | None, scripts: list[str]) -> dict[str, Any]:
+def probe(request: ProbeRequest, passed: str | None) -> ProbeReport:
     """`passed` is the stamp of the last report that found nothing wrong."""
-    engine = request["engine"]
+    engine, scripts = request["engine"], sys.argv[1:]
     absent = [name for name in scripts if not os.path.isfile(name)]
     absent += [name for name in request["programs"] if not shutil.which(name)]
     absent += [name for name in request["findable"] if not _origin(name)]
-    report: dict[str, Any] = {"absent": absent, "stamp": _stamp(request["imports"], scripts)}
+    report: ProbeReport = {"absent": absent, "stamp": _stamp(request["imports"], scripts)}
     if request["programs"] and not absent and engine and not _findable(engine):
         return {**report, "failed": f"{engine} is not installed in {sys.executable}, so it has a Python of its own"}
     if report["stamp"] == passed and not absent:
@@ -65,7 +51,7 @@ def probe(request: ProbeRequest, passed: str | None, scripts: list[str]) -> dict
         exec(request["source"], own)
         if "make_parser" in own:
             commands = request["commands"]
-            report["failed"] = _attempt(lambda: report.update(rejected=_rejected(own["make_parser"], commands)))
+            report["failed"] = _attempt(lambda: report.update({"rejected": _rejected(own["make_parser"], commands)}))
         if "load_config" in own:
             report["unknown_models"] = [path for path in request["models"] if _is_unknown(own["load_config"], path)]
     return report
@@ -140,9 +126,3 @@ def _is_unknown(load_config: Callable[..., Any], path: str) -> bool:
     """Whether the engine's own loader says that transformers is too old for this model."""
     problem = _attempt(load_config, path)
     return "does not recognize this architecture" in problem
-
-
-if __name__ == "__main__":
-    asked = json.loads(sys.argv[1])
-    print("\nFLEET-PROBE " + json.dumps(probe(asked, asked["passed"], sys.argv[2:])), flush=True)
-    os._exit(0)  # some imports leave threads that never end

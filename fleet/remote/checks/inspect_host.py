@@ -14,51 +14,58 @@ import shutil
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Sequence, cast
 
 from fleet.remote import shell, store
+from fleet.remote.lifecycle import procs
+
+if TYPE_CHECKING:
+    from fleet.remote.checks.types import HostReport, Nic, Ping, PingPair, ProbeReport, SmiOutput, Socket, SystemReport
 
 TOOL_SECONDS = 30
 DIAL_SECONDS = 3
 NETWORK_TOOL_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/local/Ascend/driver/tools")
-LISTEN = "0A"
 SIOCGIFFLAGS, SIOCGIFADDR = 0x8913, 0x8915
 
 
-def look(
+def inspect(
     address: str,
     ports: list[int],
-    peers: list[list[Any]],
+    peers: dict[str, int],
     linked: list[int],
     super_pod: bool = False,
     smi_queries: Sequence[list[str]] = (),
     smi_folders: Sequence[str] = (),
     device_nodes: str = "",
     driver_file: str = "",
-) -> dict[str, Any]:
-    """The fields of facts.HostFacts. `linked` are the chips that talk to other hosts, perhaps in a `super_pod`.
+) -> HostReport:
+    """`peers` has a port to dial for each address. `linked` are the chips that talk to other hosts.
 
     The last four come from the hardware's description. `device_nodes` is a glob pattern.
     """
     with ThreadPoolExecutor(24) as pool:
-        smi = pool.submit(npu_smi, smi_queries, smi_folders) if smi_queries else None
+        smi_job = pool.submit(npu_smi, smi_queries, smi_folders) if smi_queries else None
         has_address = _has_address(address)
-        # An inventory that has this host wrong is no guide to whom it should dial.
-        dials = {peer: pool.submit(_dial, peer, port) for peer, port in peers if has_address}
+        # If the inventory has this host's address wrong, its peers' may be wrong too, so none is dialled.
+        dials = {peer: pool.submit(_dial, peer, port) for peer, port in peers.items() if has_address}
         tool = _program("hccn_tool")
         hccn = {str(chip): pool.submit(_hccn, tool, chip, super_pod) for chip in linked if tool}
-        facts = {**_system(device_nodes, driver_file), "nics": _nics(), "has_address": has_address}
-        facts["sockets"] = _sockets(address, ports)
-        facts["hccn"] = {chip: job.result() for chip, job in hccn.items()} if tool else None
-        facts["unreached"] = {peer: job.result() for peer, job in dials.items() if job.result()}
-        facts.update(smi.result() if smi else {})
-    if super_pod:
-        facts["spod_info"] = _spod_info(facts.get("npu_map", ""))
-    facts["commands"] = {pid: _describe(pid) for pid in re.findall(r"\| (\d+) +\|", facts.get("npu_smi") or "")}
-    return facts
+        system, nics, sockets = _system(device_nodes, driver_file), _nics(), _sockets(address, ports)
+    smi: SmiOutput = smi_job.result() if smi_job else {"npu_smi": None, "npu_map": ""}
+    return {
+        **system,
+        **smi,
+        "nics": nics,
+        "has_address": has_address,
+        "sockets": sockets,
+        "hccn": {chip: job.result() for chip, job in hccn.items()} if tool else None,
+        "unreached": {peer: job.result() for peer, job in dials.items() if job.result()},
+        "spod_info": _spod_info(smi["npu_map"]) if super_pod else "",
+        "commands": {pid: _describe(pid) for pid in re.findall(r"\| (\d+) +\|", smi["npu_smi"] or "")},
+    }
 
 
-def npu_smi(queries: Sequence[list[str]], folders: Sequence[str]) -> dict[str, Any]:
+def npu_smi(queries: Sequence[list[str]], folders: Sequence[str]) -> SmiOutput:
     """Runs the hardware's tool. The first query lists the chips, and a second one, if any, gives their ids."""
     program = _program(queries[0][0], folders)
     if not program:
@@ -75,11 +82,11 @@ def _spod_info(mapping: str) -> str:
     return _output([_program("npu-smi") or "npu-smi", "info", "-t", "spod-info", "-i", card, "-c", chip])
 
 
-def ping(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def ping(pairs: list[PingPair]) -> list[Ping]:
     """The chips ping at the same time, but each does its own in turn: two at once from one chip can fail."""
     tool = _program("hccn_tool") or "hccn_tool"
 
-    def from_chip(chip: int) -> list[dict[str, Any]]:
+    def from_chip(chip: int) -> list[Ping]:
         return [
             {**pair, "output": _output([tool, "-i", str(chip), f"-{pair['query']}", "-g", "address", pair["address"]])}
             for pair in pairs
@@ -90,13 +97,14 @@ def ping(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [done for pings in pool.map(from_chip, sorted({pair["chip"] for pair in pairs})) for done in pings]
 
 
-def remembered(key: str) -> dict[str, Any] | None:
-    return store.read_record(os.path.join(store.user_dir(".probes", create=False), key))
+def remembered(key: str) -> ProbeReport | None:
+    """The last report of a probe that found nothing wrong."""
+    return cast("ProbeReport | None", store.read_record(os.path.join(store.user_dir(".probes", create=False), key)))
 
 
-def remember(key: str, record: dict[str, Any]) -> None:
+def remember(key: str, report: ProbeReport) -> None:
     with contextlib.suppress(OSError):  # it only saves time
-        store.write_record(os.path.join(store.user_dir(".probes"), key), record)
+        store.write_record(os.path.join(store.user_dir(".probes"), key), dict(report))
 
 
 def _program(name: str, folders: Sequence[str] = NETWORK_TOOL_FOLDERS) -> str | None:
@@ -129,7 +137,7 @@ def _text(path: str) -> str | None:
     return _read(store.host_path(path))
 
 
-def _system(device_nodes: str, driver_file: str) -> dict[str, Any]:
+def _system(device_nodes: str, driver_file: str) -> SystemReport:
     driver = re.search(r"(?m)^Version=(\S+)", _text(driver_file) or "") if driver_file else None
     nodes = glob.glob(glob.escape(store.host_path("/")) + device_nodes.lstrip("/")) if device_nodes else []
     logind = store.host_path("/etc/systemd/logind.conf")
@@ -140,7 +148,7 @@ def _system(device_nodes: str, driver_file: str) -> dict[str, Any]:
     user = _user(os.getuid())
     return {
         "device_nodes": len(nodes),
-        "driver": driver and driver.group(1),
+        "driver": driver.group(1) if driver else None,
         "hccn_conf": _text("/etc/hccn.conf"),
         "free_bytes": free,
         "logind": "\n".join(_read(each) or "" for each in [logind, *sorted(glob.glob(f"{logind}.d/*.conf"))]),
@@ -166,12 +174,12 @@ def _describe(pid: str) -> str:
     return ""
 
 
-def _nics() -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+def _nics() -> dict[str, Nic]:
+    found: dict[str, Nic] = {}
     with socket.socket() as probe:
         for _, name in socket.if_nameindex():
             request = struct.pack("256s", os.fsencode(name))
-            nic = found[name] = {"up": False, "addresses": []}
+            nic = found.setdefault(name, {"up": False, "addresses": []})
             with contextlib.suppress(OSError):
                 nic["up"] = bool(struct.unpack_from("H", fcntl.ioctl(probe, SIOCGIFFLAGS, request), 16)[0] & 1)
                 nic["addresses"] = [socket.inet_ntoa(fcntl.ioctl(probe, SIOCGIFADDR, request)[20:24])]
@@ -194,7 +202,9 @@ def _bind_error(address: str, port: int) -> int | None:
 
 def _has_address(address: str) -> bool | None:
     error = _bind_error(address, 0)
-    return True if error is None else False if error == errno.EADDRNOTAVAIL else None
+    if error == errno.EADDRNOTAVAIL:
+        return False
+    return True if error is None else None
 
 
 def _dial(address: str, port: int) -> str:
@@ -207,32 +217,33 @@ def _dial(address: str, port: int) -> str:
     return ""
 
 
-def _sockets(address: str, ports: list[int]) -> list[dict[str, Any]]:
-    found, seen = [], set()
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        for fields in map(str.split, (_read(table) or "").splitlines()[1:]):
-            words, _, port = fields[1].partition(":")
-            if int(port, 16) not in ports:
-                continue
-            packed = b"".join(struct.pack("=I", int(words[i : i + 8], 16)) for i in range(0, len(words), 8))
-            ip = ipaddress.ip_address(packed)
-            local = str(getattr(ip, "ipv4_mapped", None) or ip)
-            if address.startswith("127.") and local.startswith("127.") and local != address:
-                continue  # hosts on one loopback are apart
-            seen.add(int(port, 16))
-            if fields[9] != "0":  # no process has a socket in TIME_WAIT, and servers bind over it
-                state = "listening" if fields[3] == LISTEN else "connected"
-                user = f"user {_user(int(fields[7]))}"
-                found.append(
-                    {"port": int(port, 16), "address": local, "state": state, "holder": user, "inode": fields[9]}
-                )
-    holders = _holders({f"socket:[{each['inode']}]" for each in found}) if found else {}
-    for each in found:
-        pid = holders.get(f"socket:[{each.pop('inode')}]")
+def _sockets(address: str, ports: list[int]) -> list[Socket]:
+    on_ports = [each for each in procs.tcp_sockets() if each.port in ports and not _apart(address, each.address)]
+    held = [each for each in on_ports if each.inode != "0"]  # no process has one in TIME_WAIT, and servers bind over it
+    holders = _holders({f"socket:[{each.inode}]" for each in held}) if held else {}
+    found: list[Socket] = []
+    for each in held:
+        entry: Socket = {
+            "port": each.port,
+            "address": each.address,
+            "state": "listening" if each.listening else "connected",
+            "holder": f"user {_user(each.uid)}",
+        }
+        pid = holders.get(f"socket:[{each.inode}]")
         if pid:
-            each.update(pid=int(pid), holder=f"pid {pid} ({_describe(pid)})")
-    unlisted = [port for port in ports if port not in seen and _bind_error(address, port) == errno.EADDRINUSE]
-    return found + [{"port": port, "address": address, "state": "bound", "holder": ""} for port in unlisted]
+            entry.update({"pid": int(pid), "holder": f"pid {pid} ({_describe(pid)})"})
+        found.append(entry)
+    # The kernel does not list a socket that is bound and does not listen yet.
+    listed = {each.port for each in on_ports}
+    for port in ports:
+        if port not in listed and _bind_error(address, port) == errno.EADDRINUSE:
+            found.append({"port": port, "address": address, "state": "bound", "holder": ""})
+    return found
+
+
+def _apart(ours: str, other: str) -> bool:
+    """Two loopback addresses stand for two hosts on one machine."""
+    return ours.startswith("127.") and other.startswith("127.") and ours != other
 
 
 def _holders(links: set[str]) -> dict[str, str]:

@@ -1,7 +1,4 @@
-"""Describe a model folder from its small files and its shards' headers.
-
-This file imports no sibling, because it also runs alone inside containers.
-"""
+"""Describe a model folder from its small files and its shards' headers."""
 
 from __future__ import annotations
 
@@ -9,15 +6,24 @@ import json
 import os
 import re
 import struct
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from fleet.remote.checks.types import ModelFolder
 
 MAX_HEADER = 100_000_000  # the format's own limit
 WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
 
 
-def folder(path: str) -> dict[str, Any] | None:
+class _Shard(NamedTuple):
+    size: int
+    problem: str = ""
+    last_layer: int = -1
+    has_mtp: bool = False
+
+
+def folder(path: str) -> ModelFolder | None:
     """None where nothing is at the path."""
     rooted = os.environ.get("FLEET_ROOT", "") + path
     path = rooted if os.path.exists(rooted) else path
@@ -26,7 +32,7 @@ def folder(path: str) -> dict[str, Any] | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        return {"unreadable": error.strerror}
+        return {"unreadable": error.strerror or str(error)}
     damaged: dict[str, str] = {}
     config = _json(path, "config.json", damaged) if "config.json" in names else None
     indexes = {name: _json(path, name, damaged) or {} for name in names if name.endswith(".safetensors.index.json")}
@@ -40,7 +46,7 @@ def folder(path: str) -> dict[str, Any] | None:
     shards = [shard for shard in wanted if shard not in missing]
     with ThreadPoolExecutor(16) as pool:  # on a network disk each one is a round trip
         headers = list(pool.map(_header, [os.path.join(path, shard) for shard in shards]))
-    damaged.update({shard: header["problem"] for shard, header in zip(shards, headers) if header["problem"]})
+    damaged.update({shard: header.problem for shard, header in zip(shards, headers) if header.problem})
     return {
         "config": config,
         "names": [name for name in names if not name.endswith(WEIGHTS)][:200],
@@ -48,9 +54,9 @@ def folder(path: str) -> dict[str, Any] | None:
         "shards": len(set(wanted + missing)),
         "missing": missing,
         "damaged": damaged,
-        "bytes": sum(header["bytes"] for header in headers),
-        "last_layer": max((header["last_layer"] for header in headers), default=-1),
-        "has_mtp": any(header["has_mtp"] for header in headers) or any("mtp" in name for name in names),
+        "bytes": sum(header.size for header in headers),
+        "last_layer": max((header.last_layer for header in headers), default=-1),
+        "has_mtp": any(header.has_mtp for header in headers) or any("mtp" in name for name in names),
     }
 
 
@@ -76,27 +82,23 @@ def _json(path: str, name: str, damaged: dict[str, str]) -> dict[str, Any] | Non
         return None
 
 
-def _header(path: str) -> dict[str, Any]:
-    found: dict[str, Any] = {"problem": "", "bytes": 0, "last_layer": -1, "has_mtp": False}
+def _header(path: str) -> _Shard:
+    size = 0
     try:
         with open(path, "rb") as file:
-            size = found["bytes"] = os.fstat(file.fileno()).st_size
+            size = os.fstat(file.fileno()).st_size
             start = file.read(8)
             if start == b"version ":
-                return {**found, "problem": "a Git LFS pointer, not the weights"}
+                return _Shard(size, "a Git LFS pointer, not the weights")
             (length,) = struct.unpack("<Q", start)
             header = json.loads(file.read(length if length <= MAX_HEADER else 0))
         ends = [tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__"]
         expected = 8 + length + max(ends, default=0)
     except PermissionError:
-        return found
+        return _Shard(size)
     except (OSError, ValueError, struct.error, LookupError, TypeError, AttributeError):
-        return {**found, "problem": "no valid safetensors header"}
+        return _Shard(size, "no valid safetensors header")
     names = "\n".join(header)
-    found["last_layer"] = max(map(int, re.findall(r"layers\.(\d+)\.", names)), default=-1)
-    found["has_mtp"] = "mtp" in names
-    return {**found, "problem": "" if size == expected else f"{size} bytes, but its header says {expected}"}
-
-
-if __name__ == "__main__":
-    print("\nFLEET-PROBE " + json.dumps({"folder": folder(sys.argv[1])}))
+    last_layer = max(map(int, re.findall(r"layers\.(\d+)\.", names)), default=-1)
+    problem = "" if size == expected else f"{size} bytes, but its header says {expected}"
+    return _Shard(size, problem, last_layer, "mtp" in names)

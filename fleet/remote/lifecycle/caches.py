@@ -43,7 +43,7 @@ def _preamble(attempt: Attempt, variables: list[str]) -> str:
 
 
 def _key(attempt: Attempt) -> str:
-    """vLLM tells its own flags apart, but not an edit to a fork, another CANN, or vllm-ascend's variables."""
+    """vLLM keys its cache by its own flags. It misses an edit to a fork, another CANN, and vllm-ascend's variables."""
     settings = attempt.spec["settings"]
-    shaping = [attempt.spec["hardware"], *(settings[name] for name in ("identity", "env", "container"))]
+    shaping = [attempt.spec["hardware"], settings["identity"], settings["env"], settings["container"]]
     return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]

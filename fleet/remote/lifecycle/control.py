@@ -178,7 +178,7 @@ def _write_attempt_files(folder: str, scripts: dict[str, str], code: dict[str, s
 
 def _spawn(attempt: Attempt, secret: str, claim: int) -> None:
     """The supervisor inherits two locks and nothing else: they say that it lives, and that its claim stands."""
-    launch = runtime.launch(attempt, bool(secret))
+    launch = runtime.spawn_args(attempt, bool(secret))
     job = {**launch._asdict(), "secret": secret, "claim": claims.path_of(attempt.token)}
     with open(attempt.path("alive"), "w") as alive:
         fcntl.flock(alive, fcntl.LOCK_EX)

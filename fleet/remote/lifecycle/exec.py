@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote import shell
 from fleet.remote.lifecycle import procs, runtime
 from fleet.remote.lifecycle.attempt import latest
 
+if TYPE_CHECKING:
+    from fleet.remote.channel.types import Output
+
 
 def command(name: str, process: str, env: dict[str, str]) -> list[str]:
-    """For a terminal, which the controller joins to it."""
+    """The command to which the controller joins the user's terminal."""
     return runtime.enter(latest(name, process), env, terminal=True)[0]
 
 
-def run(name: str, process: str, env: dict[str, str], stdin: bytes, timeout: float | None = None) -> Iterator[Any]:
+def run(
+    name: str, process: str, env: dict[str, str], stdin: bytes, timeout: float | None = None
+) -> Iterator[Output | None]:
     token = os.urandom(16).hex()
     attempt = latest(name, process)
     argv, script = runtime.enter(attempt, {**env, procs.TOKEN: token}, terminal=False)
@@ -26,4 +31,4 @@ def run(name: str, process: str, env: dict[str, str], stdin: bytes, timeout: flo
         finished = True
     finally:
         if not finished and runtime.container_of(attempt):  # ending `docker exec` does not end what it started
-            runtime.inside(attempt, "stop", token, 2)
+            runtime.stop_token_inside(attempt, token, grace=2)

@@ -15,7 +15,18 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Iterator, NamedTuple
+
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class Listeners(TypedDict):
+        """The addresses on which a port is listened on."""
+
+        ours: list[str]
+        others: list[str]
+        unsure: bool  # one of ours has changed user, so all of the port's sockets were taken for ours
+
 
 TOKEN = "FLEET_TOKEN"
 KEEPER = "FLEET_KEEPER"  # marks a supervisor, which has to outlive what it looks after
@@ -72,7 +83,9 @@ class Table:
 
 
 def _running(processes: dict[int, int]) -> dict[int, int]:
-    return {pid: started for pid, started in processes.items() if (_stat(pid) or (0, None))[1] == started}
+    """Those that still run. A pid with another start time has been given to another process."""
+    now = {pid: _stat(pid) for pid in processes}
+    return {pid: found[1] for pid, found in now.items() if found and found[1] == processes[pid]}
 
 
 def send(processes: dict[int, int], number: int) -> None:
@@ -101,18 +114,45 @@ def stop(token: str, grace: float) -> list[int]:
         time.sleep(0.05)
 
 
+class TcpSocket(NamedTuple):
+    address: str
+    port: int
+    listening: bool
+    uid: int
+    inode: str
+
+
+def tcp_sockets() -> Iterator[TcpSocket]:
+    """Every TCP socket of this network namespace that listens, is connected or waits to close."""
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(OSError), open(table) as file:
+            file.readline()  # the heading
+            for fields in map(str.split, file):
+                words, _, port = fields[1].partition(":")
+                packed = b"".join(struct.pack("=I", int(words[i : i + 8], 16)) for i in range(0, len(words), 8))
+                yield TcpSocket(_address(packed), int(port, 16), fields[3] == "0A", int(fields[7]), fields[9])
+
+
+def _address(packed: bytes) -> str:
+    address = ipaddress.ip_address(packed)
+    return str(getattr(address, "ipv4_mapped", None) or address)
+
+
 def listening(port: int) -> dict[str, str]:
     """The address of every socket that listens on a port, by inode."""
     try:
         sockets = list(_listeners_by_netlink())
     except OSError:  # a kernel without tcp_diag, or a sandbox
-        sockets = list(_listeners_by_proc())
-    found = {inode: ipaddress.ip_address(packed) for inode, packed, number in sockets if number == port}
-    return {inode: str(getattr(address, "ipv4_mapped", None) or address) for inode, address in found.items()}
+        sockets = list(tcp_sockets())
+    return {each.inode: each.address for each in sockets if each.listening and each.port == port}
 
 
-def _listeners_by_netlink() -> Iterator[tuple[str, bytes, int]]:
-    """As `ss` asks, see sock_diag(7). /proc/net/tcp walks every connection's bucket, which is slow on a large host."""
+def _listeners_by_netlink() -> Iterator[TcpSocket]:
+    """As `ss` asks; see sock_diag(7).
+
+    A gate asks up to 30 times a second for each process that starts. Reading /proc/net/tcp walks the kernel's whole
+    table of connections: with 262,144 buckets and an idle host that took 8.6 ms of CPU, and this took 0.09 ms.
+    """
     import socket
 
     diag, by_family, dump_request, listen = 4, 20, 0x301, 1 << 10
@@ -121,29 +161,21 @@ def _listeners_by_netlink() -> Iterator[tuple[str, bytes, int]]:
             kernel.send(struct.pack("=IHH8xBBxxI48x", 72, by_family, dump_request, family, socket.IPPROTO_TCP, listen))
             data = kernel.recv(65536)
             while struct.unpack_from("=H", data, 4)[0] == by_family:
-                length, port, address, inode = struct.unpack_from("=I16x2s2x16s44xI", data)
-                yield str(inode), address[:size], int.from_bytes(port, "big")
+                length, port, address, uid, inode = struct.unpack_from("=I16x2s2x16s40xII", data)
+                yield TcpSocket(_address(address[:size]), int.from_bytes(port, "big"), True, uid, str(inode))
                 data = data[length:] or kernel.recv(65536)
             if any(data[16:20]):  # the last message holds an error number
                 raise OSError("sock_diag failed")
 
 
-def _listeners_by_proc() -> Iterator[tuple[str, bytes, int]]:
-    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-        with contextlib.suppress(OSError), open(table) as file:
-            for fields in map(str.split, file):
-                if fields[3] == "0A":
-                    words, _, port = fields[1].partition(":")
-                    packed = b"".join(struct.pack("=I", int(words[i : i + 8], 16)) for i in range(0, len(words), 8))
-                    yield fields[9], packed, int(port, 16)
-
-
-def listeners(token: str, port: int) -> dict[str, Any]:
+def listeners(token: str, port: int) -> Listeners:
     """The addresses on which this attempt, and anything else, listens on a port."""
     before = listening(port)
+    if not before:
+        return {"ours": [], "others": [], "unsure": False}
     links = set()
     hidden = False
-    for pid in Table().ours(token) if before else ():
+    for pid in Table().ours(token):
         try:
             for descriptor in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -152,13 +184,18 @@ def listeners(token: str, port: int) -> dict[str, Any]:
             hidden = True  # one of ours changed user, so any of these sockets may be its own
         except OSError:
             continue
-    found: dict[str, Any] = {"ours": [], "others": [], "unsure": hidden}
+    found: Listeners = {"ours": [], "others": [], "unsure": hidden}
     for inode in before.keys() & listening(port).keys():
-        found["ours" if hidden or f"socket:[{inode}]" in links else "others"].append(before[inode])
+        if hidden or f"socket:[{inode}]" in links:
+            found["ours"].append(before[inode])
+        else:
+            found["others"].append(before[inode])
     return found
 
 
-def spawn_kept(argv: list[str], token: str, stdin: bytes, **options: Any) -> subprocess.Popen[bytes]:
+def spawn_kept(
+    argv: list[str] | list[bytes], token: str, stdin: bytes, capture: bool = False
+) -> subprocess.Popen[bytes]:
     """Start a child whose orphans come to this process, and feed it `stdin`. Its input stays open."""
     with contextlib.suppress(ImportError):  # without ctypes, the token alone finds the orphans
         import ctypes
@@ -168,7 +205,8 @@ def spawn_kept(argv: list[str], token: str, stdin: bytes, **options: Any) -> sub
         signal.signal(number, lambda *_: None)  # not SIG_IGN, which the child would inherit
     env = {name: value for name, value in os.environ.items() if name != KEEPER}
     env[TOKEN] = token
-    child = subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, start_new_session=True, **options)
+    stdout, stderr = (subprocess.PIPE, subprocess.STDOUT) if capture else (None, None)
+    child = subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr, start_new_session=True)
     assert child.stdin
     with contextlib.suppress(OSError):
         child.stdin.write(stdin)
@@ -210,7 +248,8 @@ def keep(token: str, grace: float, argv: list[str]) -> int:
 def main(verb: str, arguments: str) -> None:
     if verb == "keep":
         sys.exit(keep(*json.loads(arguments)))
-    print(json.dumps(stop(*json.loads(arguments)) if verb == "stop" else listeners(*json.loads(arguments))))
+    function = stop if verb == "stop" else listeners
+    print(json.dumps(function(*json.loads(arguments))))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,8 @@ def _listeners(attempt: Attempt, port: int) -> tuple[list[str], list[str]]:
     # Root sees into containers from outside, which is quicker than entering them.
     found = procs.listeners(attempt.token, port)
     if runtime.container_of(attempt) and (found["others"] or found["unsure"]):
-        found = runtime.inside(attempt, "listeners", attempt.token, port) or {"ours": on_host, "others": []}
+        taken_for_ours: procs.Listeners = {"ours": on_host, "others": [], "unsure": True}
+        found = runtime.listeners_inside(attempt, port) or taken_for_ours
         found["ours"] = found["ours"] and on_host
     return found["ours"], found["others"]
 

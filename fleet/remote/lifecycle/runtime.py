@@ -9,30 +9,39 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fleet.remote import containers
 from fleet.remote.lifecycle import caches, procs
 from fleet.remote.lifecycle.attempt import Attempt
 from fleet.remote.lifecycle.supervisor import SharedContainer
 
+if TYPE_CHECKING:
+    from fleet.remote.lifecycle.supervisor import SharedCommands
+    from fleet.remote.types import Place
+
 CANN_LOGS = "ASCEND_PROCESS_LOG_PATH"
 DEPLOYMENT = "FLEET_DEPLOYMENT"
 FILES = "FLEET_FILES"
 START_ID = "FLEET_START_ID"  # new at each start of an instance, and the same for all its ranks
 GRACE = 10
+_ON_THE_HOST: Place = {"docker": ["docker"], "image": None, "options": [], "existing": None, "python": "python3"}
 
 
-class Launch(NamedTuple):
+class SpawnArgs(NamedTuple):
+    """What the supervisor starts."""
+
     argv: list[str]
     env: dict[str, str]
     afterwards: list[list[str]]  # commands that tidy up
     stdin: str = ""  # comes before the line with the API key
-    shared: dict[str, Any] | None = None  # a shared container's `locks`, and the commands to `create` and `remove` it
+    shared: SharedCommands | None = None
 
 
-def place_of(attempt: Attempt) -> dict[str, Any]:
-    return attempt.spec.get("place") or {}
+def place_of(attempt: Attempt) -> Place:
+    """An attempt whose record is damaged has none."""
+    place: Place | None = attempt.spec.get("place")
+    return place or _ON_THE_HOST
 
 
 def container_of(attempt: Attempt) -> str | None:
@@ -62,6 +71,15 @@ def _docker(attempt: Attempt, *words: str) -> list[str]:
     return [*place_of(attempt).get("docker", ["docker"]), *words]
 
 
+def _in_its_container(attempt: Attempt) -> containers.Location:
+    return containers.Location(_docker(attempt), container=container_of(attempt))
+
+
+def _in_a_new_container(attempt: Attempt, options: Sequence[str]) -> containers.Location:
+    place = place_of(attempt)
+    return containers.Location(_docker(attempt), image=place["image"], options=[*place["options"], *options])
+
+
 def _run(argv: list[str], timeout: float = 120, stdin: str = "") -> subprocess.CompletedProcess[str]:
     return subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, encoding="utf-8", errors="replace")
 
@@ -71,7 +89,7 @@ def _read(attempt: Attempt, name: str) -> str:
         return file.read()
 
 
-def _procs_command(attempt: Attempt, verb: str, *arguments: Any) -> list[str]:
+def _procs_command(attempt: Attempt, verb: str, *arguments: object) -> list[str]:
     python = place_of(attempt)["python"]
     program = ["sh", "-c", 'exec "$HOME/$0" "$@"', python[2:]] if python.startswith("~/") else [python]
     return [*program, "-I", "-c", _read(attempt, "procs.py"), verb, json.dumps(arguments)]
@@ -98,51 +116,52 @@ def _variables_inside(attempt: Attempt) -> dict[str, str]:
     return _variables(attempt, _cann_logs_inside(attempt), f"{_scratch_inside(attempt)}/files")
 
 
-def _env_options(env: dict[str, str]) -> list[str]:
-    return [f"--env={key}={value}" for key, value in env.items()]
-
-
-def launch(attempt: Attempt, has_secret: bool) -> Launch:
+def spawn_args(attempt: Attempt, has_secret: bool) -> SpawnArgs:
     """CANN's logs go to a folder of this attempt's, as colleagues who share the account write to the default one."""
     place = place_of(attempt)
     if container_of(attempt) is None:
-        return _launch_on_host(attempt, has_secret)
+        return _spawn_on_host(attempt, has_secret)
     mounts, preamble = caches.prepare(attempt)
     stdin = containers.script_input(preamble + _read(attempt, "launch.sh")).decode()
     if not place.get("image"):
-        return _launch_by_exec(attempt, stdin)
+        return _spawn_by_exec(attempt, stdin)
     if not _shares(attempt):
         env = {**_variables_inside(attempt), procs.TOKEN: attempt.token}
-        run = _create(attempt, [*mounts, "--interactive", *_env_options(env)], containers.RUN_SCRIPT)
-        return Launch(run, {}, [_copy_cann_logs(attempt), _remove(attempt)], stdin)
-    create = _create(attempt, [*mounts, "--detach"], ["sleep", "infinity"])
-    return _launch_by_exec(attempt, stdin, {"locks": _locks(attempt), "create": create, "remove": _remove(attempt)})
+        run = containers.command(_to_create(attempt, mounts), env=env)
+        return SpawnArgs(run, {}, [_copy_cann_logs(attempt), _remove(attempt)], stdin)
+    create = containers.command(_to_create(attempt, [*mounts, "--detach"]), ["sleep", "infinity"], stdin=False)
+    return _spawn_by_exec(attempt, stdin, {"locks": _locks(attempt), "create": create, "remove": _remove(attempt)})
 
 
-def _launch_on_host(attempt: Attempt, has_secret: bool) -> Launch:
+def _spawn_on_host(attempt: Attempt, has_secret: bool) -> SpawnArgs:
     afterwards = []
     if has_secret:  # an engine may need the key in a file, which must not lie among the records
         os.symlink(tempfile.mkdtemp(prefix="fleet-"), attempt.path("files"))
         afterwards.append(["rm", "-rf", _files(attempt)])
     env = _variables(attempt, attempt.path("cann"), attempt.path("files"))
-    return Launch(["bash", attempt.path("launch.sh")], env, afterwards)
+    return SpawnArgs(["bash", attempt.path("launch.sh")], env, afterwards)
 
 
-def _launch_by_exec(attempt: Attempt, stdin: str, shared: dict[str, Any] | None = None) -> Launch:
-    container = str(container_of(attempt))
-    options = _env_options({**_variables_inside(attempt), procs.KEEPER: attempt.token})
+def _spawn_by_exec(attempt: Attempt, stdin: str, shared: SharedCommands | None = None) -> SpawnArgs:
+    location = _in_its_container(attempt)
+    env = {**_variables_inside(attempt), procs.KEEPER: attempt.token}
     keep = _procs_command(attempt, "keep", attempt.token, GRACE, containers.RUN_SCRIPT)
-    afterwards = [_copy_cann_logs(attempt), _docker(attempt, "exec", container, "rm", "-rf", _scratch_inside(attempt))]
-    return Launch(_docker(attempt, "exec", "--interactive", *options, container, *keep), {}, afterwards, stdin, shared)
+    remove_scratch = containers.command(location, ["rm", "-rf", _scratch_inside(attempt)], stdin=False)
+    afterwards = [_copy_cann_logs(attempt), remove_scratch]
+    return SpawnArgs(containers.command(location, keep, env), {}, afterwards, stdin, shared)
 
 
-def _create(attempt: Attempt, options: list[str], argv: Sequence[str]) -> list[str]:
-    place, container = place_of(attempt), container_of(attempt)
+def _to_create(attempt: Attempt, options: list[str]) -> containers.Location:
+    """The attempt's own container, with its name and labels."""
+    container = container_of(attempt)
     labels = {"deployment": attempt.deployment, "owner": attempt.record["owner"], "token": attempt.token}
-    labels.update({"process": _instance(attempt), "shared": container} if _shares(attempt) else {"process": attempt.id})
-    options = [*place["options"], *options, f"--name={container}", "--log-driver=none"]
+    if _shares(attempt):
+        labels.update(process=_instance(attempt), shared=str(container))
+    else:
+        labels.update(process=attempt.id)
+    options = [*options, f"--name={container}", "--log-driver=none"]
     options += [f"--label=fleet.{key}={value}" for key, value in labels.items()]
-    return containers.run_command(_docker(attempt), place["image"], options, argv)
+    return _in_a_new_container(attempt, options)
 
 
 def _remove(attempt: Attempt) -> list[str]:
@@ -175,50 +194,61 @@ def enter(attempt: Attempt, env: dict[str, str], terminal: bool) -> tuple[list[s
 
     A terminal is the user's input, so there the script travels in a private file, and there is nothing to feed.
     """
-    place, container, path = place_of(attempt), container_of(attempt), attempt.path("enter.sh")
-    if container is None:
-        return ["env", *(f"{key}={value}" for key, value in env.items()), "bash", path], b""
-    if place.get("image"):
+    is_ours, path = bool(place_of(attempt).get("image")), attempt.path("enter.sh")
+    if container_of(attempt) is None:
+        return containers.command(containers.Location(), ["bash", path], env), b""
+    if is_ours:
         env = {**_variables_inside(attempt), **env}
-    options = ["-it" if terminal else "-i", *_env_options(env)]
-    stdin = b"" if terminal else containers.script_input(_read(attempt, "enter.sh"))
-    argv: Sequence[str] = containers.RUN_SCRIPT
-    if not place.get("image") or attempt.running or (_shares(attempt) and container_runs(attempt)):
-        if terminal:
-            argv = _copy_script_in(attempt)
-        return _docker(attempt, "exec", *options, container, *argv), stdin
-    if terminal:
+    is_there = not is_ours or attempt.running or (_shares(attempt) and container_runs(attempt))
+    if not terminal:
+        location = _in_its_container(attempt) if is_there else _in_a_new_container(attempt, ["--rm"])
+        return containers.command(location, env=env), containers.script_input(_read(attempt, "enter.sh"))
+    if is_there:
+        location, argv = _in_its_container(attempt), _copy_script_in(attempt)
+    else:
         os.chmod(path, 0o644)  # for whichever user the image has. On the host, its folder keeps it private
-        options.append(f"--volume={path}:/fleet-enter.sh:ro")
+        location = _in_a_new_container(attempt, [f"--volume={path}:/fleet-enter.sh:ro", "--rm"])
         argv = ["bash", "/fleet-enter.sh"]
-    options = [*place["options"], *options, "--rm"]
-    return containers.run_command(_docker(attempt), place["image"], options, argv, terminal), stdin
+    return containers.command(location, argv, env, terminal=True), b""
 
 
 def _copy_script_in(attempt: Attempt) -> list[str]:
     """Put enter.sh into the running container, and return the command that runs and removes it."""
     path = f"/dev/shm/fleet-{os.urandom(16).hex()}"  # writable even in a read-only container
-    write = _docker(attempt, "exec", "-i", str(container_of(attempt)), "sh", "-c", 'umask 077; cat >"$0"', path)
+    write = containers.command(_in_its_container(attempt), ["sh", "-c", 'umask 077; cat >"$0"', path])
     done = _run(write, stdin=_read(attempt, "enter.sh"))
     if done.returncode:
         raise RuntimeError(f"cannot enter the container of {attempt.id}: {done.stderr.strip()}")
     return ["bash", "-c", 'fleet_script=$(<"$1"); rm -f "$1"; shift; eval "$fleet_script"', "bash", path]
 
 
-def inside(attempt: Attempt, verb: str, *arguments: Any) -> Any:
-    """What a function of `procs` returns inside the attempt's container, or None where it cannot run there."""
+def _procs_inside(attempt: Attempt, verb: str, *arguments: object) -> Any:
+    """Run the attempt's own copy of procs.py in its container. None where it cannot run there.
+
+    An older fleet may have written that copy, so the verbs and their arguments must never change.
+    """
     try:
-        command = _procs_command(attempt, verb, *arguments)
-        return json.loads(_run(_docker(attempt, "exec", str(container_of(attempt)), *command)).stdout)
+        argv = _procs_command(attempt, verb, *arguments)
+        return json.loads(_run(containers.command(_in_its_container(attempt), argv, stdin=False)).stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
+
+
+def listeners_inside(attempt: Attempt, port: int) -> procs.Listeners | None:
+    found: procs.Listeners | None = _procs_inside(attempt, "listeners", attempt.token, port)
+    return found
+
+
+def stop_token_inside(attempt: Attempt, token: str, grace: float) -> list[int]:
+    """Stop what carries a token in the attempt's container. Returns the pids that are left."""
+    return _procs_inside(attempt, "stop", token, grace) or []
 
 
 def stop_inside(attempt: Attempt, grace: float) -> list[int]:
     """Stop what Docker runs for us, which this user may not be allowed to signal. Returns what is left."""
     place = place_of(attempt)
     if place.get("existing") or _shares(attempt):
-        return inside(attempt, "stop", attempt.token, grace) or []
+        return stop_token_inside(attempt, attempt.token, grace)
     if place.get("image") and not attempt.marked("exit.json"):
         _run(_docker(attempt, "stop", "-t", str(int(grace)), str(container_of(attempt))), grace + 120)
     return []

@@ -12,11 +12,22 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote import store
 from fleet.remote.lifecycle import procs
 from fleet.remote.logs import logfile
+
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class SharedCommands(TypedDict):
+        """How to create and remove a container that ranks share."""
+
+        locks: str
+        create: list[str]
+        remove: list[str]
+
 
 ORPHAN_GRACE = 3
 FRESHEN_SECONDS = 3600
@@ -79,7 +90,7 @@ def main() -> None:
             shared.join(lambda: create_container(job["shared"]))
         argv = [word.encode() for word in job["argv"]]
         stdin = job["stdin"].encode() + secret + b"\n"
-        child = procs.spawn_kept(argv, token, stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        child = procs.spawn_kept(argv, token, stdin, capture=True)
     except subprocess.CalledProcessError as error:
         log.write(error.stderr)
         status = error.returncode
@@ -110,13 +121,13 @@ def try_to_run(argv: list[str]) -> None:
         subprocess.run(argv, timeout=60)
 
 
-def create_container(commands: dict[str, Any]) -> None:
+def create_container(commands: SharedCommands) -> None:
     try_to_run(commands["remove"])  # supervisors that were killed may have left one of this name
     subprocess.run(commands["create"], capture_output=True, check=True, timeout=CREATE_SECONDS)
 
 
 def copy_output(child: subprocess.Popen[bytes], log: logfile.Writer) -> int:
-    """Copy until the child ends. Orphans may hold the pipe open, so its end is no signal."""
+    """Copy until the child ends. We cannot wait for the end of the pipe, since orphans may hold it open."""
     assert child.stdout
     output = child.stdout.fileno()
     writing = threading.Lock()

@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, Any, Callable, Iterator, TypeVar
 
+    from fleet.remote.channel.types import Output
     from fleet.remote.prepare.types import (
         Containers,
         Daemon,
@@ -194,7 +195,7 @@ def _read_saved(
             child.terminate()
 
 
-def follow(argv: list[str]) -> shell.Output:
+def follow(argv: list[str]) -> Iterator[Output | None]:
     """A long command of Docker's, such as a pull, with its output line by line."""
     yield from shell.lines(argv)
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import glob
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote import shell, store
+
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import InstallRecord, Installs
 
 KEPT_IMAGES = 3  # of each kind, compiled and ready to run, so that going back a step costs nothing
 
@@ -15,11 +18,12 @@ def _path(name: str, create: bool = False) -> str:
     return os.path.join(store.user_dir(".installs", create=create), f"{name}.json")
 
 
-def _record(name: str) -> dict[str, Any]:
-    return store.read_record(_path(name)) or {"pins": {}, "images": [], "current": []}
+def _record(name: str) -> InstallRecord:
+    stored = store.read_record(_path(name)) or {"pins": {}, "images": [], "current": []}
+    return {"pins": stored["pins"], "images": stored["images"], "current": stored["current"]}
 
 
-def look(name: str, paths: list[str]) -> dict[str, Any]:
+def inspect_installs(name: str, paths: list[str]) -> Installs:
     """The record, and a stamp for each of these wheels or trees that is here."""
     return {**_record(name), "stamps": {path: _stamp(path) for path in paths if os.path.exists(path)}}
 
@@ -31,13 +35,13 @@ def _stamp(path: str) -> str:
 
 
 def note_images(name: str, images: list[str]) -> None:
-    """Before they are made, so that an interrupted run leaves none that we do not know to be ours."""
+    """Call this before the images are made, so that we know them to be ours even after an interrupted run."""
     record = _record(name)
     record["images"] = [*(image for image in record["images"] if image not in images), *images]
-    store.write_record(_path(name, create=True), record)
+    store.write_record(_path(name, create=True), dict(record))
 
 
-def settle(name: str, pins: dict[str, str], current: list[str], docker: list[str]) -> None:
+def record_and_prune(name: str, pins: dict[str, str], current: list[str], docker: list[str]) -> None:
     """Record what worked, and remove our old images. Docker itself keeps any that a container uses."""
     record = _record(name)
     if record["images"]:

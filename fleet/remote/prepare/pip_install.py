@@ -1,7 +1,7 @@
 """Installs forks into an environment that outlives us: a host's interpreter, or the user's own container.
 
-`prepare` makes wheels and touches no package. `install` then only has to unpack them. Both run as jobs, and keep
-their files with the environment, so the record of what is installed goes when it goes.
+`prepare` makes wheels and touches no package. `install` then only has to unpack them. Both run in an inner helper.
+They keep their files inside the environment, so deleting it also deletes the record of what is installed.
 """
 
 from __future__ import annotations
@@ -21,10 +21,14 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote import store
-from fleet.remote.prepare import build, job
+from fleet.remote.channel.calls import Problem
+from fleet.remote.prepare import distributions, forks, job, pip, trees
+
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import Files, LiveEnvironment, PreparedStep, Step, TreeStep
 
 PLAIN_PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(\[[^\]]*\])?\s*([<>=!~;].*)?$")
 
@@ -36,26 +40,26 @@ def _home(*parts: str) -> str:
     return os.path.join(top, "share", "fleet", "python{}.{}".format(*sys.version_info), *parts)
 
 
-def look(ids: dict[str, str]) -> dict[str, Any]:
+def inspect_environment(ids: dict[str, str]) -> LiveEnvironment:
     return {"missing": [name for name in ids if not _holds(name, ids[name])], "sources": _home("src")}
 
 
-def prepare(deployment: str, steps: list[dict[str, Any]], wheels: dict[str, Any]) -> None:
+def prepare(deployment: str, steps: list[Step], wheels: Files) -> None:
     os.makedirs(_home(), exist_ok=True)
     with job.locked(_home("lock"), "waiting for another install"):
         _refuse_if_used(except_by=deployment)
         _fail_if_externally_managed()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(_home("prepared.json"))
-        build.use_wheels(wheels, _home("links"))
+        pip.use_wheels(wheels, _home("links"))
         packages: dict[str, str] = {}
         pins: dict[str, str] = {}
         for step in steps:
             packages[step["name"]] = package = _package(step, pins)
             if step["kind"] != "tree":
-                pins[build.project_name(_project(package))] = package
-        _rehearse([step for step in steps if not _holds(step["name"], step["id"])], packages, pins)
-        kept = [{key: step.get(key) for key in ("name", "kind", "id", "native")} for step in steps]
+                pins[distributions.project_name(_project(package))] = package
+        kept = [_to_keep(step) for step in steps]
+        _rehearse([step for step in kept if not _holds(step["name"], step["id"])], packages, pins)
         record = {"deployment": deployment, "steps": kept, "packages": packages, "links": bool(wheels)}
         store.write_record(_home("prepared.json"), record, mode=0o644)
 
@@ -64,26 +68,31 @@ def install(deployment: str) -> None:
     with job.locked(_home("lock"), "waiting for another install"):
         prepared = store.read_record(_home("prepared.json")) or {}
         if prepared.get("deployment") != deployment:
-            raise job.Problem("another deployment is installing into the same environment", "Run it again.", True)
+            raise Problem("another deployment is installing into the same environment", "Run it again.", refused=True)
         _refuse_if_used(except_by="")
         if prepared["links"]:
-            build.add_links(_home("links"))
+            pip.add_links(_home("links"))
         _install(prepared["steps"], prepared["packages"])
 
 
-def _installed_record(name: str) -> dict[str, Any]:
-    """What we installed under this name, unless somebody has installed over it since."""
+def _to_keep(step: Step) -> PreparedStep:
+    native = step["native"] if step["kind"] == "tree" else None
+    return {"name": step["name"], "kind": step["kind"], "id": step["id"], "native": native}
+
+
+def _installed(name: str, key: str) -> object:
+    """The `id` or `native` of what we installed under this name. None if somebody has installed over it since."""
     record = store.read_record(_home(f"installed-{name}.json"))
-    return record if record and record["stamp"] == _stamp(record["package"]) else {}
+    return record.get(key) if record and record["stamp"] == _stamp(record["package"]) else None
 
 
 def _holds(name: str, wanted: str) -> bool:
-    return _installed_record(name).get("id") == wanted
+    return _installed(name, "id") == wanted
 
 
-def _is_python_edit(step: dict[str, Any]) -> bool:
+def _is_python_edit(step: PreparedStep) -> bool:
     """Whether the same build of this tree is installed, and so are its requirements."""
-    return bool(step["kind"] == "tree" and _installed_record(step["name"]).get("native") == step["native"])
+    return step["kind"] == "tree" and _installed(step["name"], "native") == step["native"]
 
 
 def _project(package: str) -> str:
@@ -91,41 +100,41 @@ def _project(package: str) -> str:
     return pin.group(1) if pin else os.path.basename(package).split("-")[0]
 
 
-def _stamp(package: str) -> list[Any]:
-    path = build.dist_info(package)
+def _stamp(package: str) -> list[str | int]:
+    path = distributions.dist_info(package)
     return [path, os.stat(os.path.join(path, "METADATA")).st_mtime_ns] if path else []
 
 
-def _package(step: dict[str, Any], pins: dict[str, str]) -> str:
+def _package(step: Step, pins: dict[str, str]) -> str:
     """A wheel, or a pin that pip can find."""
     name = step["name"]
     if step["kind"] == "pin" and PLAIN_PIN.match(step["requirement"]):
-        return str(step["requirement"])
+        return step["requirement"]
     if step["kind"] == "tree":
-        build.sync(name, step["files"], _home("staged", name))
-    folder = _home("wheels", name, step.get("native", step["id"]))
+        trees.sync(name, step["files"], _home("staged", name))
+    folder = _home("wheels", name, step["native"] if step["kind"] == "tree" else step["id"])
     if not os.path.isdir(folder):
         _compile(step, folder, pins)
-    build.add_links(folder)
+    pip.add_links(folder)
     (wheel,) = glob.glob(glob.escape(folder) + "/*.whl")
     return _with_new_python(step, wheel) if step["kind"] == "tree" else wheel
 
 
-def _compile(step: dict[str, Any], folder: str, pins: dict[str, str]) -> None:
+def _compile(step: Step, folder: str, pins: dict[str, str]) -> None:
     name, scratch = step["name"], _home("scratch")
     source, built = os.path.join(scratch, name), os.path.join(scratch, ".built")
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         if step["kind"] == "tree":
             shutil.copytree(_home("staged", name), source, symlinks=True)
-            build.copy_folders(build.reusable_downloads(step), os.path.join(build.WORKSPACE, name), source)
-            project = build.project_folder(step, source)
+            trees.copy_folders(forks.reusable_downloads(step), os.path.join(forks.WORKSPACE, name), source)
+            project = forks.project_folder(step, source)
             _list_all_files(project)
             env = _lend_requirements(step, project, pins, os.path.join(scratch, ".requirements"))
-            build.pip_tree(step, project, ["wheel", "--no-deps", "--wheel-dir", built], env)
+            pip.build_tree(step, project, ["wheel", "--no-deps", "--wheel-dir", built], env)
             store.write_record(os.path.join(built, "files.json"), {"files": step["files"]}, mode=0o644)
         else:
-            build.pip(f"fetching {name}", "wheel", "--no-deps", "--wheel-dir", built, build.package_of(step, source))
+            pip.run(f"fetching {name}", "wheel", "--no-deps", "--wheel-dir", built, forks.package_of(step, source))
         parent = os.path.dirname(folder)
         os.makedirs(parent, exist_ok=True)
         for old in sorted(os.scandir(parent), key=lambda entry: entry.stat().st_mtime)[:-1]:
@@ -138,31 +147,31 @@ def _compile(step: dict[str, Any], folder: str, pins: dict[str, str]) -> None:
 def _list_all_files(project: str) -> None:
     """setuptools-scm asks git which data files belong in a wheel. Without git, the manifest has to say: all of them."""
     settings = [os.path.join(project, name) for name in ("pyproject.toml", "setup.py", "setup.cfg")]
-    if any(re.search(rb"setuptools[-_]scm", build.read(path)) for path in settings if os.path.exists(path)):
+    if any(re.search(rb"setuptools[-_]scm", trees.read(path)) for path in settings if os.path.exists(path)):
         manifest = os.path.join(project, "MANIFEST.in")
-        own = build.read(manifest) if os.path.exists(manifest) else b""
-        build.replace_file(manifest, b"graft .\nglobal-exclude *.pyc\n" + own)
+        own = trees.read(manifest) if os.path.exists(manifest) else b""
+        trees.replace_file(manifest, b"graft .\nglobal-exclude *.pyc\n" + own)
 
 
-def _lend_requirements(step: dict[str, Any], project: str, pins: dict[str, str], folder: str) -> dict[str, str]:
+def _lend_requirements(step: TreeStep, project: str, pins: dict[str, str], folder: str) -> dict[str, str]:
     """Put what the install will change in a folder, and return the variables with which a build finds that first."""
-    if not build.pip_has_reports():
+    if not pip.has_reports():
         return {}
-    required = _would_install(build.tree_requirements(step, project))
+    required = _would_install(pip.tree_requirements(step, project))
     packages = [package for name, package in required.items() if name not in pins]
     packages += _would_install([pin for pin in pins.values() if not os.path.isabs(pin)], "--no-deps").values()
     packages += [pin for pin in pins.values() if os.path.isabs(pin)]
     if not packages:
         return {}
     stage = f"fetching the requirements of {step['name']}"
-    build.pip(stage, "install", "--no-deps", "--no-compile", "--target", folder, *packages)
+    pip.run(stage, "install", "--no-deps", "--no-compile", "--target", folder, *packages)
     return {
-        "PYTHONPATH": build.search_path(folder, os.environ.get("PYTHONPATH")),
-        "PATH": build.search_path(os.path.join(folder, "bin"), os.environ.get("PATH")),
+        "PYTHONPATH": pip.search_path(folder, os.environ.get("PYTHONPATH")),
+        "PATH": pip.search_path(os.path.join(folder, "bin"), os.environ.get("PATH")),
     }
 
 
-def _with_new_python(step: dict[str, Any], wheel: str) -> str:
+def _with_new_python(step: TreeStep, wheel: str) -> str:
     """The compiled wheel, with the files that have changed since in place of its own."""
     before = (store.read_record(os.path.join(os.path.dirname(wheel), "files.json")) or {})["files"]
     changed = {path for path in {*before, *step["files"]} if before.get(path) != step["files"].get(path)}
@@ -180,7 +189,7 @@ def _with_new_python(step: dict[str, Any], wheel: str) -> str:
         for name in sorted({*members, *edits} - {record}):
             if name in edits and edits[name] not in step["files"]:
                 continue
-            data = build.read(_home("staged", step["name"], edits[name])) if name in edits else old.read(name)
+            data = trees.read(_home("staged", step["name"], edits[name])) if name in edits else old.read(name)
             new.writestr(members.get(name, name), data, zipfile.ZIP_STORED)
             checksum = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
             rows.append((name, f"sha256={checksum}", str(len(data))))
@@ -190,7 +199,7 @@ def _with_new_python(step: dict[str, Any], wheel: str) -> str:
     return repacked
 
 
-def _members_of(changed: set[str], compiled: dict[str, Any], members: set[str]) -> dict[str, str]:
+def _members_of(changed: set[str], compiled: Files, members: set[str]) -> dict[str, str]:
     """Where changed files go in a wheel. Packages may sit below the top of the tree, as in src/ or python/."""
     tops = {member.split("/")[0] for member in members}
     roots = {""} | {path.split("/")[0] + "/" for path in compiled if "/" in path}
@@ -209,7 +218,7 @@ def _members_of(changed: set[str], compiled: dict[str, Any], members: set[str]) 
 def _fail_if_externally_managed() -> None:
     """pip knows whether the user has allowed it, so let it say so before anything is compiled."""
     if sys.prefix == sys.base_prefix and os.path.exists(sysconfig.get_path("stdlib") + "/EXTERNALLY-MANAGED"):
-        build.pip("checking that pip may change this environment", "install", "--no-index", "--no-deps", "pip")
+        pip.run("checking that pip may change this environment", "install", "--no-index", "--no-deps", "pip")
 
 
 def _would_install(requirements: list[str], *options: str) -> dict[str, str]:
@@ -217,16 +226,16 @@ def _would_install(requirements: list[str], *options: str) -> dict[str, str]:
     if not requirements:
         return {}
     with tempfile.NamedTemporaryFile() as report:
-        build.pip("resolving requirements", "install", "--dry-run", "--report", report.name, *options, *requirements)
+        pip.run("resolving requirements", "install", "--dry-run", "--report", report.name, *options, *requirements)
         found = [
-            entry["metadata"] for entry in json.loads(build.read(report.name))["install"] if not entry["is_direct"]
+            entry["metadata"] for entry in json.loads(trees.read(report.name))["install"] if not entry["is_direct"]
         ]
-    return {build.project_name(each["name"]): "{name}=={version}".format(**each) for each in found}
+    return {distributions.project_name(each["name"]): "{name}=={version}".format(**each) for each in found}
 
 
-def _rehearse(steps: list[dict[str, Any]], packages: dict[str, str], pins: dict[str, str]) -> None:
+def _rehearse(steps: list[PreparedStep], packages: dict[str, str], pins: dict[str, str]) -> None:
     """Fetch and build what these steps need, so that it is not found missing with the service stopped."""
-    if not build.pip_has_reports():
+    if not pip.has_reports():
         return
     shutil.rmtree(_home("needed"), ignore_errors=True)
     for step in steps:
@@ -237,67 +246,67 @@ def _rehearse(steps: list[dict[str, Any]], packages: dict[str, str], pins: dict[
         winners = [pin for pin in pins.values() if not os.path.isabs(pin)] if step["kind"] == "tree" else []
         if step["name"] == "vllm":
             winners += _vllm_ascend_requirements(packages.get("vllm-ascend", ""))
-        returning = [each for each in winners if build.project_name(each) in moved]
+        returning = [each for each in winners if distributions.project_name(each) in moved]
         _fetch(moved)
         _fetch(_would_install(returning, "--no-deps", "--ignore-installed"))
 
 
 def _fetch(pins: dict[str, str]) -> None:
     if pins:
-        build.pip("fetching requirements", "wheel", "--no-deps", "--wheel-dir", _home("needed"), *pins.values())
+        pip.run("fetching requirements", "wheel", "--no-deps", "--wheel-dir", _home("needed"), *pins.values())
 
 
 def _vllm_ascend_requirements(package: str) -> list[str]:
     if not os.path.isabs(package):
-        return build.installed_requirements("vllm-ascend")
+        return distributions.installed_requirements("vllm-ascend")
     with zipfile.ZipFile(package) as wheel:
         name = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-        return build.requirements_in(wheel.read(name))
+        return distributions.requirements_in(wheel.read(name))
 
 
-def _install(steps: list[dict[str, Any]], packages: dict[str, str]) -> None:
+def _install(steps: list[PreparedStep], packages: dict[str, str]) -> None:
     if os.path.isdir(_home("needed")):
-        build.add_links(_home("needed"))
-    triton = build.versions("triton", "triton_ascend")
+        pip.add_links(_home("needed"))
+    triton = distributions.versions("triton", "triton_ascend")
     replaces_vllm_ascend = any(
         step["name"] == "vllm-ascend" and not _holds(step["name"], step["id"]) and not _is_python_edit(step)
         for step in steps
     )
-    # Twice: a pin has the last word over a tree's own requirements.
+    # Pins and wheels come again at the end, since they win over a tree's own requirements.
     for step in [*steps, *(step for step in steps if step["kind"] != "tree")]:
         name, package = step["name"], packages[step["name"]]
         if _holds(name, step["id"]):
             continue
-        before, is_python_edit = build.installed(), _is_python_edit(step)
+        before, is_python_edit = distributions.installed(), _is_python_edit(step)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(_home(f"installed-{name}.json"))
         if os.path.isabs(package):
-            build.pip(f"installing {name}", "install", "--force-reinstall", "--no-deps", package)
+            pip.run(f"installing {name}", "install", "--force-reinstall", "--no-deps", package)
         if not is_python_edit:
-            build.pip(f"installing {name}", "install", package)
+            pip.run(f"installing {name}", "install", package)
         if name == "vllm" and not replaces_vllm_ascend:
-            build.restore_for_vllm_ascend(before)
+            forks.restore_for_vllm_ascend(before)
         if step["kind"] == "tree":
             shutil.rmtree(_home("src", name), ignore_errors=True)
             shutil.copytree(_home("staged", name), _home("src", name), symlinks=True)
         project = _project(package)
         record = {"id": step["id"], "native": step["native"], "package": project, "stamp": _stamp(project)}
         store.write_record(_home(f"installed-{name}.json"), record, mode=0o644)
-    build.keep_triton(triton)
+    forks.keep_triton(triton)
     shutil.rmtree(_home("needed"), ignore_errors=True)
     for step in steps:
         if not _holds(step["name"], step["id"]):
-            raise job.Problem(f"pip replaced {step['name']} to satisfy another entry of install", "Make them agree.")
+            raise Problem(f"pip replaced {step['name']} to satisfy another entry of install", "Make them agree.")
 
 
 def _refuse_if_used(except_by: str) -> None:
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            entries = os.fsdecode(build.read(f"/proc/{pid}/environ")).split("\0")
-            env = dict(entry.partition("=")[::2] for entry in entries)
+            entries = os.fsdecode(trees.read(f"/proc/{pid}/environ")).split("\0")
+            env = dict(entry.split("=", 1) for entry in entries if "=" in entry)
             other = env.get("FLEET_DEPLOYMENT", except_by)
             if "FLEET_TOKEN" in env and other != except_by and _runs_here(pid, env):
-                raise job.Problem(
+                raise Problem(
                     f"deployment {other} is running from {sys.executable} (pid {pid}), and pip would change it",
                     f"Stop it with `fleet down -i {other}`, or use another `python`, or an image.",
                     refused=True,
@@ -308,5 +317,5 @@ def _runs_here(pid: str, env: dict[str, str]) -> bool:
     """Whether a process is this interpreter. Virtual environments share a binary, so the path that ran it counts."""
     if any(os.readlink(f"/proc/{pid}/{link}") != os.readlink(f"/proc/self/{link}") for link in ("exe", "ns/mnt")):
         return False
-    program = shutil.which(os.fsdecode(build.read(f"/proc/{pid}/cmdline").split(b"\0")[0]), path=env.get("PATH", ""))
+    program = shutil.which(os.fsdecode(trees.read(f"/proc/{pid}/cmdline").split(b"\0")[0]), path=env.get("PATH", ""))
     return program is not None and os.path.samefile(os.path.dirname(program), os.path.dirname(sys.executable))

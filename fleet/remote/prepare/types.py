@@ -5,7 +5,10 @@ Host code imports this file only under TYPE_CHECKING, so it is never sent.
 
 from __future__ import annotations
 
-from typing import TypedDict, final
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict, final
+
+Files = Mapping[str, Sequence[str]]  # by path: its mode ("file", "program" or "link") and its hash
 
 
 class ImageConfig(TypedDict, total=False):
@@ -151,3 +154,82 @@ class TuningNeeded(TuningOutcome):
 
     uid: int  # of the account that asked
     needs_root: bool
+
+
+class Note(TypedDict, total=False):
+    """What a job tells the controller. It has the keys of one line."""
+
+    stage: str
+    log: bytes  # whole lines of a command's output
+    downloaded: int  # bytes
+    wanted: WantedFiles
+    next_chunks: bool  # a question: the answer is the next chunks of the wanted files
+
+
+class WantedFiles(TypedDict):
+    tree: str
+    paths: list[str]
+
+
+class _Step(TypedDict):
+    name: str
+    id: str
+
+
+class PinStep(_Step):
+    kind: Literal["pin"]
+    requirement: str
+
+
+class WheelStep(_Step):
+    kind: Literal["wheel"]
+    files: Files
+
+
+class TreeStep(_Step):
+    kind: Literal["tree"]
+    files: Files
+    version: str
+    native: str  # it changes only when the tree has to be compiled again
+    project: str  # the folder in the tree that pip builds
+    pyproject: str | None  # a file in that folder that takes the place of pyproject.toml
+
+
+Step = PinStep | WheelStep | TreeStep  # one entry of `install`
+
+
+class PreparedStep(_Step):
+    """What a live environment keeps of a step, between building and installing it."""
+
+    kind: str
+    native: str | None
+
+
+class LiveEnvironment(TypedDict):
+    missing: list[str]  # the steps that it lacks, by name
+    sources: str  # the folder with a copy of each installed tree
+
+
+class InstallRecord(TypedDict):
+    """What one deployment has installed on a host."""
+
+    pins: dict[str, str]  # commits, by a hash of the repository and the ref
+    images: list[str]  # oldest first
+    current: list[str]
+
+
+class Installs(InstallRecord):
+    stamps: dict[str, str]  # by path, for each wheel or tree that was asked about and is there
+
+
+class WeightsFolder(TypedDict):
+    whole: bool
+    source: str | None  # as fleet's mark says
+    revision: str | None
+    commits: list[str]  # as huggingface_hub noted beside the files
+
+
+class HubLogin(TypedDict):
+    endpoint: str
+    exported: str  # the token in a variable
+    saved: str  # the token in a file

@@ -11,10 +11,14 @@ import json
 import os
 import re
 import threading
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote import store
+from fleet.remote.channel.calls import Problem
 from fleet.remote.prepare import job
+
+if TYPE_CHECKING:
+    from fleet.remote.prepare.types import HubLogin, WeightsFolder
 
 CLIENTS = {"hf": "huggingface_hub", "modelscope": "modelscope"}
 TOKENS = {"hf": "HF_TOKEN", "modelscope": "MODELSCOPE_API_TOKEN"}
@@ -33,7 +37,7 @@ _TOKENIZER = re.compile(r"tokenizer\.(json|model)|tiktoken\.model|.*\.tiktoken|v
 _NOT_FOR_ENGINES = re.compile(r"(?i)\..*|(licen[cs]e|notice)[^/]*|.*\.(md|pdf|png|jpe?g|gif|svg|mp4)")
 
 
-def look(path: str, exclude: list[str]) -> dict[str, Any]:
+def inspect_folder(path: str, exclude: list[str]) -> WeightsFolder:
     """Whether nothing is missing, and what is known of where the files came from."""
     begun, done = (store.read_record(os.path.join(path, name)) or {} for name in (BEGUN, DONE))
     sizes = _sizes(path)
@@ -110,7 +114,7 @@ def give_up(path: str, exclude: list[str]) -> list[str]:
     return _lacking(path, mark.get("listed", {}), exclude)
 
 
-def login(hub: str) -> dict[str, str]:
+def login(hub: str) -> HubLogin:
     """The endpoint and the tokens that a hub's client would find in this environment."""
     endpoint = next(filter(None, map(os.environ.get, ENDPOINTS[hub])), "")
     saved = ""
@@ -121,7 +125,7 @@ def login(hub: str) -> dict[str, str]:
     return {"endpoint": endpoint, "exported": os.environ.get(TOKENS[hub], "").strip(), "saved": saved}
 
 
-def client_login(hub: str) -> dict[str, str] | None:
+def client_login(hub: str) -> HubLogin | None:
     """None where this interpreter lacks the client."""
     return login(hub) if importlib.util.find_spec(CLIENTS[hub]) else None
 
@@ -138,7 +142,8 @@ def download(
             for name in _partial(path):
                 if name.startswith(_HF_NOTES) and _NEVER_RESUMED.fullmatch(os.path.basename(name)):
                     _remove(os.path.join(path, name))
-        client = (_HuggingFace if hub == "hf" else _ModelScope)(repository, revision, mirror, token)
+        client_class = _HuggingFace if hub == "hf" else _ModelScope
+        client = client_class(repository, revision, mirror, token)
         listed = client.sizes()
         mark = store.read_record(os.path.join(path, BEGUN)) or {"source": source, "revision": revision}
         store.write_record(os.path.join(path, BEGUN), {**mark, "listed": listed}, mode=0o644)
@@ -150,7 +155,7 @@ def download(
             finished.set()
         # Some releases of the clients skip a file with no more than a line in their log.
         if _lacking(path, listed, exclude) or not _sizes(path):
-            raise job.Problem(f"{CLIENTS[hub]} ended without an error, but did not fetch all of {source}")
+            raise Problem(f"{CLIENTS[hub]} ended without an error, but did not fetch all of {source}")
         if alone:
             for name in _partial(path):
                 _remove(os.path.join(path, name))
@@ -173,7 +178,7 @@ class _HuggingFace:
         info = self.module.HfApi().model_info(files_metadata=True, **self.request)
         return {file.rfilename: file.size or 0 for file in info.siblings}
 
-    def fetch(self, **options: Any) -> None:
+    def fetch(self, **options: object) -> None:
         self.module.snapshot_download(**self.request, **options)
 
 
@@ -205,14 +210,14 @@ class _ModelScope:
             return {}
         return {entry["Path"]: entry["Size"] for entry in entries if entry.get("Type") != "tree"}
 
-    def fetch(self, **options: Any) -> None:
+    def fetch(self, **options: object) -> None:
         client = importlib.import_module(CLIENTS["modelscope"])
         client.snapshot_download(self.repository, revision=self.revision, **options)
 
 
 def _report(path: str, finished: threading.Event) -> None:
     while True:
-        job.tell(bytes=sum(_size(path, name) for name in _names(path)))
+        job.tell({"downloaded": sum(_size(path, name) for name in _names(path))})
         if finished.wait(2):
             return
 

@@ -1,0 +1,101 @@
+"""The shapes of the facts that the checks gather. Only the controller imports this file at run time."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+
+class Nic(TypedDict):
+    up: bool
+    addresses: list[str]
+
+
+class _Socket(TypedDict):
+    port: int
+    address: str
+    state: Literal["listening", "connected", "bound"]
+    holder: str
+
+
+class Socket(_Socket, total=False):
+    pid: int  # if this user may see it
+
+
+class SmiOutput(TypedDict):
+    npu_smi: str | None  # None if the program is not there
+    npu_map: str
+
+
+class SystemReport(TypedDict):
+    device_nodes: int
+    driver: str | None
+    hccn_conf: str | None
+    free_bytes: dict[str, int]
+    logind: str
+    user: str
+    lingers: bool
+
+
+class HostReport(SmiOutput, SystemReport):
+    """facts.HostFacts says what the fields mean."""
+
+    spod_info: str
+    hccn: dict[str, dict[str, str]] | None
+    nics: dict[str, Nic]
+    has_address: bool | None
+    unreached: dict[str, str]
+    sockets: list[Socket]
+    commands: dict[str, str]
+
+
+class PingPair(TypedDict):
+    chip: int
+    peer: str
+    address: str
+    query: str
+
+
+class Ping(PingPair):
+    output: str
+
+
+class ModelFolder(TypedDict, total=False):
+    """It has either `unreadable` or all the other keys."""
+
+    unreadable: str
+    config: dict[str, Any] | None  # the model's own JSON
+    names: list[str]  # of the files that are not weights
+    has_weights: bool
+    shards: int
+    missing: list[str]
+    damaged: dict[str, str]  # the problem, by file
+    bytes: int
+    last_layer: int
+    has_mtp: bool
+
+
+class ProbeRequest(TypedDict):
+    """What to try. It comes from the descriptions of the engine and the hardware."""
+
+    engine: str  # its Python package, or ""
+    source: str  # may define make_parser() and load_config(path)
+    imports: list[str]
+    libraries: dict[str, str]  # each must load, if the module that is named with it was loaded
+    built_for: str  # MODULE:ATTRIBUTE, or ""
+    packages: list[str]  # whose versions to report
+    programs: list[str]
+    findable: list[str]  # modules that must exist, and are not imported
+    commands: dict[str, list[str]]  # by process, the arguments for the engine's parser
+    models: list[str]
+
+
+class ProbeReport(TypedDict, total=False):
+    unchanged: bool  # since it last passed. There is then no other key
+    stamp: str
+    absent: list[str]
+    failed: str  # why the command lines were not tried
+    imports: dict[str, str]  # the problem, by module
+    versions: dict[str, str]
+    built_for: str
+    rejected: dict[str, str]  # the parser's complaint, by process
+    unknown_models: list[str]

@@ -1,0 +1,46 @@
+"""A call of a function of fleet/remote, as every kind of link sends it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fleet.errors import FleetError
+from fleet.remote.channel import frames
+from fleet.ssh.bootstrap import sources_for, wire_name
+from fleet.ssh.errors import RemoteError, RemoteProblem, ToolTimedOut
+
+if TYPE_CHECKING:
+    from fleet.remote.channel.types import Failure
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable[..., object]
+    arguments: Mapping[str, object]
+
+    @classmethod
+    def of(cls, function: Callable[..., object], positional: Sequence[object], named: Mapping[str, object]) -> Call:
+        """On the wire every argument has a name."""
+        if not positional:
+            return cls(function, named)
+        names = list(inspect.signature(function).parameters)[: len(positional)]
+        return cls(function, dict(**dict(zip(names, positional, strict=True)), **named))
+
+    def encode(self, kind: int, request: int, sent: set[str]) -> bytes:
+        """The request, after the modules that the helper still lacks. Those are added to `sent`."""
+        frame = frames.encode(kind, request, [wire_name(self.function), self.arguments])
+        if sources := sources_for(self.function, sent):
+            sent.update(sources)
+            return frames.encode(frames.SOURCES, 0, sources) + frame
+        return frame
+
+
+def error_from(host: str, failure: Failure) -> FleetError:
+    if "message" in failure:
+        return RemoteProblem(host, failure["message"], failure["fix"], failure["refused"])
+    if "argv" in failure:
+        return ToolTimedOut(host, failure["argv"], failure["seconds"])
+    return RemoteError(host, failure["type"], failure["reason"], failure["errno"])
