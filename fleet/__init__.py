@@ -6,45 +6,75 @@ The names below are the public API (docs/python-api.md). They load on first use,
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fleet.errors import needing_unix
+from fleet.errors import BadInput, Failed, FleetError, NothingUp, Refused, Unreachable, needing_unix
+from fleet.events import Event
 
-if TYPE_CHECKING:
-    from fleet.api import find, load
-    from fleet.checks import Finding
-    from fleet.deployment.deployment import Deployment
-    from fleet.deployment.results import Down, LogLine, ProcessStatus, Status, Up
-    from fleet.diagnose import Cause, Diagnosis
-    from fleet.errors import BadInput, Failed, FleetError, Refused, Unreachable
-    from fleet.events import Event
-    from fleet.lifecycle.changes import Change
-    from fleet.playbook.runner import Recap
-
-_HOMES = {
-    "api": "find load",
-    "checks": "Finding",
-    "deployment.deployment": "Deployment",
-    "deployment.results": "Down LogLine ProcessStatus Status Up",
-    "diagnose": "Cause Diagnosis",
-    "errors": "BadInput Failed FleetError Refused Unreachable",
-    "events": "Event",
-    "playbook.runner": "Recap",
-    "lifecycle.changes": "Change",
-}
+_LAZY = {
+    "api.commands": ("execute", "shell"),
+    "api.deployments": ("find", "load"),
+    "api.imports": ("ImportNote", "Imported", "import_files"),
+    "api.inventories": ("render", "schema"),
+    "api.playbooks": ("run",),
+    "api.samples": ("samples",),
+    "api.usage": ("ls",),
+    "checks": ("Finding",),
+    "deployment.deployment": ("Deployment",),
+    "deployment.logs": ("Logs",),
+    "deployment.results": (
+        "ChipUsage", "CommandResult", "Down", "LogBatch", "LogLine", "ProcessStatus", "Rendered", "RenderedProcess",
+        "Status", "Up", "Usage",
+    ),
+    "diagnose": ("Cause", "Diagnosis"),
+    "diagnose.given": ("diagnose_files",),
+    "lifecycle.changes": ("Change",),
+    "playbook.recap": ("Recap",),
+}  # fmt: skip
 
 __all__ = [
-    "BadInput", "Cause", "Change", "Deployment", "Diagnosis", "Down", "Event", "Failed", "Finding", "FleetError",
-    "LogLine", "ProcessStatus", "Recap", "Refused", "Status", "Unreachable", "Up", "find", "load",
+    "BadInput", "Cause", "Change", "ChipUsage", "CommandResult", "Deployment", "Diagnosis", "Down", "Event", "Failed",
+    "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine", "Logs", "NothingUp", "ProcessStatus",
+    "Recap", "Refused", "Rendered", "RenderedProcess", "Status", "Unreachable", "Up", "Usage", "diagnose_files",
+    "execute", "find", "import_files", "load", "ls", "render", "run", "samples", "schema", "shell",
 ]  # fmt: skip
 
+if TYPE_CHECKING:
+    from fleet.api.commands import execute, shell
+    from fleet.api.deployments import find, load
+    from fleet.api.imports import Imported, ImportNote, import_files
+    from fleet.api.inventories import render, schema
+    from fleet.api.playbooks import run
+    from fleet.api.samples import samples
+    from fleet.api.usage import ls
+    from fleet.checks import Finding
+    from fleet.deployment.deployment import Deployment
+    from fleet.deployment.logs import Logs
+    from fleet.deployment.results import (
+        ChipUsage,
+        CommandResult,
+        Down,
+        LogBatch,
+        LogLine,
+        ProcessStatus,
+        Rendered,
+        RenderedProcess,
+        Status,
+        Up,
+        Usage,
+    )
+    from fleet.diagnose import Cause, Diagnosis
+    from fleet.diagnose.given import diagnose_files
+    from fleet.lifecycle.changes import Change
+    from fleet.playbook.recap import Recap
+else:  # hidden from mypy, so that a misspelt name is an error
 
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            with needing_unix():
-                return getattr(importlib.import_module(f"fleet.{module}"), name)
-    raise AttributeError(f"module 'fleet' has no attribute '{name}'")
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY.items():
+            if name in names:
+                with needing_unix():
+                    return getattr(importlib.import_module(f"fleet.{module}"), name)
+        raise AttributeError(f"module 'fleet' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -30,6 +30,10 @@ class Failed(FleetError):
     """Something was tried and did not work, or is not ready."""
 
 
+class NothingUp(Failed):
+    """There is no such deployment, or it is down."""
+
+
 class BadInput(FleetError):
     """A file, flag or argument is wrong."""
 
@@ -46,6 +50,12 @@ class Unreachable(FleetError):
     """A host did not answer, so its state is unknown."""
 
     exit_code = 4
+
+
+def raise_worst(errors: Iterable[FleetError]) -> None:
+    """Of several errors, raise the one with the highest exit code. Does nothing if there are none."""
+    if worst := max(errors, key=lambda error: error.exit_code, default=None):
+        raise worst
 
 
 @contextmanager

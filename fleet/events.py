@@ -17,7 +17,7 @@ class Event:
     result      task `subject` ended on `host`; `state` is ok, changed, skipped, failed, ignored or unreachable
     progress    long work `subject` on `host` moved on; `text` says how far
     process     process `subject` is in `state`; `text` is its stage
-    note, warning   `text` is for the user
+    note, warning   `text` is for the user; `state` is waiting if it says that `host` is slow to answer
     """
 
     kind: Kind

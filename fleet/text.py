@@ -96,6 +96,11 @@ def plain(text: str) -> str:
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
+def as_words(given: str | Iterable[str]) -> tuple[str, ...]:
+    """For an argument that is one word or several."""
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
 def masked(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, MASK)

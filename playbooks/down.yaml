@@ -7,7 +7,6 @@
     - block:
         - name: Stop everything, last started first
           stop: {which: all}
-          run_once: true
       always:
         - name: Restore the kernel settings
           tune: {state: restored}

@@ -1,9 +1,9 @@
 # What `fleet up` does. An inventory's `hooks` go before and after the plays of the same name.
 # Nothing that runs is stopped until everything that replaces it is prepared and checked.
+# `tune` runs on each host. Every other task runs once, for the whole deployment.
 
 - name: claim
   <<: &everywhere {hosts: all, gather_facts: false, any_errors_fatal: true}
-  run_once: true
   tasks:
     - name: Lock the hosts and see what runs
       claim:
@@ -11,7 +11,6 @@
 
 - name: check
   <<: *everywhere
-  run_once: true
   tasks:
     - name: Check the inventory and the hosts
       check: {stage: hosts}
@@ -19,7 +18,7 @@
 
 - name: prepare
   <<: *everywhere
-  run_once: true
+  tags: prepare  # `fleet check` makes a dry run of these
   tasks:
     - name: Get the image
       image:
@@ -32,7 +31,6 @@
 
 - name: check again
   <<: *everywhere
-  run_once: true
   tasks:
     - name: Decide what has to start
       decide:
@@ -51,7 +49,6 @@
 
 - name: launch
   <<: *everywhere
-  run_once: true
   tasks:
     - name: Stop what is outdated
       stop: {which: outdated}
@@ -66,7 +63,6 @@
 
 - name: verify
   <<: *everywhere
-  run_once: true
   tasks:
     - name: Send a real request
       verify:

@@ -7,38 +7,42 @@ import gc
 import importlib
 import logging
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from fleet.cli import output
-from fleet.cli.common import LoggedWarnings, report, warn_of_slow_hosts
+from fleet.cli.common import LoggedWarnings, report
 from fleet.errors import BadInput, FleetError, needing_unix
 
-VERBS = {
-    "up": "up",
-    "status": "status",
-    "logs": "logs",
-    "ask": "ask",
-    "down": "down",
-    "restart": "restart",
-    "plan": "plan",
-    "render": "render",
-    "check": "check",
-    "diagnose": "diagnose",
-    "ls": "ls",
-    "show": "show",
-    "run": "run",
-    "exec": "exec_",
-    "shell": "shell",
-    "init": "init",
-    "import": "import_",
-    "schema": "schema",
+GROUPS = {
+    "Launch, change and stop": ("up", "restart", "down"),
+    "See what runs": ("status", "logs", "ask", "diagnose", "show", "ls"),
+    "Look before you launch": ("check", "plan", "render"),
+    "Write an inventory": ("init", "import", "schema"),
+    "Work on the hosts": ("exec", "shell", "run"),
 }
-_WITHOUT_HOSTS = ("render", "init", "import", "schema", "diagnose")  # these can run without fleet.ssh
+VERBS = [verb for verbs in GROUPS.values() for verb in verbs]
+_MODULES = {"exec": "exec_", "import": "import_"}
+
+
+class _Grouped(TyperGroup):
+    """Lists the verbs by job."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, VERBS))
+        for title, verbs in GROUPS.items():
+            summaries = [
+                (verb.ljust(width), (self.commands[verb].help or "").partition(". ")[0].rstrip(".")) for verb in verbs
+            ]
+            with formatter.section(title):
+                formatter.write_dl(summaries)
 
 
 def build(verbs: list[str]) -> typer.Typer:
     app = typer.Typer(
+        cls=_Grouped,
         help="Take bare NPU hosts to an answering LLM service over SSH. Start with: fleet init",
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
@@ -46,7 +50,7 @@ def build(verbs: list[str]) -> typer.Typer:
     )
     app.callback()(lambda: None)
     for verb in verbs:
-        app.command(verb)(importlib.import_module(f"fleet.cli.{VERBS[verb]}").command)
+        app.command(verb)(importlib.import_module(f"fleet.cli.{_MODULES.get(verb, verb)}").command)
     return app
 
 
@@ -74,10 +78,8 @@ def main() -> None:
 
 def _run(words: list[str]) -> int:
     known = words[0] in VERBS
-    if known and words[0] not in _WITHOUT_HOSTS:
-        warn_of_slow_hosts()
     try:
-        return int(build(words[:1] if known else list(VERBS))(words, prog_name="fleet", standalone_mode=False) or 0)
+        return int(build(words[:1] if known else VERBS)(words, prog_name="fleet", standalone_mode=False) or 0)
     except typer.Abort:
         return 130
     except typer.TyperException as error:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import fleet
-from fleet.cli.common import Json, Name, Which, print_json
+from fleet.cli.common import Json, Name, Which, print_json, warn
 from fleet.text import plain
 
 
@@ -20,7 +20,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Send a chat message and stream the reply."""
-    with fleet.find(which, name=name) as deployment:
+    with fleet.find(which, name=name, on_event=warn) as deployment:
         pieces = deployment.ask(text, image=image, max_tokens=max_tokens)
         if as_json:
             print_json({"text": "".join(pieces)})

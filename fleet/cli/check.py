@@ -1,3 +1,5 @@
+"""fleet check: what will fail, before any weights load."""
+
 from __future__ import annotations
 
 from dataclasses import asdict
@@ -6,9 +8,8 @@ from typing import Annotated
 import typer
 
 import fleet
+from fleet import Event, Refused
 from fleet.cli.common import InventoryArgument, Json, Name, Overrides, Sim, console, print_json, warn
-from fleet.errors import Refused
-from fleet.events import Event
 from fleet.text import plain
 
 
@@ -24,20 +25,16 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Say what will fail, before any weights load. Exits 3 if the launch is certain to."""
-    from fleet.checks.finding import merged, require_known_codes
-    from fleet.ssh import Notice
-
-    require_known_codes(skip or ())  # a wrong code is reported before any host is dialled
     notes: list[Event] = []
 
     def listen(event: Event) -> None:
-        if isinstance(event, Notice):
+        if event.state == "waiting":
             warn(event)
         else:
             notes.append(event)
 
     with fleet.load(inventory, set=overrides or (), name=name, sim=sim) as deployment:
-        findings = merged(deployment.check(offline=offline, on_event=listen), skip or ())
+        findings = deployment.check(offline=offline, skip_checks=skip or (), on_event=listen)
     errors = sum(finding.level == "error" for finding in findings)
     for text in dict.fromkeys(event.text for event in notes if event.kind in ("note", "warning")):
         console(stderr=True).print(plain(text), style="dim")
@@ -50,6 +47,6 @@ def command(
             console().print(f"{mark} {headline}", style=style)
             console().print(rest)
         counts = {"error": errors, "warning": len(findings) - errors}
-        total = ", ".join(f"{count} {level}{'s' * (count != 1)}" for level, count in counts.items())
+        total = ", ".join(f"1 {level}" if count == 1 else f"{count} {level}s" for level, count in counts.items())
         console().print(total + (". The hosts and the model were not looked at." if offline else "."))
     raise typer.Exit(Refused.exit_code if errors else 0)

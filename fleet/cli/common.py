@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fleet.errors import FleetError
-from fleet.events import Event
+from fleet import Event, FleetError
 from fleet.text import plain
 
 if TYPE_CHECKING:
@@ -76,12 +75,6 @@ def warn(event: Event) -> None:
     """A listener for verbs whose stdout is their result."""
     if event.kind in ("warning", "note"):
         console(stderr=True).print(plain(event.text), style="yellow" if event.kind == "warning" else "dim")
-
-
-def warn_of_slow_hosts() -> None:
-    from fleet.ssh import Patience
-
-    Patience.default_listener = warn
 
 
 class LoggedWarnings(logging.Handler):

@@ -1,21 +1,16 @@
+"""fleet diagnose: the first cause of a failure."""
+
 from __future__ import annotations
 
-import json
-import tempfile
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import fleet
-from fleet.cli.common import Json, Name, Which, console, print_json, warn, warn_of_slow_hosts
-from fleet.errors import BadInput
-from fleet.events import Event
+from fleet import BadInput
+from fleet.cli.common import Json, Name, Which, console, print_json, warn
 from fleet.text import plain
-
-if TYPE_CHECKING:
-    from fleet.diagnose import Cause, Diagnosis
 
 
 def command(
@@ -33,11 +28,10 @@ def command(
     if files and (which or name):
         raise BadInput(f"both log files and {'-i' if which else '--name'} were given", fix="Give one or the other.")
     if files:
-        diagnosis = _of_files(files, bundle)
+        diagnosis = fleet.diagnose_files(files, bundle=bundle, on_event=warn)
     else:
-        warn_of_slow_hosts()
-        with fleet.find(which, name=name) as deployment:
-            diagnosis = deployment.diagnose(bundle=bundle, on_event=warn)
+        with fleet.find(which, name=name, on_event=warn) as deployment:
+            diagnosis = deployment.diagnose(bundle=bundle)
     if as_json:
         print_json(diagnosis.to_json())
     else:
@@ -47,37 +41,11 @@ def command(
     raise typer.Exit(1 if diagnosis.cause else 0)
 
 
-def _of_files(names: list[str], bundle: Path | None) -> Diagnosis:
-    from fleet.diagnose import diagnose, write_bundle
-    from fleet.diagnose.files import chunks_of, logs_in
-
-    logs = {name: chunks_of(name, _warn) for given in names for name in logs_in(given)}
-    if not bundle:
-        return diagnose(logs)
-    with tempfile.TemporaryDirectory() as folder:
-        paths = {name: name for name in logs}
-        for number, name in enumerate(logs):
-            if name == "-" or not Path(name).is_file():  # a pipe can be read only once
-                paths[name] = f"{folder}/{number}"
-                with open(paths[name], "wb") as copy:
-                    copy.writelines(logs[name])
-        diagnosis = diagnose({name: chunks_of(path, _warn) for name, path in paths.items()})
-        verdict = json.dumps({"format": 1, **diagnosis.to_json()}, indent=2, ensure_ascii=False)
-        members = {f"logs/{name.removesuffix('.gz')}": chunks_of(path, _warn) for name, path in paths.items()}
-        write_bundle(bundle, {"diagnosis.json": verdict, **members})
-    return diagnosis
-
-
-@cache  # a bundle reads each file a second time
-def _warn(text: str) -> None:
-    warn(Event("warning", text=text))
-
-
-def _place(cause: Cause) -> str:
+def _place(cause: fleet.Cause) -> str:
     return f"{cause.source}, line {cause.number}" if cause.number else cause.source
 
 
-def _draw(diagnosis: Diagnosis) -> None:
+def _draw(diagnosis: fleet.Diagnosis) -> None:
     out, cause = console(), diagnosis.cause
     if cause is None:
         out.print("No failure in these logs.")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import fleet
 from fleet.cli.common import Json, Name, TakeOver, Which, console, print_json
 
 
@@ -18,18 +19,24 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Stop everything in reverse order, and restore the kernel settings. Logs stay."""
-    from fleet.api import find_session, nothing_is_up
-    from fleet.cli.view import watched
+    from fleet.cli.view import View, watched
 
-    which = which or target
-    if not which and nothing_is_up(name):
-        return print_json({"name": name, "stopped": 0}) if as_json else console().print("Nothing is up.")
-    session = find_session(which, name)
-    left = "Some of it may still be running: `fleet down` goes on from here."
-    with watched(session, as_json, left) as (deployment, view):
-        done = deployment.down(take_over=take_over, forget=forget, on_event=view)
+    view = View(stderr=as_json)
+    try:
+        deployment = fleet.find(
+            which or target or None, name=name, include_down=False, on_event=view, on_prompt=view.paused
+        )
+    except fleet.NothingUp:
+        _say(as_json, name, 0, "Nothing is up.")
+        return
+    with watched(deployment, view, "Some of it may still be running: `fleet down` goes on from here."):
+        done = deployment.down(take_over=take_over, forget=forget)
+    text = f"{deployment.name} is {'forgotten' if forget else 'down'}: {done.stopped} stopped"
+    _say(as_json, deployment.name, done.stopped, text)
+
+
+def _say(as_json: bool, name: str | None, stopped: int, text: str) -> None:
     if as_json:
-        return print_json({"name": session.name, "stopped": done.stopped})
-    return console().print(
-        f"{session.name} is {'forgotten' if forget else 'down'}: {done.stopped} stopped", style="bold"
-    )
+        print_json({"name": name, "stopped": stopped})
+    else:
+        console().print(text, style="bold")

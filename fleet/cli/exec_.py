@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+import fleet
 from fleet.cli import output
-from fleet.cli.common import Json, Name, Which, console, print_json
-from fleet.errors import Failed, FleetError
-from fleet.text import masked, plain
-
-if TYPE_CHECKING:
-    from fleet.deployment.exec import ExecTarget
+from fleet.cli.common import Json, Name, Which, console, print_json, warn
+from fleet.text import plain
 
 Target = Annotated[str, typer.Argument(metavar="TARGET", help="A role, or a pattern of hosts such as all.")]
 
@@ -30,52 +27,38 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Run a command everywhere in TARGET, and fold identical output."""
-    from fleet.api import exec_targets
-    from fleet.deployment.exec import shell_line
-
-    line = shell_line(words)
-    with exec_targets(target, which, name, become) as (pool, venues, secrets):
-        if once and not as_json:
-            raise typer.Exit(_stream(next(iter(venues.values())), line, secrets()))
-        results = pool.each(list(venues)[: 1 if once else None], lambda host: _collect(venues[host], line, secrets()))
-    outputs: dict[str, dict[str, Any]] = {
-        host: {"rc": None, "stdout": "", "stderr": str(result)} if isinstance(result, FleetError) else result
-        for host, result in results.items()
-    }
+    on_output = _pass_on if once and not as_json else None
+    results = fleet.execute(
+        target, words, which=which, name=name, once=once, become=become, on_output=on_output, on_event=warn
+    )
+    errors = [result.error for result in results.values() if result.error]
     if as_json:
-        print_json({"hosts": outputs})
-    else:
-        _fold(outputs)
-    errors = [result.exit_code for result in results.values() if isinstance(result, FleetError)]
-    codes = [each["rc"] for each in outputs.values()]
-    raise typer.Exit(max(errors) if errors else codes[0] if once else int(any(codes)))
+        print_json(
+            {"hosts": {host: {"rc": r.rc, "stdout": r.stdout, "stderr": r.stderr} for host, r in results.items()}}
+        )
+    elif not once:
+        _fold(results)
+    elif errors:
+        raise errors[0]
+    codes = [1 if result.rc is None else result.rc for result in results.values()]
+    if errors:
+        raise typer.Exit(max(error.exit_code for error in errors))
+    raise typer.Exit(codes[0] if once else int(any(codes)))
 
 
-def _stream(venue: ExecTarget, line: str, secrets: list[str]) -> int:
-    status = 1
-    for part in venue.run(line):
-        status = part.get("rc", status)
-        for data, stream in ((part.get("out"), sys.stdout), (part.get("err"), sys.stderr)):
-            if data:  # byte for byte, so that it can be piped
-                text = masked(data.decode(errors="surrogateescape"), secrets)
-                stream.buffer.write(text.encode(errors="surrogateescape"))
-                stream.flush()
-        if output.is_lost():  # the command may never end, as `tail -f` does not
-            return Failed.exit_code
-    return status
+def _pass_on(host: str, stream: str, data: bytes) -> None:
+    """Byte for byte, so that it can be piped."""
+    file = sys.stdout if stream == "stdout" else sys.stderr
+    file.buffer.write(data)
+    file.flush()
+    if output.is_lost():  # the command may never end, as `tail -f` does not
+        raise typer.Exit(fleet.Failed.exit_code)
 
 
-def _collect(venue: ExecTarget, line: str, secrets: list[str]) -> dict[str, Any]:
-    parts = list(venue.run(line))
-    out = masked(b"".join(part.get("out", b"") for part in parts).decode(errors="replace"), secrets)
-    err = masked(b"".join(part.get("err", b"") for part in parts).decode(errors="replace"), secrets)
-    return {"rc": parts[-1].get("rc"), "stdout": out, "stderr": err}
-
-
-def _fold(outputs: dict[str, dict[str, Any]]) -> None:
-    groups: dict[tuple[Any, ...], list[str]] = {}
-    for host, each in outputs.items():
-        groups.setdefault((each["rc"], each["stdout"], each["stderr"]), []).append(host)
+def _fold(results: dict[str, fleet.CommandResult]) -> None:
+    groups: dict[tuple[int | None, str, str], list[str]] = {}
+    for host, result in results.items():
+        groups.setdefault((result.rc, result.stdout, result.stderr), []).append(host)
     for (status, out, err), hosts in groups.items():
         how = {0: "", None: " (no result)"}.get(status, f" (exit {status})")
         console().print(f"{', '.join(hosts)}{how}", style="bold red" if how else "bold green")

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import fleet
 from fleet.cli.common import Json, console, print_json
-from fleet.errors import BadInput
 from fleet.text import plain
-
-if TYPE_CHECKING:
-    from fleet.importers import Imported
 
 _HEADINGS = {"left": "Not carried over", "guess": "Guessed", "changed": "Different from the source"}
 
@@ -31,32 +27,16 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Write an inventory from launch scripts or another tool's files. Runs none of them."""
-    from fleet.importers import choose, convert, read_files
-
-    if any(os.path.realpath(file) == os.path.realpath(output) for file in files):
-        raise BadInput(f"{output}: is one of the files to import", fix="Give -o another name.")
-    if os.path.lexists(output) and not force:
-        raise BadInput(f"{output}: already exists", fix="Add --force to overwrite it.")
-    imported = convert(choose(read_files(files), pick), str(output), hosts.replace(",", " ").split())
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(imported.text, encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"{output}: {(error.strerror or 'cannot be written').lower()}", fix="Check -o.") from None
+    imported = fleet.import_files(files, output, hosts=hosts.replace(",", " ").split(), pick=pick, force=force)
     if as_json:
-        notes = [
-            {"kind": n.kind, "file": n.place.file, "line": n.place.line, "subject": n.subject, "reason": n.reason}
-            for n in imported.notes
-        ]
+        notes = [dataclasses.asdict(note) for note in imported.notes]
         findings = [dataclasses.asdict(finding) for finding in imported.findings]
         print_json({"inventory": str(output), "notes": notes, "findings": findings})
     else:
         _draw(imported, output)
 
 
-def _draw(imported: Imported, output: Path) -> None:
-    from fleet.plan import layout
-
+def _draw(imported: fleet.Imported, output: Path) -> None:
     def say(text: str, style: str | None = None) -> None:
         console().print(plain(text), style=style)
 
@@ -64,12 +44,13 @@ def _draw(imported: Imported, output: Path) -> None:
         if notes := [note for note in imported.notes if note.kind == kind]:
             say(heading, "bold")
         for note in notes:
+            place = f"{note.file}:{note.line}"
             subject = note.subject if len(note.subject) <= 72 else f"{note.subject[:69]}..."
-            say(f"  {note.place}: {subject}  ({note.reason})" if subject else f"  {note.place}: {note.reason}")
+            say(f"  {place}: {subject}  ({note.reason})" if subject else f"  {place}: {note.reason}")
     say("Offline checks" if imported.findings else "Offline checks found nothing", "bold")
     for finding in imported.findings:
         say(textwrap.indent(str(finding), "  "), "red" if finding.level == "error" else "yellow")
     say(f"Wrote {output}", "bold green")
-    for line in layout(imported.plan) if imported.plan else ():
+    for line in imported.layout:
         say(f"  {line}")
     say(f"Next: read it, then run `fleet check {output}`")

@@ -8,19 +8,13 @@ from typing import Annotated
 
 import typer
 
-from fleet.assets import shipped
+import fleet
 from fleet.cli.common import Json, print_json
 from fleet.errors import BadInput, suggest
 
 
-def samples() -> dict[str, str]:
-    """Each sample's text. None of them extends another, so a copy stands alone."""
-    paths = sorted(shipped("inventories").glob("*.yaml"), key=lambda path: path.stem)
-    return {path.stem: path.read_text(encoding="utf-8") for path in paths}
-
-
 def _complete(incomplete: str) -> list[str]:
-    return [name for name in samples() if name.startswith(incomplete)]
+    return [name for name in fleet.samples() if name.startswith(incomplete)]
 
 
 def command(
@@ -29,7 +23,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Start an inventory from a sample."""
-    known = samples()
+    known = fleet.samples()
     if sample is None:
         titles = {name: text.partition("\n")[0].lstrip("# ") for name, text in known.items()}
         if as_json:

@@ -6,11 +6,12 @@ import os
 import select
 import sys
 import threading
-from contextlib import closing
+from itertools import cycle
 from typing import Annotated
 
 import typer
 
+import fleet
 from fleet.cli.common import Name, Which, console, to_json, warn
 
 _COLOURS = (36, 33, 35, 32, 34, 96, 93, 95, 92, 94)
@@ -36,32 +37,38 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
     """Print logs. They are still there after a crash and after `down`."""
-    from fleet.api import find_session
-    from fleet.deployment.logs import Query, Reader
-
     lines = _BEFORE_FOLLOWING if follow and lines is None else lines
     if follow:
         threading.Thread(target=_exit_when_unread, daemon=True).start()
-    with closing(find_session(which, name)) as session:
-        reader = Reader(session, Query(target, rank, follow, lines, grep, attempt or -previous, health_checks), warn)
-        width = max(len(slot["label"]) for slot in reader.slots)
-        prefixes = {slot["id"]: f"{slot['label']:{width}} | " for slot in reader.slots}
-        if console().color_system and not console().no_color:
-            prefixes = {key: f"\x1b[{_COLOURS[n % 10]}m{text}\x1b[0m" for n, (key, text) in enumerate(prefixes.items())}
-        # Written a batch at a time and past rich, which could not keep up with sixteen busy ranks.
-        for slot, texts in reader.batches():
+    with fleet.find(which, name=name, on_event=warn) as deployment:
+        logs = deployment.logs(
+            target,
+            rank=rank,
+            follow=follow,
+            lines=lines,
+            grep=grep,
+            previous=previous,
+            attempt=attempt,
+            health_checks=health_checks,
+        )
+        prefixes = _prefixes(logs.labels)
+        # Written a batch at a time and without rich, which could not keep up with sixteen busy ranks.
+        for batch in logs.batches():
             if as_json:
-                source = {
-                    "role": slot["role"],
-                    "instance": slot["instance"],
-                    "rank": slot["rank"],
-                    "host": slot["host"],
-                }
-                sys.stdout.writelines(to_json({**source, "text": text}) + "\n" for text in texts)
-            elif texts:
-                prefix = prefixes[slot["id"]]
-                sys.stdout.write(prefix + f"\n{prefix}".join(texts) + "\n")
+                source = {"role": batch.role, "instance": batch.instance, "rank": batch.rank, "host": batch.host}
+                sys.stdout.writelines(to_json({**source, "text": text}) + "\n" for text in batch.lines)
+            elif batch.lines:
+                prefix = prefixes[batch.label]
+                sys.stdout.write(prefix + f"\n{prefix}".join(batch.lines) + "\n")
             sys.stdout.flush()
+
+
+def _prefixes(labels: list[str]) -> dict[str, str]:
+    width = max(map(len, labels))
+    prefixes = {label: f"{label:{width}} | " for label in labels}
+    if not console().color_system or console().no_color:
+        return prefixes
+    return {label: f"\x1b[{colour}m{text}\x1b[0m" for (label, text), colour in zip(prefixes.items(), cycle(_COLOURS))}
 
 
 def _exit_when_unread() -> None:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any, TextIO
 
-from fleet.errors import Failed
+from fleet import Failed
 
 
 class Lost(Exception):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import fleet
+from fleet import BadInput
 from fleet.cli.common import InventoryArgument, Json, Overrides, print_json
-from fleet.errors import BadInput
 
 
 def command(
@@ -21,20 +22,16 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Print the launch scripts, without touching a host."""
-    from fleet.inventory import load_inventory
-    from fleet.plan import make_plan, render_script, shown
-
-    plan = make_plan(load_inventory(inventory, overrides or ()))
-    printing = not (output or as_json)
-    scripts = {one.id: render_script(plan, one) for one in plan.processes} if output or printing else {}
+    rendered = fleet.render(inventory, set=overrides or ())
+    scripts = {process.id: process.script for process in rendered.processes}
     written = _write(output, scripts) if output else []
     if as_json:
-        fields = ("id", "role", "instance", "rank", "host", "port", "devices", "files")
-        listed = [replace(one, env=one.with_defaults().env) for one in plan.processes]
-        processes = [{**{name: getattr(one, name) for name in fields}, **shown(one)} for one in listed]
-        print_json({"name": plan.name, "endpoint": plan.endpoint, "processes": processes})
+        document = asdict(rendered)
+        for process in document["processes"]:
+            del process["script"]
+        print_json(document)
     else:
-        print("\n".join(scripts.values() if printing else map(str, written)).rstrip("\n"))
+        print("\n".join(map(str, written) if output else scripts.values()).rstrip("\n"))
 
 
 def _write(folder: Path, scripts: dict[str, str]) -> list[Path]:

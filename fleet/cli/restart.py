@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import fleet
 from fleet.cli.common import Json, Name, TakeOver, Timeout, Which, console, print_json
 
 
@@ -18,14 +19,13 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Restart a role an instance at a time, with the settings as launched."""
-    from fleet.api import find_session
-    from fleet.cli.view import watched
+    from fleet.cli.view import View, watched
 
-    session = find_session(which, name)
-    left = "What was launched keeps running: `fleet up` starts whatever is missing."
-    with watched(session, as_json, left) as (deployment, view):
-        done = deployment.restart(role, timeout=timeout, take_over=take_over, on_event=view)
+    view = View(stderr=as_json)
+    deployment = fleet.find(which, name=name, on_event=view, on_prompt=view.paused)
+    with watched(deployment, view, "What was launched keeps running: `fleet up` starts whatever is missing."):
+        done = deployment.restart(role, timeout=timeout, take_over=take_over)
     if as_json:
-        print_json({"name": session.name, "endpoint": done.endpoint, "changed": done.changed})
+        print_json({"name": deployment.name, "endpoint": done.endpoint, "changed": done.changed})
     else:
         console().print(f"{role} is back: {done.changed} restarted", style="bold green")

@@ -5,17 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+import fleet
+from fleet import BadInput, Event
 from fleet.cli.common import Json, Overrides, Sim, print_json
-from fleet.errors import BadInput
-from fleet.events import Event
 from fleet.text import plain
-
-if TYPE_CHECKING:
-    from fleet.playbook.runner import Recap
 
 _COLOURS = {"ok": "green", "changed": "yellow", "skipped": "cyan", "ignored": "magenta", "rescued": "magenta"}
 _WORDS = {"skipped": "skipping", "ignored": "failed (ignored)"}
@@ -40,22 +37,23 @@ def command(
     json: Json = False,
 ) -> None:
     """Run a playbook on an inventory's hosts."""
-    from fleet.playbook.loader import extra_variables
-
     if ask_become and not sys.stdin.isatty():
         raise BadInput("-K needs a terminal to ask on", fix="Set FLEET_BECOME_PASSWORD instead.")
     password = typer.prompt("sudo password", hide_input=True, err=True) if ask_become else None
     printer = Printer(stderr=json)
-    options: dict[str, Any] = {
-        "extra_vars": extra_variables(extra or []),
-        "check": check,
-        "diff": diff,
-        "limit": limit,
-        "tags": [tag.strip() for word in tags or [] for tag in word.split(",")],
-        "skip_tags": [tag.strip() for word in skip_tags or [] for tag in word.split(",")],
-    }
-    recap = _run(
-        playbook, inventory, overrides or [], sim, password or os.environ.get("FLEET_BECOME_PASSWORD"), printer, options
+    recap = fleet.run(
+        playbook,
+        inventory,
+        set=overrides or (),
+        sim=sim,
+        extra_vars=extra or (),
+        check=check,
+        diff=diff,
+        limit=limit,
+        tags=_split(tags),
+        skip_tags=_split(skip_tags),
+        become_password=password or os.environ.get("FLEET_BECOME_PASSWORD"),
+        on_event=printer,
     )
     printer.recap(recap)
     if json:
@@ -63,44 +61,8 @@ def command(
     raise typer.Exit(recap.exit_code)
 
 
-def _run(
-    playbook: Path,
-    which: str | None,
-    overrides: list[str],
-    sim: bool,
-    password: str | None,
-    printer: Printer,
-    options: Any,
-) -> Recap:
-    from fleet.playbook.hosts import read_hosts
-    from fleet.playbook.loader import load_playbook
-    from fleet.playbook.runner import run_plays
-    from fleet.ssh import Pool
-    from fleet.tasks.builtin import TASKS
-
-    if sim and not (which and os.path.exists(which)):
-        raise BadInput("--sim needs an inventory file to simulate", fix="Name one with -i.")
-    if which and os.path.exists(which):
-        hosts = read_hosts(which, overrides, extra_vars=options["extra_vars"], folders=[playbook.parent])
-        if sim and not hosts.inventory:
-            raise BadInput(f"{which}: --sim needs a fleet inventory, and this is Ansible's", fix="Try --check.")
-        if not sim and not (hosts.inventory and hosts.inventory.role_names):
-            try:
-                plays = load_playbook(playbook, TASKS)
-            except BadInput as error:
-                from fleet.tasks.catalog import catalog
-
-                load_playbook(playbook, catalog())  # raises unless the only trouble is one of fleet's own tasks
-                raise BadInput(error.message, fix="fleet's own tasks need a fleet inventory with roles.") from None
-            with Pool(hosts.ssh, become_password=password) as pool:
-                return run_plays(plays, hosts, pool, emit=printer, **options)
-
-    from fleet import api
-
-    with api.load(which, set=overrides, sim=sim) if which and os.path.exists(which) else api.find(which) as deployment:
-        if sim:
-            printer(Event("note", text="simulated: tasks can write only in the simulation's folder"))
-        return deployment.run(playbook, become_password=password, on_event=printer, **options)
+def _split(words: list[str] | None) -> list[str]:
+    return [tag.strip() for word in words or [] for tag in word.split(",")]
 
 
 class Printer:
@@ -122,12 +84,14 @@ class Printer:
             self._write("\n".join(lines), _COLOURS.get(event.state, "red"))
         elif event.kind == "warning":
             self._write(f"warning: {event.text}", "magenta")
+        elif event.kind == "note" and event.state == "waiting":
+            self._write(event.text)
         else:
             self._write(
                 " ".join(filter(None, [event.host and f"[{event.host}]", event.subject, event.state, event.text]))
             )
 
-    def recap(self, recap: Recap) -> None:
+    def recap(self, recap: fleet.Recap) -> None:
         self._banner("PLAY RECAP")
         width = max(map(len, recap.hosts), default=0)
         for name, counts in sorted(recap.hosts.items()):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import fleet
 from fleet.cli.common import print_json
 
 
 def command() -> None:
     """Print a JSON Schema of the inventory, for editors."""
-    from fleet.inventory import json_schema
-
-    print_json(json_schema())
+    print_json(fleet.schema())

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fleet
-from fleet.cli.common import Json, Name, Which, console, print_json, table
-from fleet.errors import BadInput
+from fleet import BadInput
+from fleet.cli.common import Json, Name, Which, console, print_json, table, warn
 from fleet.text import duration, plain, ranges
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def command(
     """Show each process. Exits 0 if all are ready, 1 if not, 4 if a host does not answer."""
     if watch and as_json:
         raise BadInput("--watch never ends, and --json prints one document", fix="Leave one of them out.")
-    with fleet.find(which or target, name=name) as deployment:
+    with fleet.find(which or target, name=name, on_event=warn) as deployment:
         status = deployment.status(probe=probe)
         if watch:
             _watch(deployment, status, probe)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
-import shlex
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+import fleet
 from fleet.cli.common import (
     InventoryArgument,
     Json,
@@ -21,9 +20,6 @@ from fleet.cli.common import (
     console,
     print_json,
 )
-
-if TYPE_CHECKING:
-    from fleet.records import DeploymentRecord
 
 
 def command(
@@ -42,13 +38,12 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Check, prepare, launch in order, and prove it with a real request."""
-    from fleet.api import load_session
-    from fleet.cli.view import watched
-    from fleet.records import read_bookmark
+    from fleet.cli.view import View, watched
 
-    session = load_session(inventory, overrides or [], name, sim)
+    view = View(stderr=as_json)
+    deployment = fleet.load(inventory, set=overrides or (), name=name, sim=sim, on_event=view, on_prompt=view.paused)
     left = "What was launched keeps running: `fleet up` goes on from here, and `fleet down` stops it."
-    with watched(session, as_json, left) as (deployment, view):
+    with watched(deployment, view, left):
         done = deployment.up(
             only=only or (),
             update=update,
@@ -56,32 +51,13 @@ def command(
             timeout=timeout,
             down_on_failure=down_on_failure,
             take_over=take_over,
-            on_event=view,
         )
     if as_json:
-        return print_json(
-            {"name": session.name, "endpoint": done.endpoint, "changed": done.changed, "model": done.model}
-        )
+        print_json({"name": deployment.name, "endpoint": done.endpoint, "changed": done.changed, "model": done.model})
+        return
+    what = ", ".join(only) if only and not done.endpoint else deployment.name
     at = f" at {done.endpoint}" if done.endpoint else ""
-    what = ", ".join(only) if only and not at else session.name
-    console().print(f"\n{what} is up{at}{' (simulated)' * sim}: {done.changed} changed", style="bold green")
-    if done.endpoint and (record := read_bookmark(session.bookmark)):
-        console().print(f"  {curl(record)}")
-    return None
-
-
-def curl(record: DeploymentRecord) -> str:
-    verify = record["verify"] or {}
-    path = verify.get("path") or "/v1/chat/completions"
-    examples: dict[str, dict[str, Any]] = {
-        "embeddings": {"input": "Hello"},
-        "/chat/completions": {"messages": [{"role": "user", "content": "Hello"}]},
-    }
-    body = verify.get("body") or next((body for end, body in examples.items() if path.endswith(end)), None)
-    words = ["curl", shlex.quote(f"{record['endpoint']}{path}")]
-    if record["api_key_env"]:
-        words.append(f'-H "Authorization: Bearer ${record["api_key_env"]}"')
-    if body:
-        body = {"model": record["model"], **body} if record["model"] else body
-        words += ["-H 'Content-Type: application/json' -d", shlex.quote(json.dumps(body, ensure_ascii=False))]
-    return " ".join(words)
+    simulated = " (simulated)" if sim else ""
+    console().print(f"\n{what} is up{at}{simulated}: {done.changed} changed", style="bold green")
+    if done.curl:
+        console().print(f"  {done.curl}")

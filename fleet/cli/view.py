@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -15,13 +16,12 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from fleet import Event, FleetError
 from fleet.cli.common import console
-from fleet.deployment.deployment import Deployment
-from fleet.deployment.session import Session
-from fleet.errors import FleetError
-from fleet.events import Event
-from fleet.ssh import Notice
 from fleet.text import plain
+
+if TYPE_CHECKING:
+    from fleet import Deployment
 
 _MARKS = {
     "ready": ("✓", "green"),
@@ -93,7 +93,7 @@ class View:
         with self.lock:
             if self.over:
                 return
-            if isinstance(event, Notice) and event.kind == "note" and self.live and not self.pauses:
+            if event.state == "waiting" and event.kind == "note" and self.live and not self.pauses:
                 self.notices = {**self.notices, event.host: event.text}
                 return
             self.notices = {host: text for host, text in self.notices.items() if event.host not in ("", host)}
@@ -156,12 +156,11 @@ class View:
 
 
 @contextmanager
-def watched(session: Session, as_json: bool, afterwards: str) -> Iterator[tuple[Deployment, View]]:
-    """A deployment and the view to draw it in, which steps aside for prompts. Ctrl-C says what it leaves behind."""
+def watched(deployment: Deployment, view: View, afterwards: str) -> Iterator[None]:
+    """Draw the view while the deployment is open. After Ctrl-C, `afterwards` says what is left behind."""
     try:
-        with Deployment(session) as deployment, View(stderr=as_json) as view:
-            session.pause, session.listener = view.paused, view
-            yield deployment, view
+        with deployment, view:
+            yield
     except KeyboardInterrupt:
         raise Interrupted("Interrupted", fix=afterwards) from None
 

@@ -1,4 +1,4 @@
-"""One chat request, streamed."""
+"""fleet ask: one chat request, streamed."""
 
 from __future__ import annotations
 
@@ -7,16 +7,27 @@ import mimetypes
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from fleet.errors import BadInput
-from fleet.lifecycle.client import CHAT, Service, parsed, problem_with, text_in
+from fleet.deployment.session import Session, api_key
+from fleet.errors import BadInput, NothingUp
+from fleet.lifecycle.client import CHAT, Client, parsed, problem_with, text_in
+from fleet.remote.types import HttpReply
 
 ASK_SECONDS = 1800
+KEPT_BYTES = 65536  # of the reply, to show if it is no answer
 
 
-def question(text: str, image: str | Path | None, max_tokens: int | None) -> dict[str, Any]:
-    content: Any = text
+def ask(session: Session, text: str, image: str | Path | None, max_tokens: int | None) -> Iterator[str]:
+    body = _question(text, image, max_tokens)
+    launched = session.launched()
+    if launched.record["down"]:
+        raise NothingUp(f"{session.name} is down", fix="Start it with `fleet up`.")
+    client = Client(launched.pool, launched.state, launched.record, api_key(launched.record["api_key_env"]))
+    return _stream_answer(client, body)
+
+
+def _question(text: str, image: str | Path | None, max_tokens: int | None) -> dict[str, object]:
+    content: object = text
     if image is not None:
         content = [{"type": "image_url", "image_url": {"url": _url(str(image))}}, {"type": "text", "text": text}]
     limit = {"max_tokens": max_tokens} if max_tokens else {}
@@ -33,21 +44,23 @@ def _url(image: str) -> str:
     return f"data:{mimetypes.guess_type(image)[0] or 'image/jpeg'};base64,{data}"
 
 
-def stream_answer(service: Service, body: dict[str, Any]) -> Iterator[str]:
-    reply: dict[str, Any] = {"status": None, "error": None, "body": b""}
+def _stream_answer(client: Client, body: dict[str, object]) -> Iterator[str]:
+    reply = HttpReply(status=None, body=b"", error=None, timeout=False)
     answer = ""
     pending = b""
-    for part in service.request(service.front, CHAT, service.with_model(body), ASK_SECONDS):
-        data = part.pop("data", b"")
-        reply.update(part, body=(reply["body"] + data)[:65536])
+    for part in client.request(client.front, CHAT, client.with_model(body), ASK_SECONDS):
+        data = part.get("data", b"")
+        reply["status"] = part.get("status", reply["status"])
+        reply["error"] = part.get("error", reply["error"])
+        reply["body"] = (reply["body"] + data)[:KEPT_BYTES]
         *lines, pending = (pending + data).split(b"\n")
-        for event in (parsed(line[5:]) for line in lines if line.startswith(b"data:")):
+        for event in (parsed(line.removeprefix(b"data:")) for line in lines if line.startswith(b"data:")):
             if isinstance(event, dict) and event.get("error"):
-                reply.update(error="the stream broke off", body=str(event["error"]).encode())
+                reply["error"], reply["body"] = "the stream broke off", str(event["error"]).encode()
             elif piece := text_in(event):
                 answer = piece
                 yield piece
     if not answer and (answer := text_in(parsed(reply["body"]))):  # a server that does not stream
         yield answer
     if problem := problem_with(reply, answer):
-        raise service.failure(service.front, CHAT, problem, reply["body"].decode(errors="replace"))
+        raise client.failure(client.front, CHAT, problem, reply["body"].decode(errors="replace"))

@@ -8,10 +8,12 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from importlib.metadata import version
 
-from fleet.deployment.status import status_of
+from fleet.deployment.session import Launched
+from fleet.deployment.status import status
 from fleet.lifecycle.log_sources import logs_of
-from fleet.lifecycle.state import DeploymentState
-from fleet.records import DeploymentRecord, ProcessSpec
+from fleet.remote.lifecycle import control
+from fleet.remote.lifecycle import exec as remote_exec
+from fleet.remote.types import ProcessSpec
 
 _HOST_VERSIONS = """
 uname -a; cat /etc/os-release "$FLEET_ROOT/usr/local/Ascend/driver/version.info"; npu-smi info; docker --version
@@ -19,41 +21,38 @@ uname -a; cat /etc/os-release "$FLEET_ROOT/usr/local/Ascend/driver/version.info"
 _PACKAGES = "python3 --version; python3 -m pip list --disable-pip-version-check; echo CANN: $ASCEND_TOOLKIT_HOME"
 
 
-def members_of(
-    sites: DeploymentState, record: DeploymentRecord, specs: list[ProcessSpec]
-) -> dict[str, str | bytes | Iterable[bytes]]:
-    pool, name = sites.pool, sites.name
+def members_of(launched: Launched, specs: list[ProcessSpec]) -> dict[str, str | bytes | Iterable[bytes]]:
+    pool, name = launched.pool, launched.state.name
+    members: dict[str, str | bytes | Iterable[bytes]] = {
+        "inventory.yaml": launched.record["inventory"],
+        "status.json": json.dumps(asdict(status(launched)), indent=2, ensure_ascii=False),
+    }
+    members.update({f"versions/{key}.txt": text for key, text in _versions(launched, specs).items()})
+    for spec in specs:
+        scripts = pool.link(spec["host"]).call(control.scripts, name=name, process=spec["id"])
+        members[f"scripts/{spec['id']}.sh"] = scripts["launch.sh"]
+    for source, log in logs_of(pool, name, specs).items():
+        members[f"logs/{source.replace(', ', '-').replace(' on ', '@')}.log"] = log
+    return members
 
-    def output(host: str, argv: list[str]) -> str:
-        done = pool.link(host).run(argv, timeout=60)
+
+def _versions(launched: Launched, specs: list[ProcessSpec]) -> dict[str, str]:
+    """Where they cannot be read, the error takes their place."""
+    pool, state = launched.pool, launched.state
+    first_of_role = {spec["role"]: spec for spec in reversed(specs)}
+
+    def of_host(host: str) -> str:
+        done = pool.link(host).run(["sh", "-c", _HOST_VERSIONS], timeout=60)
         return done.stdout + done.stderr
 
-    def packages(role: str) -> str:
-        spec = firsts[role]
-        items = pool.link(spec["host"]).stream(
-            "lifecycle.exec.run", name=name, process=spec["id"], env={"FLEET_COMMAND": _PACKAGES}, stdin=b"", timeout=60
-        )
-        return b"".join(item.get("out", item.get("err", b"")) for item in items).decode(errors="replace")
+    def of_role(role: str) -> str:
+        spec, env = first_of_role[role], {"FLEET_COMMAND": _PACKAGES}
+        link = pool.link(spec["host"])
+        parts = link.stream(remote_exec.run, name=state.name, process=spec["id"], env=env, stdin=b"", timeout=60)
+        return b"".join(part.get("out", b"") + part.get("err", b"") for part in parts).decode(errors="replace")
 
-    firsts = {spec["role"]: spec for spec in reversed(specs)}
-    versions = {
-        **{
-            f"host-{h}": text
-            for h, text in pool.each(sites.surveys, lambda h: output(h, ["sh", "-c", _HOST_VERSIONS])).items()
-        },
-        **{f"role-{role}": text for role, text in pool.each(firsts, packages).items()},
-        "controller": f"fleet {version('npu-fleet')} on Python {platform.python_version()}, {platform.platform()}\n",
-    }
-    scripts = {
-        s["id"]: pool.link(s["host"]).call("lifecycle.control.scripts", name=name, process=s["id"]) for s in specs
-    }
     return {
-        "inventory.yaml": record["inventory"],
-        "status.json": json.dumps(asdict(status_of(sites, record)), indent=2, ensure_ascii=False),
-        **{f"versions/{key}.txt": str(text) for key, text in versions.items()},
-        **{f"scripts/{process}.sh": found["launch.sh"] for process, found in scripts.items()},
-        **{
-            f"logs/{source.replace(', ', '-').replace(' on ', '@')}.log": log
-            for source, log in logs_of(pool, name, specs).items()
-        },
+        **{f"host-{host}": str(text) for host, text in pool.each(state.surveys, of_host).items()},
+        **{f"role-{role}": str(text) for role, text in pool.each(first_of_role, of_role).items()},
+        "controller": f"fleet {version('npu-fleet')} on Python {platform.python_version()}, {platform.platform()}\n",
     }

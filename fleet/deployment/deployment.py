@@ -1,32 +1,26 @@
-"""The public face of one deployment."""
+"""The public face of one deployment. Each method imports its verb when called, so that `status` starts quickly."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fleet.deployment.ask import question, stream_answer
-from fleet.deployment.logs import Query, Reader
-from fleet.deployment.results import Down, LogLine, Status, Up
-from fleet.deployment.session import NothingUp, Session, api_key
-from fleet.deployment.status import status_of
-from fleet.errors import Failed, Unreachable
+from fleet import records
+from fleet.deployment.results import CommandResult, Down, Rendered, Status, Up
+from fleet.deployment.session import Session
+from fleet.errors import NothingUp
 from fleet.events import Listener, ignore
-from fleet.lifecycle.client import Service
+from fleet.lifecycle.options import Options
+from fleet.text import as_words
 
 if TYPE_CHECKING:
     from fleet.checks import Finding
+    from fleet.deployment.exec import OnOutput
+    from fleet.deployment.logs import Logs
     from fleet.diagnose import Diagnosis
     from fleet.lifecycle.changes import Change
-    from fleet.playbook.runner import Recap
-
-PROBE_SECONDS = 30
-
-
-def _names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+    from fleet.playbook.recap import Recap
 
 
 class Deployment:
@@ -34,6 +28,7 @@ class Deployment:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._default_listener = session.listener
 
     def __enter__(self) -> Deployment:
         return self
@@ -43,11 +38,6 @@ class Deployment:
 
     def close(self) -> None:
         self._session.close()
-
-    def _heard_by(self, listener: Listener) -> Session:
-        """The session, set to tell this verb's listener which host is slow to answer."""
-        self._session.listener = listener
-        return self._session
 
     @property
     def name(self) -> str:
@@ -64,52 +54,66 @@ class Deployment:
         take_over: bool = False,
         on_event: Listener = ignore,
     ) -> Up:
-        """Check, prepare, launch in order, and prove with a real request. Again, it changes only what differs."""
-        from fleet.deployment import changing  # the verbs that only look start quicker without the playbook runner
+        """Check, prepare, launch in order, and prove with a real request. Run again, it changes only what differs."""
+        from fleet.deployment.up import up
 
-        options = {"update": update, "timeout": timeout, "take_over": take_over}
-        return changing.up(
-            self._heard_by(on_event),
-            on_event,
-            down_on_failure,
-            only=_names(only),
-            skip_checks=_names(skip_checks),
-            **options,
+        options = Options(
+            records.whoami(),
+            inventory_path=self._session.path,
+            only=as_words(only),
+            update=update,
+            skip_checks=as_words(skip_checks),
+            timeout=timeout,
+            take_over=take_over,
         )
+        return up(self._session, options, down_on_failure, self._listen(on_event))
 
     def plan(
         self, *, only: str | Iterable[str] = (), update: bool = False, on_event: Listener = ignore
     ) -> list[Change]:
         """What `up` would change, and why."""
-        from fleet.deployment import changing
+        from fleet.deployment.plan import plan
 
-        return changing.plan(self._heard_by(on_event), on_event, update, _names(only))
+        options = Options(records.whoami(), only=as_words(only), update=update)
+        return plan(self._session, options, self._listen(on_event))
 
-    def check(self, *, offline: bool = False, on_event: Listener = ignore) -> list[Finding]:
+    def check(
+        self, *, offline: bool = False, skip_checks: str | Iterable[str] = (), on_event: Listener = ignore
+    ) -> list[Finding]:
         """What would make `up` fail."""
+        from fleet.checks import check_offline, merged
+        from fleet.checks.finding import require_known_codes
+        from fleet.plan import make_plan
+
+        emit, skip = self._listen(on_event), as_words(skip_checks)
+        require_known_codes(skip)
         if offline:
-            from fleet.checks import check_offline
-            from fleet.plan import make_plan
+            return merged(check_offline(make_plan(self._session.inventory(emit))), skip)
+        from fleet.deployment.check import check
 
-            return check_offline(make_plan(self._session.inventory(on_event)))
-        from fleet.deployment import changing
+        return check(self._session, Options(records.whoami(), skip_checks=skip), emit)
 
-        return changing.check(self._heard_by(on_event), on_event)
+    def render(self) -> Rendered:
+        """The launch scripts. No host is touched."""
+        from fleet.deployment.render import render
+
+        return render(self._session.inventory(self._listen(ignore)))
 
     def restart(
         self, role: str, *, timeout: float | None = None, take_over: bool = False, on_event: Listener = ignore
     ) -> Up:
         """Restart a role an instance at a time, with the settings as launched."""
-        from fleet.deployment import changing
+        from fleet.deployment.restart import restart
 
-        return changing.restart(self._heard_by(on_event), on_event, role, timeout, take_over)
+        options = Options(records.whoami(), timeout=timeout, take_over=take_over)
+        return restart(self._session, role, options, self._listen(on_event))
 
     def down(self, *, take_over: bool = False, forget: bool = False, on_event: Listener = ignore) -> Down:
         """Stop everything in reverse order, verify it, and restore the kernel settings."""
-        from fleet.deployment import changing
+        from fleet.deployment.down import down
 
         try:
-            return changing.down(self._heard_by(on_event), on_event, take_over, forget)
+            return down(self._session, Options(records.whoami(), take_over=take_over), forget, self._listen(on_event))
         except NothingUp:
             return Down(0)
 
@@ -127,36 +131,37 @@ class Deployment:
         on_event: Listener = ignore,
     ) -> Recap:
         """Run a playbook on the inventory's hosts. Failed tasks are in the result, not raised."""
-        from fleet.deployment import changing
+        from fleet.deployment.run import run
+        from fleet.playbook.runner import RunOptions
 
         if become_password:
             self.close()
             self._session.become_password = become_password
-        options = {"extra_vars": extra_vars, "check": check, "diff": diff, "limit": limit}
-        return changing.run(
-            self._heard_by(on_event),
-            on_event,
-            Path(playbook),
-            tags=_names(tags),
-            skip_tags=_names(skip_tags),
-            **options,
-        )
+        options = Options(records.whoami(), inventory_path=self._session.path)
+        run_options = RunOptions(extra_vars or {}, check, diff, limit, as_words(tags), as_words(skip_tags))
+        return run(self._session, Path(playbook), options, run_options, self._listen(on_event))
+
+    def exec(
+        self,
+        target: str,
+        command: str | Sequence[str],
+        *,
+        once: bool = False,
+        become: bool = False,
+        on_output: OnOutput | None = None,
+    ) -> dict[str, CommandResult]:
+        """Run a command in a role's environment, or on the hosts that a pattern matches. The results are by host."""
+        from fleet.deployment.exec import in_deployment
+
+        self._listen(ignore)
+        return in_deployment(self._session.launched(), target, become).exec(command, once, on_output)
 
     def status(self, *, probe: bool = False) -> Status:
         """Ask the hosts. `probe` also sends a real request, since a frozen engine still passes its health check."""
-        sites, record = self._heard_by(ignore).look()
-        status = status_of(sites, record)
-        if not probe:
-            return status
-        from fleet.lifecycle.proof import TransferFailed, prove
+        from fleet.deployment.status import status
 
-        try:
-            proof = prove(Service(sites, record, api_key(record["api_key_env"])), PROBE_SECONDS)
-        except TransferFailed as error:
-            return dataclasses.replace(status, answering=False, probe=str(error))
-        except (Failed, Unreachable) as error:
-            return dataclasses.replace(status, answering=False, probe=error.message)
-        return dataclasses.replace(status, answering=True, probe=proof.answer[:200], kv=proof.kv)
+        self._listen(ignore)
+        return status(self._session.launched(), probe)
 
     def logs(
         self,
@@ -170,26 +175,34 @@ class Deployment:
         attempt: int | None = None,
         health_checks: bool = False,
         on_event: Listener = ignore,
-    ) -> Iterator[LogLine]:
+    ) -> Logs:
         """The lines of a role, a host, or everything. `health_checks` keeps those that log fleet's own requests."""
-        query = Query(target, rank, follow, lines, grep, attempt or -previous, health_checks)
-        batches = Reader(self._heard_by(on_event), query, on_event).batches()
-        return (LogLine(s["role"], s["instance"], s["rank"], s["host"], text) for s, texts in batches for text in texts)
+        from fleet.deployment.logs import Query, grep_pattern, logs
+
+        emit, number = self._listen(on_event), attempt or (-1 if previous else 0)
+        query = Query(target, rank, follow, lines, grep_pattern(grep), number, health_checks)
+        return logs(self._session.launched(), query, emit)
 
     def ask(self, text: str, *, image: str | Path | None = None, max_tokens: int | None = None) -> Iterator[str]:
         """The reply to one chat message, in pieces as they arrive."""
-        body = question(text, image, max_tokens)
-        sites, record = self._heard_by(ignore).look()
-        if record["down"]:
-            raise NothingUp(f"{self.name} is down", fix="Start it with `fleet up`.")
-        return stream_answer(Service(sites, record, api_key(record["api_key_env"])), body)
+        from fleet.deployment.ask import ask
+
+        self._listen(ignore)
+        return ask(self._session, text, image, max_tokens)
 
     def show(self) -> str:
         """The inventory as launched."""
-        return self._heard_by(ignore).look()[1]["inventory"]
+        self._listen(ignore)
+        return self._session.launched().record["inventory"]
 
     def diagnose(self, *, bundle: str | Path | None = None, on_event: Listener = ignore) -> Diagnosis:
         """The first cause in all ranks' logs, CANN's, and how processes ended. `bundle` names an archive to write."""
         from fleet.deployment.diagnose import diagnose
 
-        return diagnose(self._heard_by(on_event), on_event, Path(bundle) if bundle else None)
+        emit = self._listen(on_event)
+        return diagnose(self._session.launched(), Path(bundle) if bundle else None, emit)
+
+    def _listen(self, on_event: Listener) -> Listener:
+        """The listener for this verb: its own, or else the one that was given to `load` or `find`."""
+        self._session.listener = self._default_listener if on_event is ignore else on_event
+        return self._session.listener

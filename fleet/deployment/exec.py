@@ -1,55 +1,116 @@
-"""Users' commands, on hosts or in the environment of a role."""
+"""fleet exec and fleet shell: the user's commands, on hosts or in the environment of a role."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from fleet.deployment.session import api_key
-from fleet.errors import BadInput, Failed
-from fleet.lifecycle.state import DeploymentState
-from fleet.records import DeploymentRecord, ProcessRef
+from fleet.deployment.results import CommandResult
+from fleet.deployment.session import Launched, api_key
+from fleet.errors import BadInput, Failed, FleetError
+from fleet.playbook.hosts import Hosts
+from fleet.playbook.local import Sandbox
+from fleet.records import select
 from fleet.remote.channel.types import Output
+from fleet.remote.lifecycle import exec as remote_exec
+from fleet.remote.types import ProcessRef
 from fleet.ssh import Link, Pool
+from fleet.text import masked
+
+OnOutput = Callable[[str, Literal["stdout", "stderr"], bytes], None]
+
+# Without the start-up files, which could undo the launch environment.
+_SHELL = r"PS1='(fleet) \u@\h:\w\$ ' exec bash --norc -i"
 
 
 @dataclass(frozen=True)
 class ExecTarget:
-    """Somewhere to run a shell line."""
+    """One place where a line of bash can run."""
 
-    run: Callable[[str], Iterator[Output]]  # yields `out` and `err` bytes, then `rc`
+    run: Callable[[str], Iterator[Output]]
     terminal: Callable[[str], int]
 
 
-def shell_line(words: Sequence[str]) -> str:
-    """One word is a line for bash. Several are a program and its arguments, exactly as given."""
-    return words[0] if len(words) == 1 else f"exec {shlex.join(words)}"
+@dataclass(frozen=True)
+class ExecTargets:
+    pool: Pool
+    by_host: dict[str, ExecTarget]
+    api_key: str = ""
+
+    def exec(self, command: str | Sequence[str], once: bool, on_output: OnOutput | None) -> dict[str, CommandResult]:
+        line = _shell_line(command)
+        hosts = list(self.by_host)[:1] if once else list(self.by_host)
+        results = self.pool.each(hosts, lambda host: self._run(host, line, on_output))
+        return {
+            host: CommandResult(None, "", str(result), result) if isinstance(result, FleetError) else result
+            for host, result in results.items()
+        }
+
+    def shell(self) -> int:
+        try:
+            return next(iter(self.by_host.values())).terminal(_SHELL)
+        except OSError as error:  # the terminal is relayed past sys.stdout
+            raise Failed(f"the shell ended: {error.strerror or error}", fix="Check where its output goes.") from None
+
+    def _run(self, host: str, line: str, on_output: OnOutput | None) -> CommandResult:
+        kept = {"stdout": bytearray(), "stderr": bytearray()}
+        status = None
+
+        def receive(stream: Literal["stdout", "stderr"], data: bytes) -> None:
+            if on_output:
+                on_output(host, stream, self._masked(data))
+            else:
+                kept[stream] += data
+
+        for part in self.by_host[host].run(line):
+            if "out" in part:
+                receive("stdout", part["out"])
+            if "err" in part:
+                receive("stderr", part["err"])
+            status = part.get("rc", status)
+        stdout, stderr = (self._masked(bytes(data)).decode(errors="replace") for data in kept.values())
+        return CommandResult(status, stdout, stderr)
+
+    def _masked(self, data: bytes) -> bytes:
+        """Bytes that are not text pass unchanged, so that output can be piped."""
+        text = masked(data.decode(errors="surrogateescape"), [self.api_key, *self.pool.secrets])
+        return text.encode(errors="surrogateescape")
 
 
-def on_hosts(pool: Pool, hosts: list[str], become: bool) -> dict[str, ExecTarget]:
+def on_hosts(pool: Pool, hosts: list[str], become: bool, api_key: str = "") -> ExecTargets:
     if not hosts:
         raise BadInput("the pattern leaves no hosts", fix="Widen it.")
-    return {host: _on_host(pool, host, become) for host in hosts}
+    return ExecTargets(pool, {host: _on_host(pool, host, become) for host in hosts}, api_key)
 
 
-def in_deployment(sites: DeploymentState, record: DeploymentRecord, target: str, become: bool) -> dict[str, ExecTarget]:
-    """A role's first process on each of its hosts; or, for a pattern, the hosts themselves."""
-    from fleet.playbook.hosts import Hosts
-
-    slots = [slot for slot in record["processes"] if f"{slot['id']}.".startswith(f"{target}.")]
-    if not slots:
-        roles = {
-            s["role"]: [o["host"] for o in record["processes"] if o["role"] == s["role"]] for s in record["processes"]
-        }
-        hosts = Hosts({host: {} for host in record["hosts"]}, {**roles, "all": list(record["hosts"])}, {})
-        return on_hosts(sites.pool, [sites.reach(host) for host in hosts.match(target, strict=True)], become)
+def in_deployment(launched: Launched, target: str, become: bool) -> ExecTargets:
+    """A role's first process on each of its hosts. Any other target is a pattern, which gives the hosts themselves."""
+    record = launched.record
+    pool = launched.pool.sandboxed() if isinstance(launched.pool, Sandbox) else launched.pool
+    key = api_key(record["api_key_env"], needed=False)
+    processes = select(record["processes"], target)
+    if not processes:
+        groups = {"all": list(record["hosts"])}
+        for process in record["processes"]:
+            groups.setdefault(process["role"], []).append(process["host"])
+        matched = Hosts({host: {} for host in record["hosts"]}, groups, {}).match(target, strict=True)
+        return on_hosts(pool, [launched.state.connection_name(host) for host in matched], become, key)
     if become:
         raise BadInput("--become is for hosts, and a role runs as it was launched", fix="Name the hosts instead.")
-    venues: dict[str, ExecTarget] = {}
-    for slot in slots:
-        venues.setdefault(slot["host"], _in_role(sites, record, slot, api_key(record["api_key_env"], needed=False)))
-    return venues
+    by_host: dict[str, ExecTarget] = {}
+    for process in processes:
+        by_host.setdefault(process["host"], _in_role(pool, launched, process, key))
+    return ExecTargets(pool, by_host, key)
+
+
+def _shell_line(command: str | Sequence[str]) -> str:
+    """One word is a line for bash. Several are a program and its arguments, exactly as given."""
+    words = [command] if isinstance(command, str) else command
+    if not words:
+        raise BadInput("there is no command to run", fix="Give a line for bash, or a program and its arguments.")
+    return words[0] if len(words) == 1 else f"exec {shlex.join(words)}"
 
 
 def _on_host(pool: Pool, host: str, become: bool) -> ExecTarget:
@@ -59,23 +120,25 @@ def _on_host(pool: Pool, host: str, become: bool) -> ExecTarget:
     )
 
 
-def _in_role(sites: DeploymentState, record: DeploymentRecord, slot: ProcessRef, key: str) -> ExecTarget:
-    host = sites.reach(slot["host"])
-    where = {"name": sites.name, "process": slot["id"]}
-    env = {"FLEET_ENDPOINT": record["endpoint"] or "", "FLEET_MODEL": record["model"] or ""}
+def _in_role(pool: Pool, launched: Launched, process: ProcessRef, key: str) -> ExecTarget:
+    state, record = launched.state, launched.record
+    host = state.connection_name(process["host"])
 
     def link() -> Link:
-        if host not in sites.errors and not sites.sighting(slot):
-            raise Failed(f"{slot['label']} has never been started on {slot['host']}", fix="Run `fleet up` first.")
-        return sites.pool.link(host)
+        if host not in state.errors and not state.process(process):
+            raise Failed(f"{process['label']} has never been started on {process['host']}", fix="Run `fleet up` first.")
+        return pool.link(host)
+
+    def env(line: str) -> dict[str, str]:
+        return {"FLEET_ENDPOINT": record["endpoint"] or "", "FLEET_MODEL": record["model"] or "", "FLEET_COMMAND": line}
 
     def run(line: str) -> Iterator[Output]:
-        line = f"IFS= read -r OPENAI_API_KEY; export OPENAI_API_KEY\n{line}" if key else line
-        return link().stream(
-            "lifecycle.exec.run", **where, env={**env, "FLEET_COMMAND": line}, stdin=f"{key}\n".encode() if key else b""
-        )
+        stdin = b""
+        if key:
+            line, stdin = f"IFS= read -r OPENAI_API_KEY; export OPENAI_API_KEY\n{line}", f"{key}\n".encode()
+        return link().stream(remote_exec.run, name=state.name, process=process["id"], env=env(line), stdin=stdin)
 
     def terminal(line: str) -> int:
-        return link().terminal(link().call("lifecycle.exec.command", **where, env={**env, "FLEET_COMMAND": line}))
+        return link().terminal(link().call(remote_exec.command, name=state.name, process=process["id"], env=env(line)))
 
     return ExecTarget(run, terminal)

@@ -1,14 +1,14 @@
-"""Logs from the hosts: one stream a host, resumed at the exact byte when its link comes back."""
+"""fleet logs: one stream for each host, resumed at the exact byte when its link comes back."""
 
 from __future__ import annotations
 
 import queue
 import re
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tenacity import (
     RetryCallState,
@@ -19,16 +19,19 @@ from tenacity import (
     wait_exponential,
 )
 
-from fleet.deployment.session import Session, secrets_of
-from fleet.deployment.status import slots_of
+from fleet.deployment.results import LogBatch, LogLine
+from fleet.deployment.session import Launched
+from fleet.deployment.status import listed
 from fleet.errors import BadInput, Failed, FleetError, Unreachable, suggest
 from fleet.events import Event, Listener
 from fleet.lifecycle.log_sources import lines_in
-from fleet.lifecycle.state import DeploymentState
-from fleet.records import DeploymentRecord, ProcessRef
+from fleet.records import select
+from fleet.remote.logs import reader
+from fleet.remote.types import LogChunk, LogCursor, LogLocation, ProcessRef
 from fleet.ssh import LoginFailed
 
-Batch = tuple[ProcessRef, list[str]]
+if TYPE_CHECKING:
+    from fleet.ssh.link import Stream
 
 
 @dataclass(frozen=True)
@@ -37,26 +40,41 @@ class Query:
     rank: int | None = None
     follow: bool = False
     lines: int | None = None
-    grep: str | None = None
+    grep: re.Pattern[str] | None = None
     attempt: int = 0  # its number, or counted back from the latest
     health_checks: bool = False  # also fleet's own requests
 
 
-def chosen(
-    sites: DeploymentState, record: DeploymentRecord, target: str | None, rank: int | None = None
-) -> list[ProcessRef]:
-    """The processes of a role, a host, an instance (ROLE.N) or one process (ROLE.N.RANK)."""
-    slots = [slot for slot, _ in slots_of(sites, record)]
-    if target not in (None, "all"):
-        found = [slot for slot in slots if f"{slot['id']}.".startswith(f"{target}.")]
-        found = found or [slot for slot in slots if target in (slot["host"], slot["address"], sites.via(slot["host"]))]
-        if not found:
-            known = [name for slot in slots for name in (slot["role"], slot["host"])]
-            raise BadInput(f"{record['name']} has no role or host '{target}'", fix=suggest(str(target), known))
-        slots = found
-    if rank is not None and rank not in (ranks := {slot["rank"] for slot in slots}):
-        raise BadInput(f"there is no rank {rank}", fix=f"Ranks go from 0 to {max(ranks)}.")
-    return [slot for slot in slots if rank in (None, slot["rank"])]
+class Logs(Iterator[LogLine]):
+    """Log lines, one at a time. A reader that must keep up with busy processes takes `batches()` instead."""
+
+    def __init__(self, labels: list[str], batches: Generator[LogBatch, None, None]) -> None:
+        #: Of the processes whose logs these are.
+        self.labels = labels
+        self._batches = batches
+        self._lines = (LogLine(b.role, b.instance, b.rank, b.host, text) for b in batches for text in b.lines)
+
+    def __next__(self) -> LogLine:
+        return next(self._lines)
+
+    def batches(self) -> Iterator[LogBatch]:
+        return self._batches
+
+    def close(self) -> None:
+        self._batches.close()
+
+
+def logs(launched: Launched, query: Query, emit: Listener) -> Logs:
+    processes = _chosen(launched, query.target, query.rank)
+    log_reader = _Reader(launched, processes, query, emit)
+    return Logs([process["label"] for process in processes], log_reader.follow() if query.follow else log_reader.dump())
+
+
+def grep_pattern(grep: str | None) -> re.Pattern[str] | None:
+    try:
+        return re.compile(grep) if grep else None
+    except re.error as error:
+        raise BadInput(f"--grep {grep}: {error}", fix="Escape it: it is a regular expression.") from None
 
 
 def logs_missing(errors: Mapping[str, FleetError], lead: str = "") -> Unreachable:
@@ -68,69 +86,64 @@ def logs_missing(errors: Mapping[str, FleetError], lead: str = "") -> Unreachabl
     )
 
 
-def _at_most(count: int, batches: Iterator[Batch]) -> Iterator[Batch]:
-    """A busy process writes on between the count of its last lines and their reading."""
-    for slot, lines in batches:
-        yield slot, lines[:count]
-        count -= len(lines)
+def _chosen(launched: Launched, target: str | None, rank: int | None) -> list[ProcessRef]:
+    """The processes that a target selects, or else those on the host of that name."""
+    processes = [process for process, _ in listed(launched)]
+    if target is not None and target != "all":
+        on_host = [
+            process
+            for process in processes
+            if target in (process["host"], process["address"], launched.state.connection_name(process["host"]))
+        ]
+        found = select(processes, target) or on_host
+        if not found:
+            known = [name for process in processes for name in (process["role"], process["host"])]
+            raise BadInput(f"{launched.record['name']} has no role or host '{target}'", fix=suggest(target, known))
+        processes = found
+    ranks = {process["rank"] for process in processes}
+    if rank is not None and rank not in ranks:
+        raise BadInput(f"there is no rank {rank}", fix=f"Ranks go from 0 to {max(ranks)}.")
+    return [process for process in processes if rank in (None, process["rank"])]
+
+
+def _at_most(count: int, batches: Iterator[LogBatch]) -> Iterator[LogBatch]:
+    """A busy process writes more lines between the time that they are counted and the time that they are read."""
+    for batch in batches:
+        yield batch._replace(lines=batch.lines[:count])
+        count -= len(batch.lines)
         if count <= 0:
             return
 
 
-class Reader:
-    def __init__(self, session: Session, query: Query, emit: Listener) -> None:
-        try:
-            self.pattern = re.compile(query.grep) if query.grep else None
-        except re.error as error:
-            raise BadInput(f"--grep {query.grep}: {error}", fix="Escape it: it is a regular expression.") from None
-        self.sites, record = session.look()
-        self.query, self.emit, self.secrets = query, emit, secrets_of(self.sites, record)
-        self.slots = chosen(self.sites, record, query.target, query.rank)
+class _Reader:
+    def __init__(self, launched: Launched, processes: list[ProcessRef], query: Query, emit: Listener) -> None:
+        self.pool, self.state, self.secrets = launched.pool, launched.state, launched.secrets
+        self.processes, self.query, self.emit = processes, query, emit
         self.done = threading.Event()
-        self.streams: list[Any] = []
+        self.streams: list[Stream[LogChunk]] = []
 
-    def batches(self) -> Iterator[Batch]:
-        return self._follow() if self.query.follow else self._dump()
-
-    def _via(self, slot: ProcessRef) -> str:
-        return self.sites.reach(slot["host"])
-
-    def _locate(self, slot: ProcessRef) -> dict[str, Any]:
-        query = self.query
-        where = {"name": self.sites.name, "process": slot["id"], "attempt": query.attempt}
-        what = {"lines": query.lines, "grep": query.grep, "health_checks": query.health_checks}
-        return dict(self.sites.pool.link(self._via(slot)).call("logs.reader.locate", **where, **what))
-
-    def _read(self, host: str, slots: list[ProcessRef], cursors: dict[str, Any]) -> Iterator[Batch]:
-        by_id = {slot["id"]: slot for slot in slots}
-        how = {"follow": self.query.follow, "health_checks": self.query.health_checks}
-        stream = self.sites.pool.link(host).stream("logs.reader.read", name=self.sites.name, cursors=cursors, **how)
-        self.streams.append(stream)
-        with closing(stream):
-            for batch in stream:
-                cursors[batch["id"]] = batch["cursor"]
-                lines = lines_in(batch["data"], self.secrets)
-                yield by_id[batch["id"]], list(filter(self.pattern.search, lines)) if self.pattern else lines
-
-    def _dump(self) -> Iterator[Batch]:
+    def dump(self) -> Generator[LogBatch, None, None]:
         """A process at a time, since lines carry no time of their own to merge by."""
-        reachable = [slot for slot in self.slots if self._via(slot) not in self.sites.errors]
-        cursors = [self._locate(slot) for slot in reachable]
-        for slot, cursor in zip(reachable, cursors, strict=True):
-            if "attempt" in cursor:
-                batches = self._read(self._via(slot), [slot], {slot["id"]: cursor})
+        silent = {
+            host: self.state.errors[host] for host in map(self._host, self.processes) if host in self.state.errors
+        }
+        reachable = [process for process in self.processes if self._host(process) not in silent]
+        locations = [self._locate(process) for process in reachable]
+        for process, location in zip(reachable, locations, strict=True):
+            if location["cursor"]:
+                batches = self._read(self._host(process), [process], {process["id"]: location["cursor"]})
                 yield from batches if self.query.lines is None else _at_most(self.query.lines, batches)
-        if missing := [self._via(slot) for slot in self.slots if slot not in reachable]:
-            raise logs_missing({host: self.sites.errors[host] for host in missing})
-        if all("kept" in cursor for cursor in cursors):
-            kept = ", ".join(map(str, sorted({number for cursor in cursors for number in cursor["kept"]})))
+        if silent:
+            raise logs_missing(silent)
+        if not any(location["cursor"] for location in locations):
+            kept = ", ".join(map(str, sorted({number for location in locations for number in location["kept"]})))
             raise Failed(
                 "there is no such log", evidence=f"Attempts kept: {kept}" if kept else "It has not been started."
             )
 
-    def _follow(self) -> Iterator[Batch]:
-        arrived: queue.Queue[Batch | FleetError] = queue.Queue(maxsize=8)  # a slow reader holds the hosts back
-        for host in dict.fromkeys(map(self._via, self.slots)):
+    def follow(self) -> Generator[LogBatch, None, None]:
+        arrived: queue.Queue[LogBatch | FleetError] = queue.Queue(maxsize=8)  # a slow reader holds the hosts back
+        for host in dict.fromkeys(map(self._host, self.processes)):
             threading.Thread(target=self._follow_host, args=(host, arrived), daemon=True).start()
         try:
             while True:
@@ -143,31 +156,60 @@ class Reader:
             for stream in self.streams:
                 stream.close()
 
-    def _follow_host(self, host: str, arrived: queue.Queue[Batch | FleetError]) -> None:
-        slots = [slot for slot in self.slots if self._via(slot) == host]
-        cursors: dict[str, Any] = {}
+    def _host(self, process: ProcessRef) -> str:
+        return self.state.connection_name(process["host"])
+
+    def _locate(self, process: ProcessRef) -> LogLocation:
+        query = self.query
+        return self.pool.link(self._host(process)).call(
+            reader.locate,
+            name=self.state.name,
+            process=process["id"],
+            attempt=query.attempt,
+            lines=query.lines,
+            grep=query.grep.pattern if query.grep else None,
+            health_checks=query.health_checks,
+        )
+
+    def _read(self, host: str, processes: list[ProcessRef], cursors: dict[str, LogCursor]) -> Iterator[LogBatch]:
+        """`cursors` follows the reading, so that it can be resumed."""
+        by_id, query = {process["id"]: process for process in processes}, self.query
+        stream = self.pool.link(host).stream(
+            reader.read, name=self.state.name, cursors=cursors, follow=query.follow, health_checks=query.health_checks
+        )
+        self.streams.append(stream)
+        with stream:
+            for chunk in stream:
+                cursors[chunk["id"]] = chunk["cursor"]
+                one, lines = by_id[chunk["id"]], lines_in(chunk["data"], self.secrets)
+                if query.grep:
+                    lines = list(filter(query.grep.search, lines))
+                yield LogBatch(one["role"], one["instance"], one["rank"], one["host"], one["label"], lines)
+
+    def _follow_host(self, host: str, arrived: queue.Queue[LogBatch | FleetError]) -> None:
+        processes = [process for process in self.processes if self._host(process) == host]
+        cursors: dict[str, LogCursor] = {}
         lost = False
 
-        def hand_over(item: Batch | FleetError) -> None:
+        def deliver(item: LogBatch | FleetError) -> None:
             while not self.done.is_set():
                 with suppress(queue.Full):
-                    return arrived.put(item, timeout=0.5)
-            return None
+                    arrived.put(item, timeout=0.5)
+                    return
 
-        def connected() -> None:
+        def read_while_connected() -> None:
             nonlocal lost
             if lost:
-                self.sites.pool.reconnect(host)
+                self.pool.reconnect(host)
                 self.emit(Event("note", host, f"{host} is back; its logs go on where they stopped.", host))
                 lost = False
-            for slot in slots:
-                if slot["id"] not in cursors:
-                    cursor = self._locate(slot)
-                    cursors[slot["id"]] = cursor if "attempt" in cursor else {"attempt": 0, "offset": 0}
-            for batch in self._read(host, slots, cursors):
-                hand_over(batch)
+            for process in processes:
+                if process["id"] not in cursors:
+                    cursors[process["id"]] = self._locate(process)["cursor"] or {"attempt": 0, "offset": 0}
+            for batch in self._read(host, processes, cursors):
+                deliver(batch)
 
-        def say_so(_: RetryCallState) -> None:
+        def report_loss(_: RetryCallState) -> None:
             nonlocal lost
             if not lost:
                 self.emit(Event("warning", host, f"{host} does not answer; trying again until it does.", host))
@@ -178,8 +220,8 @@ class Reader:
                 retry=retry_if_exception_type(Unreachable) & retry_if_not_exception_type(LoginFailed),
                 stop=stop_when_event_set(self.done),
                 wait=wait_exponential(0.25, max=4),
-                before_sleep=say_so,
+                before_sleep=report_loss,
                 reraise=True,
-            )(connected)
+            )(read_while_connected)
         except FleetError as error:
-            hand_over(error)
+            deliver(error)

@@ -1,4 +1,4 @@
-"""Who holds which chips and ports on a set of hosts."""
+"""fleet ls: who holds which chips and ports on a set of hosts."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ from fleet.deployment.results import ChipUsage
 from fleet.errors import FleetError
 from fleet.lifecycle.chips import listed_chips
 from fleet.plan.hardware import HARDWARE
+from fleet.remote.lifecycle import claims
 from fleet.ssh import Pool
 
 
-def holdings(pool: Pool, hosts: list[str]) -> dict[str, list[ChipUsage] | FleetError]:
+def usage_on(pool: Pool, hosts: list[str]) -> dict[str, list[ChipUsage] | FleetError]:
     return pool.each(hosts, lambda host: _on(pool, host))
 
 
 def _on(pool: Pool, host: str) -> list[ChipUsage]:
     link = pool.link(host)
-    claims = sorted(
-        link.call("lifecycle.claims.held"), key=lambda claim: (claim["name"], claim["devices"], claim["process"])
-    )
-    found = [ChipUsage(host, c["devices"], c["ports"], c["name"], c["process"], c["owner"], c["age"]) for c in claims]
+    held = sorted(link.call(claims.held), key=lambda claim: (claim["name"], claim["devices"], claim["process"]))
+    found = [ChipUsage(host, c["devices"], c["ports"], c["name"], c["process"], c["owner"], c["age"]) for c in held]
     claimed = {chip for holding in found for chip in holding.devices}
     strangers: dict[str, list[int]] = {}
     # Nothing says which hardware these hosts have, so every known tool is tried.

@@ -1,32 +1,50 @@
-"""What every verb stands on: the connections, the controller's record, and the lock."""
+"""What every verb stands on: the connections, the controller's local record, and the lock."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet import records
-from fleet.errors import BadInput, Failed, FleetError, Refused
+from fleet.errors import BadInput, FleetError, NothingUp, Refused
 from fleet.events import Listener, ignore
-from fleet.inventory import Inventory, Ssh
-from fleet.lifecycle.state import DeploymentState, entries_of
-from fleet.records import DeploymentRecord, HostEntry
+from fleet.inventory import Inventory
+from fleet.lifecycle.hosts import DeploymentHosts, entries_of
+from fleet.lifecycle.state import DeploymentState
+from fleet.remote.types import DeploymentRecord, HostEntry
 from fleet.ssh import Pool
 
+if TYPE_CHECKING:
+    from fleet.plan.model import Plan
 
-class NothingUp(Failed):
-    pass
+OnPrompt = Callable[[], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Launched:
+    """A deployment as the verbs that only read see it."""
+
+    pool: Pool
+    state: DeploymentState
+    record: DeploymentRecord
+
+    @property
+    def secrets(self) -> list[str]:
+        return [api_key(self.record["api_key_env"], needed=False), *self.pool.secrets]
 
 
 class Session:
-    def __init__(self, name: str, inventory: Inventory | None, path: Path | None, bookmark: str | None = None) -> None:
-        self.name, self.bookmark = name, bookmark or name
+    def __init__(self, name: str, inventory: Inventory | None, path: Path | None, local_key: str | None = None) -> None:
+        """`local_key` names the local record, where that is not the deployment's own name."""
+        self.name, self.local_key = name, local_key or name
         self.path = str(path.resolve()) if path else None
         self.loaded = inventory
         self.become_password: str | None = None
-        self.pause: Callable[[], AbstractContextManager[object]] = nullcontext  # entered around a prompt
+        self.on_prompt: OnPrompt = nullcontext
         self.listener: Listener = ignore  # hears which host is slow to answer
         self._pool: Pool | None = None
 
@@ -42,104 +60,104 @@ class Session:
         if pool:
             pool.close()
 
-    def sites(self, hosts: dict[str, HostEntry], bookmark: DeploymentRecord | None) -> DeploymentState:
-        """Connections last from verb to verb; those that died in between are made afresh."""
+    def pool(self) -> Pool:
+        """Connections last from verb to verb. Those that died in between are made again."""
         if self._pool is None:
             self._pool = Pool({}, become_password=self.become_password)
-        self._pool.pause = self.pause
+        self._pool.pause = self.on_prompt
         self._pool.patience.listener = self.listener
         self._pool.revive()
-        for host, entry in hosts.items():
-            self._pool.add(host, Ssh(**entry["ssh"]))
-        self._pool.refuse_samples(hosts)
-        return DeploymentState(self._pool, self.name, hosts, bookmark)
+        return self._pool
 
-    def sites_to_launch(self, inventory: Inventory, hosts: list[str], claiming: bool = True) -> DeploymentState:
-        entries = entries_of(inventory, hosts)
-        sites = self.sites(entries, self._own_bookmark(entries))
-        other = records.read_bookmark(self.bookmark)
-        if claiming and other and not other["down"] and not sites.bookmark:
+    def hosts_of(self, inventory: Inventory, names: list[str]) -> DeploymentHosts:
+        entries = entries_of(inventory, names)
+        return self._hosts(entries, self._own_record(entries))
+
+    def hosts_to_launch(self, plan: Plan) -> DeploymentHosts:
+        """Refuses to replace the local record of another deployment with this name."""
+        hosts = self.hosts_of(plan.inventory, plan.hosts)
+        other = records.read_local(self.local_key)
+        if other and not other["down"] and not hosts.local_record:
             raise Refused(
                 f"another {self.name} is up, from {other['path']}, on {', '.join(other['hosts'])}",
                 fix=f"Give this one its own --name, or first run `fleet down -i {self.name}`.",
             )
-        return sites
+        return hosts
 
-    def sites_as_launched(self) -> DeploymentState:
+    def hosts_as_launched(self) -> DeploymentHosts:
         """The recorded hosts, however the inventory has changed since. Without a record, the inventory's."""
         entries = {}
         if inventory := self.loaded:
-            with_roles = [
-                host for host in inventory.hosts if any(host in inventory.hosts_in(r) for r in inventory.role_names)
-            ]
-            entries = entries_of(inventory, with_roles or inventory.hosts)
-        bookmark = self._own_bookmark(entries)
-        if not (bookmark or entries):
+            with_roles = {host for role in inventory.role_names for host in inventory.hosts_in(role)}
+            entries = entries_of(inventory, [host for host in inventory.hosts if host in with_roles or not with_roles])
+        record = self._own_record(entries)
+        if not (record or entries):
             raise NothingUp(f"{self.name} is not up")
-        sites = self.sites(dict(bookmark["hosts"]) if bookmark else entries, bookmark)
+        hosts = self._hosts(record["hosts"] if record else entries, record)
         # Where the recorded way to log in no longer works, the inventory may hold a newer one.
-        newer = {
-            host: new
-            for host, old in sites.hosts.items()
-            if (new := entries.get(host, old)) != old and new["address"] == old["address"]
-        }
-        for host, result in sites.pool.each(newer, sites.pool.link).items():
+        edited = [
+            host
+            for host, old in hosts.entries.items()
+            if host in entries and entries[host] != old and entries[host]["address"] == old["address"]
+        ]
+        for host, result in hosts.pool.each(edited, hosts.pool.link).items():
             if isinstance(result, FleetError):
-                sites.hosts[host] = newer[host]
-                sites.pool.add(host, Ssh(**newer[host]["ssh"]))
-        return sites
+                hosts.add(host, entries[host])
+        return hosts
 
-    def all_sites(self) -> DeploymentState:
+    def all_hosts(self) -> DeploymentHosts:
         """Every host of the inventory, with a role or without."""
-        return self.sites(entries_of(self.loaded, self.loaded.hosts), None) if self.loaded else self.sites_as_launched()
+        return self.hosts_of(self.loaded, list(self.loaded.hosts)) if self.loaded else self.hosts_as_launched()
 
-    def _own_bookmark(self, entries: dict[str, HostEntry]) -> DeploymentRecord | None:
-        """Two files can share a name. The record is this one's if it came from this file or has a host in common."""
-        bookmark = records.read_bookmark(self.bookmark)
-        if bookmark is None or not entries or (self.path and bookmark["path"] == self.path):
-            return bookmark
-        addresses = {entry["address"] for entry in entries.values()}
-        return bookmark if any(entry["address"] in addresses for entry in bookmark["hosts"].values()) else None
-
-    def look(self) -> tuple[DeploymentState, DeploymentRecord]:
-        sites = self.sites_as_launched().survey()
-        return sites, self.record_of(sites)
-
-    def record_of(self, sites: DeploymentState) -> DeploymentRecord:
-        record = sites.record
-        if record is None:
-            raise next(iter(sites.errors.values()), NothingUp(f"{self.name} is not up on {', '.join(sites.hosts)}"))
-        if record["down"] and not sites.errors:
-            self.mark_down(sites)
-        return record
-
-    def mark_down(self, sites: DeploymentState) -> None:
-        if sites.bookmark and not sites.bookmark["down"]:
-            records.write_bookmark(self.bookmark, {**sites.bookmark, "down": True})
-        records.drop_if_damaged(self.bookmark)
+    def launched(self) -> Launched:
+        hosts = self.hosts_as_launched()
+        state = hosts.survey()
+        return Launched(hosts.pool, state, require_record(hosts, state))
 
     @contextmanager
-    def changing(self, sites: DeploymentState, longest: float | None = None) -> Iterator[None]:
+    def changing(self, hosts: DeploymentHosts, longest: float | None = None) -> Iterator[None]:
         """Frees the locks afterwards. An interrupt closes the connections, which also ends the work in flight.
 
         With `longest`, even a user's own command is given up after that many seconds of quiet.
         """
-        sites.pool.patience.longest = longest
+        hosts.pool.patience.longest = longest
         try:
             yield
         except Exception:
-            _release(sites)
+            _release(hosts)
             raise
         except BaseException:
             self.close()
             raise
-        _release(sites)
+        _release(hosts)
+
+    def _hosts(self, entries: dict[str, HostEntry], record: DeploymentRecord | None) -> DeploymentHosts:
+        hosts = DeploymentHosts(self.pool(), self.name, entries, self.local_key, record)
+        hosts.pool.refuse_samples(entries)
+        return hosts
+
+    def _own_record(self, entries: dict[str, HostEntry]) -> DeploymentRecord | None:
+        """Two files can share a name. The record is this one's if it came from this file or has a host in common."""
+        record = records.read_local(self.local_key)
+        if record is None or not entries or (self.path and record["path"] == self.path):
+            return record
+        addresses = {entry["address"] for entry in entries.values()}
+        return record if any(entry["address"] in addresses for entry in record["hosts"].values()) else None
 
 
-def _release(sites: DeploymentState) -> None:
-    sites.pool.patience.longest = None
-    sites.pool.end_stuck_helpers()
-    sites.unlock()
+def require_record(hosts: DeploymentHosts, state: DeploymentState) -> DeploymentRecord:
+    """If a colleague has taken it down, the local record is corrected too."""
+    if state.record is None:
+        raise next(iter(state.errors.values()), NothingUp(f"{state.name} is not up on {', '.join(state.hosts)}"))
+    if state.record["down"] and not state.errors:
+        hosts.record_down_locally()
+    return state.record
+
+
+def _release(hosts: DeploymentHosts) -> None:
+    hosts.pool.patience.longest = None
+    hosts.pool.end_stuck_helpers()
+    hosts.unlock()
 
 
 def api_key(variable: str | None, needed: bool = True) -> str:
@@ -148,7 +166,3 @@ def api_key(variable: str | None, needed: bool = True) -> str:
         problem = "holds more than one line of ASCII" if key else "is not set"
         raise BadInput(f"api_key_env names {variable}, which {problem}", fix=f"Run `export {variable}=...` first.")
     return key
-
-
-def secrets_of(sites: DeploymentState, record: DeploymentRecord) -> list[str]:
-    return [api_key(record["api_key_env"], needed=False), *sites.pool.secrets]

@@ -1,52 +1,72 @@
-"""From what the hosts reported to a Status. Pure."""
+"""fleet status: what the hosts report, and with a probe, whether a real request goes through."""
 
 from __future__ import annotations
 
-from typing import cast
+from dataclasses import replace
 
-from fleet.deployment.results import ProcessStatus, State, Status
-from fleet.lifecycle.changes import ended
-from fleet.lifecycle.state import DeploymentState, ObservedProcess
-from fleet.records import DeploymentRecord, ProcessRef, ProcessSpec
+from fleet.deployment.results import ProcessStatus, Status
+from fleet.deployment.session import Launched, api_key
+from fleet.errors import Failed, Unreachable
+from fleet.lifecycle.endings import how_long_ago
+from fleet.lifecycle.state import ObservedProcess
+from fleet.remote.types import ProcessRef, ProcessSpec
 
-
-def slots_of(sites: DeploymentState, record: DeploymentRecord) -> list[tuple[ProcessRef, ObservedProcess | None]]:
-    """The recorded processes, then any other that still runs. Each as it was started, where it was."""
-    pairs = [(slot, sites.sighting(slot)) for slot in record["processes"]]
-    listed = [seen for _, seen in pairs]
-    strays = [seen for seen in sites.sightings if seen.alive and seen.spec and seen not in listed]
-    return pairs + [(seen.spec, seen) for seen in strays]
+PROBE_SECONDS = 30
 
 
-def status_of(sites: DeploymentState, record: DeploymentRecord) -> Status:
-    processes = [_process(sites, record, slot, seen) for slot, seen in slots_of(sites, record)]
-    return Status(record["name"], record["owner"], record["endpoint"], processes)
+def status(launched: Launched, probe: bool = False) -> Status:
+    record = launched.record
+    processes = [_process_status(launched, wanted, process) for wanted, process in listed(launched)]
+    found = Status(record["name"], record["owner"], record["endpoint"], processes)
+    return _probed(launched, found) if probe else found
 
 
-def _process(
-    sites: DeploymentState, record: DeploymentRecord, slot: ProcessRef, seen: ObservedProcess | None
-) -> ProcessStatus:
-    actual = seen.spec if seen and seen.alive and seen.spec else slot
-    place = (slot["role"], slot["instance"], slot["rank"], slot["host"], actual["port"], actual["devices"])
-    if error := sites.errors.get(sites.reach(slot["host"])):
+def listed(launched: Launched) -> list[tuple[ProcessRef, ObservedProcess | None]]:
+    """The recorded processes, and then any other that still runs, each with what its host reported."""
+    pairs = [(wanted, launched.state.process(wanted)) for wanted in launched.record["processes"]]
+    recorded = [process for _, process in pairs]
+    for process in launched.state.processes:
+        if process.alive and process.spec and process not in recorded:
+            pairs.append((process.spec, process))
+    return pairs
+
+
+def _probed(launched: Launched, found: Status) -> Status:
+    from fleet.lifecycle.client import Client  # a plain status starts quicker without these
+    from fleet.lifecycle.proof import TransferFailed, prove
+
+    client = Client(launched.pool, launched.state, launched.record, api_key(launched.record["api_key_env"]))
+    try:
+        proof = prove(client, PROBE_SECONDS)
+    except TransferFailed as error:
+        return replace(found, answering=False, probe=str(error))
+    except (Failed, Unreachable) as error:
+        return replace(found, answering=False, probe=error.message)
+    return replace(found, answering=True, probe=proof.answer[:200], kv=proof.kv)
+
+
+def _process_status(launched: Launched, wanted: ProcessRef, process: ObservedProcess | None) -> ProcessStatus:
+    actual = process.spec if process and process.alive and process.spec else wanted
+    place = (wanted["role"], wanted["instance"], wanted["rank"], wanted["host"], actual["port"], actual["devices"])
+    if error := launched.state.errors.get(launched.state.connection_name(wanted["host"])):
         return ProcessStatus(*place, "unknown", detail=error.message)
-    if seen is None:
+    if process is None:
         return ProcessStatus(*place, "stopped", detail="not started")
-    leftovers = f"; {len(seen.pids)} of its processes still run" if seen.ending and seen.pids else ""
+    leftovers = f"; {len(process.pids)} of its processes still run" if process.ending and process.pids else ""
     return ProcessStatus(
         *place,
-        state="stopped" if record["down"] and not (seen.alive or seen.why) else cast(State, seen.state),
-        pid=seen.pid,
-        uptime=None if seen.ending else seen.age,
-        attempts=seen.tries,
-        commits=_commits(seen.spec),
-        detail=(seen.why or ended(seen.ending)) + leftovers,
+        state="stopped" if launched.record["down"] and not (process.alive or process.why) else process.state,
+        pid=process.pid,
+        uptime=None if process.ending else process.age,
+        attempts=process.tries,
+        commits=_commits(process.spec) if process.spec else {},
+        detail=(process.why or how_long_ago(process.ending)) + leftovers,
     )
 
 
 def _commits(spec: ProcessSpec) -> dict[str, str]:
     """A git fork's identity is its commit, in full. Any other's is a digest, which would mean nothing to the user."""
-    identity = spec.get("settings", {}).get("identity", {})
+    identity = spec["settings"]["identity"]
     if "checkouts" not in spec:
         return {name: value for name, value in identity.items() if name != "image"}
     return {

@@ -42,9 +42,12 @@ def parse_inventory(text: str, name: str, overrides: Iterable[str] = ()) -> Inve
     return _build(text.lstrip("\ufeff"), name, Path(), overrides)
 
 
-def inventory_from_data(data: Mapping[str, object], name: str) -> Inventory:
+def inventory_from_data(data: Mapping[str, object], name: str, overrides: Iterable[str] = ()) -> Inventory:
     places: Places = {(): name}
-    return _validate(_lay_over_parents(data, places, Path(), []), places, name)
+    laid = _lay_over_parents(data, places, Path(), [])
+    for override in overrides:
+        laid = _override(laid, places, override)
+    return _validate(laid, places, name)
 
 
 def to_data(inventory: BaseModel) -> dict[str, object]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from fleet.diagnose import Diagnosis, Ending, diagnose
 from fleet.errors import FleetError
-from fleet.lifecycle.log_sources import how_and_when, logs_of, source_of
-from fleet.records import ProcessSpec
+from fleet.lifecycle.endings import after_how_long
+from fleet.lifecycle.log_sources import logs_of, source_of
+from fleet.remote import types
+from fleet.remote.logs import oom
+from fleet.remote.types import ProcessSpec
 from fleet.ssh import Pool
 from fleet.text import plain
 
@@ -18,7 +20,7 @@ def find_cause(
     pool: Pool,
     name: str,
     specs: Sequence[ProcessSpec],
-    ended: Mapping[str, Mapping[str, Any]],
+    ended: Mapping[str, types.Ending],
     unhealthy: Mapping[str, str] | None = None,
 ) -> tuple[Diagnosis, dict[str, FleetError]]:
     """The diagnosis, and the hosts that failed while they were being read.
@@ -42,15 +44,16 @@ def find_cause(
         host, source = spec["host"], source_of(spec)
         try:
             logs.update({key: until_lost(host, chunks) for key, chunks in logs_of(pool, name, [spec]).items()})
-            if anything_failed and (line := pool.link(host).call("logs.oom.kill_line", name=name, process=spec["id"])):
-                endings[source] = Ending(f"kernel: {plain(line)}", "out of memory", ended.get(source, {}).get("ago"))
+            if anything_failed and (line := pool.link(host).call(oom.kill_line, name=name, process=spec["id"])):
+                ago = ended[source]["ago"] if source in ended else None
+                endings[source] = Ending(f"kernel: {plain(line)}", "out of memory", ago)
         except FleetError as error:
             unread.setdefault(host, error)
     return diagnose(logs, endings), unread
 
 
-def _ending_of(ending: Mapping[str, Any]) -> Ending:
-    line, status = f"The process {how_and_when(ending)}", ending["status"] or 0
+def _ending_of(ending: types.Ending) -> Ending:
+    line, status = f"The process {after_how_long(ending)}", ending["status"] or 0
     number = -status if status < 0 else status - 128  # Docker and shells report a signal as 128 plus its number
     if number == signal.SIGKILL or ending["how"] == "rebooted":
         return Ending(line, "killed", ending["ago"])

@@ -8,7 +8,7 @@ from fleet.facts import Chip, idle_ids
 from fleet.lifecycle.state import DeploymentState
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.hardware.base import Smi
-from fleet.records import ProcessSpec
+from fleet.remote.types import ProcessSpec
 from fleet.ssh import Link, Pool
 
 
@@ -33,17 +33,19 @@ def busy_chips(pool: Pool, specs: Iterable[ProcessSpec]) -> dict[str, list[Chip]
             tools[spec["host"]] = smi
             wanted.setdefault(spec["host"], set()).update(spec["devices"])
 
-    def look(host: str) -> list[Chip]:
+    def busy_on(host: str) -> list[Chip]:
         chips = listed_chips(pool.link(host), tools[host]) or []
         return [chip for chip in chips if chip.id in wanted[host] and not chip.idle]
 
-    return pool.all(wanted, look)
+    return pool.all(wanted, busy_on)
 
 
-def held_by_others(sites: DeploymentState, specs: Iterable[ProcessSpec]) -> dict[str, set[int]]:
+def held_by_others(pool: Pool, state: DeploymentState, specs: Iterable[ProcessSpec]) -> dict[str, set[int]]:
+    """Those of these processes' chips that another job uses, by host."""
+
     def foreign(host: str, chip: Chip) -> bool:
-        ours = [seen for seen in sites.surveys[host]["processes"] if seen["alive"] and chip.id in seen["devices"]]
+        ours = [seen for seen in state.surveys[host]["processes"] if seen["alive"] and chip.id in seen["devices"]]
         return not ours or any(holder.pid not in ours[0]["pids"] for holder in chip.holders)
 
-    busy = busy_chips(sites.pool, specs)
+    busy = busy_chips(pool, specs)
     return {host: {chip.id for chip in chips if foreign(host, chip)} for host, chips in busy.items()}

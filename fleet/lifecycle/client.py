@@ -5,17 +5,18 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from fleet.errors import Failed
+from fleet.lifecycle.log_sources import source_of
 from fleet.lifecycle.state import DeploymentState
-from fleet.records import DeploymentRecord, ProcessRef, ProcessSpec
+from fleet.remote.lifecycle import readiness
 from fleet.remote.lifecycle.web import gather
-from fleet.ssh import Link
+from fleet.remote.types import DeploymentRecord, HttpPart, HttpReply, ProcessRef, ProcessSpec, Verify
+from fleet.ssh import Link, Pool
 from fleet.text import masked, plain
 
 CHAT = "/v1/chat/completions"
@@ -58,56 +59,70 @@ def parsed(body: bytes) -> Any:
 
 
 @dataclass(frozen=True)
-class Service:
-    sites: DeploymentState
+class Client:
+    pool: Pool
+    state: DeploymentState
     record: DeploymentRecord
     key: str = ""
 
     @property
     def front(self) -> ProcessRef:
-        for slot in self.record["processes"]:
-            if slot["id"] == self.record["front"]:
-                return slot
+        for process in self.record["processes"]:
+            if process["id"] == self.record["front"]:
+                return process
         raise Failed(f"{self.record['name']} has no process that takes requests")
 
     @property
     def disaggregated(self) -> bool:
-        return any(slot["kind"] == "decode" for slot in self.record["processes"])
+        return any(server["kind"] == "decode" for server in self.record["processes"])
+
+    @property
+    def verify(self) -> Verify:
+        return self.record["verify"] or Verify(path=None, body=None, expect=None)
 
     @property
     def verify_needs_a_transfer(self) -> bool:
         """The user's own prompt may be in decode's cache already, and another path may generate nothing."""
-        verify = self.record["verify"] or {}
-        return verify.get("body") is None and (verify.get("path") or CHAT).endswith("completions")
+        return self.verify["body"] is None and (self.verify["path"] or CHAT).endswith("completions")
 
     def ready_specs(self) -> list[ProcessSpec]:
         """The processes that were ready at the last survey, as they were started."""
-        pairs = [(slot, self.sites.sighting(slot)) for slot in self.record["processes"]]
-        return [{**seen.spec, "host": slot["host"]} for slot, seen in pairs if seen and seen.state == "ready"]
+        ready: list[ProcessSpec] = []
+        for wanted in self.record["processes"]:
+            process = self.state.process(wanted)
+            if process and process.spec and process.state == "ready":
+                ready.append({**process.spec, "host": wanted["host"]})
+        return ready
 
-    def link_to(self, slot: ProcessRef) -> Link:
-        return self.sites.pool.link(self.sites.reach(slot["host"]))
+    def link_to(self, server: ProcessRef) -> Link:
+        return self.pool.link(self.state.connection_name(server["host"]))
 
     def request(
-        self, slot: ProcessRef, path: str, body: Any, timeout: float, headers: dict[str, str] | None = None
-    ) -> Iterator[dict[str, Any]]:
+        self, server: ProcessRef, path: str, body: object, timeout: float, headers: dict[str, str] | None = None
+    ) -> Iterator[HttpPart]:
         data = None if body is None else json.dumps(body).encode()
-        details = {"path": path, "body": data, "key": self.key, "timeout": timeout, "more_headers": headers}
-        stream = self.link_to(slot).stream(
-            "lifecycle.readiness.request", name=self.sites.name, process=slot["id"], **details
+        stream = self.link_to(server).stream(
+            readiness.request,
+            name=self.state.name,
+            process=server["id"],
+            path=path,
+            body=data,
+            key=self.key,
+            timeout=timeout,
+            headers=headers,
         )
-        with closing(stream) as parts:
+        with stream as parts:
             yield from parts
 
     def fetch(
-        self, slot: ProcessRef, path: str, body: Any, timeout: float, headers: dict[str, str] | None = None
-    ) -> dict[str, Any]:
-        return gather(self.request(slot, path, body, timeout, headers))
+        self, server: ProcessRef, path: str, body: object, timeout: float, headers: dict[str, str] | None = None
+    ) -> HttpReply:
+        return gather(self.request(server, path, body, timeout, headers))
 
-    def with_model(self, body: dict[str, Any]) -> dict[str, Any]:
+    def with_model(self, body: dict[str, object]) -> dict[str, object]:
         return {"model": self.record["model"], **body} if self.record["model"] else body
 
-    def answer(self, slot: ProcessRef, timeout: float, tries: int = 1) -> Answer:
+    def answer(self, server: ProcessRef, timeout: float, tries: int = 1) -> Answer:
         """A server's answer to the request that `verify` describes."""
         retrying = Retrying(
             retry=retry_if_exception_type(_NoAnswer),
@@ -115,26 +130,26 @@ class Service:
             wait=wait_exponential(0.5),
             reraise=True,
         )
-        return retrying(self._answer, slot, timeout)
+        return retrying(self._answer, server, timeout)
 
-    def _answer(self, slot: ProcessRef, timeout: float) -> Answer:
-        verify = self.record["verify"] or {}
-        path, expect = verify.get("path") or CHAT, verify.get("expect")
-        body = self.with_model(verify["body"]) if verify.get("body") is not None else self._default_body(path)
-        reply = self.fetch(slot, path, body, timeout)
-        if reply["status"] in (400, 500) and b"chat template" in reply["body"] and not verify.get("path"):
+    def _answer(self, server: ProcessRef, timeout: float) -> Answer:
+        verify = self.verify
+        path, expect = verify["path"] or CHAT, verify["expect"]
+        body = self._default_body(path) if verify["body"] is None else self.with_model(verify["body"])
+        reply = self.fetch(server, path, body, timeout)
+        if reply["status"] in (400, 500) and b"chat template" in reply["body"] and not verify["path"]:
             path = COMPLETIONS  # a base model
-            reply = self.fetch(slot, path, self._default_body(path), timeout)
+            reply = self.fetch(server, path, self._default_body(path), timeout)
         raw = reply["body"].decode(errors="replace")
         document = parsed(reply["body"])
         answer = text_in(document) if path.endswith("completions") else raw
         if problem := problem_with(reply, answer):
-            raise self.failure(slot, path, problem, raw, Failed if reply["timeout"] else _NoAnswer)
+            raise self.failure(server, path, problem, raw, Failed if reply["timeout"] else _NoAnswer)
         if expect and expect not in answer and expect not in raw:
-            raise self.failure(slot, path, f"the answer does not contain {expect!r}", answer)
+            raise self.failure(server, path, f"the answer does not contain {expect!r}", answer)
         return Answer(answer, str(document.get("id", "")) if isinstance(document, dict) else "")
 
-    def _default_body(self, path: str) -> dict[str, Any] | None:
+    def _default_body(self, path: str) -> dict[str, object] | None:
         prompt = long_prompt() if self.disaggregated else PROMPT
         if path.endswith("chat/completions"):
             return self.with_model({"messages": [{"role": "user", "content": prompt}], "max_tokens": 8})
@@ -142,18 +157,18 @@ class Service:
             return self.with_model({"prompt": prompt, "max_tokens": 8})
         return self.with_model({"input": prompt}) if path.endswith("embeddings") else None
 
-    def failure(self, slot: ProcessRef, path: str, problem: str, body: str, kind: type[Failed] = Failed) -> Failed:
+    def failure(self, server: ProcessRef, path: str, problem: str, body: str, kind: type[Failed] = Failed) -> Failed:
         return kind(
-            f"{slot['label']} on {slot['host']} does not answer {path}: {problem}",
+            f"{source_of(server)} does not answer {path}: {problem}",
             evidence=masked(plain(body[:600]), [self.key]).strip(),
             fix="`fleet status` shows what is down, and `fleet diagnose` why. What is frozen needs `fleet restart`.",
         )
 
 
-def problem_with(reply: dict[str, Any], answer: str) -> str | None:
+def problem_with(reply: HttpReply, answer: str) -> str | None:
     if reply["error"]:
-        return str(reply["error"])
-    if not 200 <= reply["status"] < 300:
+        return reply["error"]
+    if reply["status"] is None or not 200 <= reply["status"] < 300:
         return f"HTTP {reply['status']}"
     if not answer:
         return f"HTTP {reply['status']} with {'no text' if reply['body'].strip() else 'an empty body'}"

@@ -1,14 +1,12 @@
-"""Walk the graph of instances: start each in its turn, wait for it, and retry it whole."""
+"""Launch one wave: start each instance in its turn, wait for it, and retry it whole."""
 
 from __future__ import annotations
 
-import re
 import threading
 import time
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
 
 from tenacity import (
     Retrying,
@@ -21,58 +19,62 @@ from tenacity import (
 )
 
 from fleet.errors import Failed, FleetError, Refused
-from fleet.events import Event
+from fleet.events import Event, Listener
+from fleet.lifecycle.changes import Wave
 from fleet.lifecycle.chips import busy_chips
-from fleet.lifecycle.log_sources import how_and_when, lines_in, source_of
+from fleet.lifecycle.conflicts import chips_taken, refuse_claim
+from fleet.lifecycle.failures import Explainer, WorthRetrying
+from fleet.lifecycle.hosts import DeploymentHosts
+from fleet.lifecycle.log_sources import source_of
+from fleet.lifecycle.options import Options
 from fleet.lifecycle.specs import InstanceSpec
-from fleet.lifecycle.watch import Died, watch
-from fleet.plan.script import SCRIPT_REFUSED
-from fleet.records import ProcessSpec
-from fleet.remote.lifecycle import supervisor
+from fleet.lifecycle.watch import Died, PortTaken, watch
+from fleet.remote.lifecycle import control, supervisor
+from fleet.remote.logs import oom, reader
+from fleet.remote.types import ProcessSpec
 from fleet.ssh.bootstrap import sources_for
-from fleet.tasks.rollout import Rollout
-from fleet.text import masked, ranges
+from fleet.ssh.link import Stream
 
-if TYPE_CHECKING:
-    from fleet.diagnose import Cause
-
-TAIL_LINES, TAIL_WIDTH = 12, 300
 CHIP_WAIT_SECONDS = 60
 
 
-class _WorthRetrying(Failed):
-    pass
+class Launcher:
+    """Each instance has a thread. The first that fails for good ends the launch, and the healthy ones keep running."""
 
-
-class Launch:
-    """One thread an instance. The first that fails for good ends the launch; the healthy ones keep running."""
-
-    def __init__(self, rollout: Rollout, units: Sequence[InstanceSpec], starting: Collection[str]) -> None:
-        self.rollout, self.units, self.starting = rollout, units, starting
-        self.name = rollout.plan.name
-        self.deadline = None if rollout.timeout is None else time.monotonic() + rollout.timeout
+    def __init__(
+        self,
+        hosts: DeploymentHosts,
+        wave: Wave,
+        options: Options,
+        emit: Listener,
+        touched: Collection[str],
+        shared_chips: Mapping[str, set[int]],
+    ) -> None:
+        self.pool, self.name, self.wave, self.options, self.emit = hosts.pool, hosts.name, wave, options, emit
+        self.touched = set(touched)  # the processes that we have stopped or started
+        self.shared_chips = shared_chips
+        self.deadline = None if options.timeout is None else time.monotonic() + options.timeout
+        self.explainer = Explainer(hosts.pool, hosts.name, options.api_key, emit)
         self.ready: set[str] = set()
         self.failures: list[BaseException] = []
         self.over = threading.Event()
-        self.tails_shown: set[str] = set()
-        self.lock = threading.Lock()
 
     def run(self) -> None:
         threads = []
-        for unit in self.units:
-            had_its_turn = threading.Event()
-            threads.append(threading.Thread(target=self._tend, args=(unit, had_its_turn), daemon=True))
+        for instance in self.wave.instances:
+            next_may_begin = threading.Event()
+            threads.append(threading.Thread(target=self._launch, args=(instance, next_may_begin), daemon=True))
             threads[-1].start()
-            had_its_turn.wait()
+            next_may_begin.wait()
         for thread in threads:
             thread.join()
         if self.failures:
             raise self.failures[0]
 
-    def _tend(self, unit: InstanceSpec, had_its_turn: threading.Event) -> None:
-        tries = unit.specs[0]["retries"] + 1
+    def _launch(self, instance: InstanceSpec, next_may_begin: threading.Event) -> None:
+        tries = instance.specs[0]["retries"] + 1
         retrying = Retrying(
-            retry=retry_if_exception_type(_WorthRetrying),
+            retry=retry_if_exception_type(WorthRetrying),
             stop=stop_after_attempt(tries) | stop_when_event_set(self.over),
             wait=wait_exponential(max=30),
             sleep=self._pause,
@@ -81,52 +83,54 @@ class Launch:
         try:
             for attempt in retrying:
                 with attempt:
-                    self._try(unit, attempt.retry_state.attempt_number, tries, had_its_turn)
+                    self._attempt(instance, attempt.retry_state.attempt_number, tries, next_may_begin)
         except BaseException as error:
             self.failures.append(error)
         finally:
             self.over.set()
-            had_its_turn.set()
+            next_may_begin.set()
 
-    def _pause(self, seconds: float) -> None:
-        self.over.wait(seconds)
-
-    def _try(self, unit: InstanceSpec, number: int, tries: int, had_its_turn: threading.Event) -> None:
-        if any(spec["id"] in self.rollout.touched for spec in unit.specs):
-            self._wait_for_chips(unit)
-        if number > 1 or unit.id in self.starting:
-            self._wait_for_needs(unit, had_its_turn)
+    def _attempt(self, instance: InstanceSpec, number: int, tries: int, next_may_begin: threading.Event) -> None:
+        if any(spec["id"] in self.touched for spec in instance.specs):
+            self._wait_for_chips(instance)
+        if number > 1 or instance.id in self.wave.start:
+            self._wait_for_dependencies(instance, next_may_begin)
             if self.over.is_set():
                 return
-            self._start(unit)
-        had_its_turn.set()
+            self._start(instance)
+        next_may_begin.set()
         try:
-            with self._note_processes(unit), closing(watch(self.rollout, unit, self.deadline)) as readiness:
-                for ready in readiness:
-                    if ready:
-                        self.ready.add(unit.id)
-                    if self.over.is_set() or len(self.ready) == len(self.units):
-                        return
+            self._watch_until_all_are_ready(instance)
+        except PortTaken as taken:
+            self.ready.discard(instance.id)
+            raise self._give_up_port(instance, taken) from None
         except Died as died:
-            self.ready.discard(unit.id)
-            raise self._explain(unit, died, number, tries) from None
+            self.ready.discard(instance.id)
+            self._report(instance, "stopped", "stopped")
+            tail = self.explainer.announce(died)
+            all_gone = self._stop(instance)
+            error = self.explainer.explain(instance, died, tail, number, tries, may_retry=all_gone)
+            if isinstance(error, WorthRetrying):
+                self._report(instance, "waiting", f"attempt {number + 1} of {tries} is next")
+            raise error from None
 
-    def _wait_for_needs(self, unit: InstanceSpec, had_its_turn: threading.Event) -> None:
-        needs = set(unit.after) & {other.id for other in self.units}
-        if not needs <= self.ready:
-            self._report(unit, "waiting", f"waiting for {', '.join(sorted({n.rpartition('.')[0] for n in needs}))}")
-            had_its_turn.set()
-        while not needs <= self.ready and not self.over.wait(0.02):
-            pass
+    def _wait_for_dependencies(self, instance: InstanceSpec, next_may_begin: threading.Event) -> None:
+        needed = set(instance.after) & {other.id for other in self.wave.instances}
+        if not needed <= self.ready:
+            roles = sorted({other.rpartition(".")[0] for other in needed})
+            self._report(instance, "waiting", f"waiting for {', '.join(roles)}")
+            next_may_begin.set()
+        while not needed <= self.ready and not self.over.is_set():
+            self._pause(0.02)
 
-    def _wait_for_chips(self, unit: InstanceSpec) -> None:
-        """The driver gives memory back some time after its user has died, and a colleague may be quicker."""
+    def _wait_for_chips(self, instance: InstanceSpec) -> None:
+        """The driver frees memory some time after its process has died, and a colleague may take the chips first."""
 
         def require_free() -> None:
-            for host, chips in busy_chips(self.rollout.pool, unit.specs).items():
-                if taken := {chip.id for chip in chips} - self.rollout.shared_chips.get(host, set()):
-                    self._report(unit, "waiting", "waiting for its chips")
-                    raise chips_taken(unit, host, taken)
+            for host, chips in busy_chips(self.pool, instance.specs).items():
+                if taken := {chip.id for chip in chips} - self.shared_chips.get(host, set()):
+                    self._report(instance, "waiting", "waiting for its chips")
+                    raise chips_taken(instance.id, host, taken)
 
         Retrying(
             retry=retry_if_exception_type(Refused),
@@ -136,125 +140,70 @@ class Launch:
             reraise=True,
         )(require_free)
 
-    def _start(self, unit: InstanceSpec) -> None:
-        specs = {spec["id"]: spec for spec in unit.specs}
-        self.rollout.touched.update(specs)
-        self._report(unit, "starting", "starting")
+    def _start(self, instance: InstanceSpec) -> None:
+        specs = {spec["id"]: spec for spec in instance.specs}
+        self.touched.update(specs)
+        self._report(instance, "starting", "starting")
         start_id = uuid.uuid4().hex[:8]
         try:
-            self.rollout.pool.all(specs, lambda process: self._start_rank(unit, specs[process], start_id))
+            self.pool.all(specs, lambda process: self._start_rank(instance, specs[process], start_id))
         except FleetError:
-            self._stop(unit)
+            self._stop(instance)
             raise
 
-    def _start_rank(self, unit: InstanceSpec, spec: ProcessSpec, start_id: str) -> None:
-        started = self.rollout.pool.link(spec["host"]).call(
-            "lifecycle.control.start",
+    def _start_rank(self, instance: InstanceSpec, spec: ProcessSpec, start_id: str) -> None:
+        started = self.pool.link(spec["host"]).call(
+            control.start,
             name=self.name,
             spec=spec,
-            scripts=unit.scripts(spec),
+            scripts=instance.scripts(spec["id"]),
             code=sources_for(supervisor.main),
             token=uuid.uuid4().hex,
             start_id=start_id,
-            owner=self.rollout.owner,
-            secret=self.rollout.api_key if spec["settings"]["api key"] else "",
+            owner=self.options.owner,
+            secret=self.options.api_key if spec["settings"]["api key"] else "",
         )
-        if "in_the_way" in started and (refusal := in_the_way(spec, started["in_the_way"])):
-            raise refusal
+        if "in_the_way" in started:
+            refuse_claim(spec, started["in_the_way"])
 
-    def _stop(self, unit: InstanceSpec, blame: str = "") -> bool:
-        """Whether every rank is known to be gone."""
-        hosts, pool = {spec["id"]: spec["host"] for spec in unit.specs}, self.rollout.pool
-        results = pool.each(
-            hosts,
-            lambda p: pool.link(hosts[p]).call("lifecycle.control.stop", name=self.name, process=p, blame=p == blame),
-        )
-        errors = [result for result in results.values() if isinstance(result, FleetError)]
+    def _watch_until_all_are_ready(self, instance: InstanceSpec) -> None:
+        """A ready instance is still watched, as it may die while the others load."""
+        with ExitStack() as streams:
+            for spec in instance.specs:
+                if spec["id"] in self.touched:  # the kernel names what it kills by pid, so the host notes the pids
+                    notes: Stream[None] = self.pool.link(spec["host"]).stream(
+                        oom.note_processes, name=self.name, process=spec["id"]
+                    )
+                    streams.enter_context(notes)
+            readiness = streams.enter_context(closing(watch(self.pool, self.name, instance, self.deadline, self.emit)))
+            for ready in readiness:
+                if ready:
+                    self.ready.add(instance.id)
+                if self.over.is_set() or len(self.ready) == len(self.wave.instances):
+                    return
+
+    def _give_up_port(self, instance: InstanceSpec, taken: PortTaken) -> Failed:
+        spec = taken.spec
+        self._stop(instance, blame=spec["id"])
+        self.pool.link(spec["host"]).call(reader.remark, name=self.name, process=spec["id"], text=taken.why)
+        self._report(instance, "failed", "port taken")
+        return Failed(f"{source_of(spec)}: {taken.why}", fix="`fleet check` names the holder. Or use another port.")
+
+    def _stop(self, instance: InstanceSpec, blame: str = "") -> bool:
+        """Whether every rank is known to be gone. The process to `blame` stays on record as failed."""
+        hosts = {spec["id"]: spec["host"] for spec in instance.specs}
+
+        def stop(process: str) -> None:
+            self.pool.link(hosts[process]).call(control.stop, name=self.name, process=process, blame=process == blame)
+
+        errors = [result for result in self.pool.each(hosts, stop).values() if isinstance(result, FleetError)]
         for error in errors:
-            self.rollout.emit(Event("warning", unit.id, str(error)))
+            self.emit(Event("warning", instance.id, str(error)))
         return not errors
 
-    def _note_processes(self, unit: InstanceSpec) -> ExitStack:
-        """While this is open, the hosts note each rank's pids, by which the kernel names what it kills."""
-        with ExitStack() as streams:
-            for spec in unit.specs:
-                if spec["id"] in self.rollout.touched:
-                    link = self.rollout.pool.link(spec["host"])
-                    streams.enter_context(
-                        closing(link.stream("logs.oom.note_processes", name=self.name, process=spec["id"]))
-                    )
-            return streams.pop_all()
+    def _pause(self, seconds: float) -> None:
+        self.over.wait(seconds)
 
-    def _explain(self, unit: InstanceSpec, died: Died, number: int, tries: int) -> Failed:
-        """Say at once what died, stop the other ranks, then find the cause and decide whether to try again."""
-        from fleet.lifecycle.causes import find_cause  # a launch that goes well never loads the signatures
-
-        spec, ending, pool = died.spec, died.report.get("ending"), self.rollout.pool
-        where, secrets = source_of(spec), self.rollout.secrets
-        if not ending:
-            self._stop(unit, blame=spec["id"])
-            pool.link(spec["host"]).call(
-                "logs.reader.remark", name=self.name, process=spec["id"], text=died.report["why"]
-            )
-            self._report(unit, "failed", "port taken")
-            return Failed(f"{where}: {died.report['why']}", fix="`fleet check` names the holder. Or use another port.")
-        what = how_and_when(ending)
-        data = pool.link(spec["host"]).call("logs.reader.tail", name=self.name, process=spec["id"], lines=TAIL_LINES)
-        tail = "\n".join(line[:TAIL_WIDTH] for line in lines_in(data, secrets))
-        self._report(unit, "stopped", "stopped")
-        self.rollout.emit(Event("process", spec["label"], what, spec["host"], "failed"))
-        self.rollout.emit(Event("warning", spec["label"], f"{where} {what}. {self._once(tail)}", spec["host"]))
-        stopped = self._stop(unit)
-        specs = sorted(unit.specs, key=lambda other: other is not spec)
-        cause = find_cause(pool, self.name, specs, {where: ending})[0].cause
-        certain = ending["status"] == SCRIPT_REFUSED or (cause is not None and cause.transient is False)
-        count = f"attempt {number} of {tries}"
-        if certain and number < tries:
-            count += ", not retried: it would fail the same way"
-        fix = "\n".join(filter(None, [cause.advice if cause else None, f"Full log: fleet logs {spec['role']}"]))
-        again = stopped and not certain and number < tries
-        if again:
-            self._report(unit, "waiting", f"attempt {number + 1} of {tries} is next")
-        return (_WorthRetrying if again else Failed)(
-            f"{where} {what} ({count})", evidence=masked(_evidence(cause, where, tail), secrets), fix=fix
-        )
-
-    def _once(self, tail: str) -> str:
-        """Instances and attempts that fail alike show the end of their logs only once."""
-        if not tail:
-            return "Its log is empty."
-        gist = re.sub(r"\d+", "", "\n".join(tail.split("\n")[-3:]))  # less pids and times
-        with self.lock:
-            is_new = gist not in self.tails_shown
-            self.tails_shown.add(gist)
-        return f"Its log ends:\n{tail}" if is_new else "Its log ends like the one above."
-
-    def _report(self, unit: InstanceSpec, state: str, stage: str) -> None:
-        for spec in unit.specs:
-            self.rollout.emit(Event("process", spec["label"], stage, spec["host"], state))
-
-
-def _evidence(cause: Cause | None, where: str, tail: str) -> str:
-    if cause is None or (not cause.number and cause.kind != "host-oom"):
-        return tail  # the headline has said how it ended
-    frame = cause.where if cause.kind == "broken-code" else ""
-    elsewhere = f"(in {cause.source})" if cause.source != where else ""
-    return "\n".join(filter(None, [frame, cause.line, elsewhere]))
-
-
-def chips_taken(unit: InstanceSpec, host: str, chips: set[int]) -> Refused:
-    return Refused(
-        f"{unit.id} is not started: chips {ranges(sorted(chips))} on {host} are in use",
-        fix="`fleet ls` shows by what. Run `fleet up` once they are free.",
-    )
-
-
-def in_the_way(spec: ProcessSpec, claim: dict[str, Any]) -> Refused | None:
-    chips, ports = set(claim["devices"]) & set(spec["devices"]), set(claim["ports"]) & set(spec["ports"])
-    if not (chips or ports):
-        return None
-    what = f"chips {ranges(sorted(chips))}" if chips else f"port {min(ports)}"
-    return Refused(
-        f"{spec['label']} needs {what} on {spec['host']}, which {claim['name']} of {claim['owner']} holds",
-        fix="`fleet ls` shows who holds what. Choose other chips or ports, or ask them to run `fleet down`.",
-    )
+    def _report(self, instance: InstanceSpec, state: str, stage: str) -> None:
+        for spec in instance.specs:
+            self.emit(Event("process", spec["label"], stage, spec["host"], state))

@@ -3,39 +3,36 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from fleet.lifecycle.changes import how_it_ended
-from fleet.records import ProcessSpec
+from fleet.remote.logs import reader
 from fleet.remote.logs.loglines import shown
+from fleet.remote.types import ProcessRef, ProcessSpec
 from fleet.ssh import Pool
-from fleet.text import duration, masked
+from fleet.text import masked
 
 
-def source_of(spec: ProcessSpec) -> str:
-    return f"{spec['label']} on {spec['host']}"
-
-
-def how_and_when(ending: Mapping[str, Any]) -> str:
-    what = how_it_ended(ending) if ending["how"] == "exited" else f"ended ({how_it_ended(ending)})"
-    return what if ending["ran"] is None else f"{what} after {duration(ending['ran'])}"
+def source_of(process: ProcessRef) -> str:
+    return f"{process['label']} on {process['host']}"
 
 
 def logs_of(pool: Pool, name: str, specs: Iterable[ProcessSpec]) -> dict[str, Iterator[bytes]]:
     """Each process's latest log and its CANN logs, by source. Nothing is read until it is iterated."""
 
-    def chunks(host: str, operation: str, **arguments: Any) -> Iterator[bytes]:
-        with closing(pool.link(host).stream(operation, **arguments)) as stream:
-            yield from stream
+    def own_log(spec: ProcessSpec) -> Iterator[bytes]:
+        with pool.link(spec["host"]).stream(reader.whole, name=name, process=spec["id"]) as chunks:
+            yield from chunks
+
+    def file(host: str, path: str) -> Iterator[bytes]:
+        with pool.link(host).stream(reader.file, path=path) as chunks:
+            yield from chunks
 
     logs = {}
     for spec in specs:
         host, source = spec["host"], source_of(spec)
-        logs[source] = chunks(host, "logs.reader.whole", name=name, process=spec["id"])
-        for path in pool.link(host).call("logs.reader.cann_logs", name=name, process=spec["id"]):
-            logs.setdefault(f"{source}, {posixpath.basename(path)}", chunks(host, "logs.reader.file", path=path))
+        logs[source] = own_log(spec)
+        for path in pool.link(host).call(reader.cann_logs, name=name, process=spec["id"]):
+            logs.setdefault(f"{source}, {posixpath.basename(path)}", file(host, path))
     return logs
 
 

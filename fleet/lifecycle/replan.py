@@ -1,39 +1,60 @@
-"""Give `restart` this release's corrected defaults, and change nothing that the user asked for."""
+"""The instances that `restart` starts: as they were launched, but with this release's corrected defaults."""
 
 from __future__ import annotations
 
-import dataclasses
-
-from fleet.errors import BadInput
+from fleet.errors import BadInput, Failed
+from fleet.events import Listener
 from fleet.inventory import parse_inventory
-from fleet.lifecycle.changes import differences
-from fleet.lifecycle.specs import InstanceSpec, units_of
+from fleet.lifecycle.differences import differences
+from fleet.lifecycle.log_sources import source_of
+from fleet.lifecycle.specs import InstanceSpec, instance_specs
+from fleet.lifecycle.state import DeploymentState
 from fleet.plan import make_plan
 from fleet.prepare.container import fit_containers
 from fleet.prepare.preparation import Preparation, Runtime, runs_in_image
-from fleet.records import DeploymentRecord, ProcessSpec
-from fleet.tasks.rollout import Rollout
+from fleet.records import instance_of
+from fleet.remote.lifecycle import control
+from fleet.remote.types import DeploymentRecord, ProcessRef, ProcessSpec
+from fleet.ssh import Pool
 
 
-def renewed(rollout: Rollout, record: DeploymentRecord, launched: list[InstanceSpec]) -> list[InstanceSpec]:
+def as_launched(
+    pool: Pool, state: DeploymentState, record: DeploymentRecord, chosen: list[ProcessRef]
+) -> list[InstanceSpec]:
+    """The instances of these processes, from the specs and scripts on the hosts."""
+    instances: dict[str, list[ProcessSpec]] = {}
+    scripts = {}
+    for wanted in chosen:
+        if error := state.errors.get(state.connection_name(wanted["host"])):
+            raise error
+        process = state.process(wanted)
+        if record["down"] or not (process and process.spec):
+            raise Failed(f"{source_of(wanted)} is not up", fix="Start it with `fleet up`.")
+        instances.setdefault(instance_of(process.id), []).append({**process.spec, "host": process.host})
+        scripts[process.id] = pool.link(process.host).call(control.scripts, name=state.name, process=process.id)
+    return [InstanceSpec(instance, specs, lambda process: scripts[process]) for instance, specs in instances.items()]
+
+
+def with_new_defaults(
+    pool: Pool, record: DeploymentRecord, launched: list[InstanceSpec], api_key: str, emit: Listener
+) -> list[InstanceSpec]:
     """Each instance planned again from the stored inventory. One that would differ in any setting stays as launched."""
-    specs = {spec["id"]: spec for unit in launched for spec in unit.specs}
-    held = {slot["id"]: slot["devices"] for slot in record["processes"]}
+    specs = {spec["id"]: spec for instance in launched for spec in instance.specs}
+    held = {process["id"]: process["devices"] for process in record["processes"]}
+    runtimes = {process: _runtime_of(spec) for process, spec in specs.items()}
     try:
         plan = make_plan(parse_inventory(record["inventory"], record["name"]), held=held)
-        processes = [p for p in plan.processes if p.id in specs and specs[p.id]["host"] == p.host]
-        runtimes = {process: _runtime_of(spec) for process, spec in specs.items()}
-        preparation = Preparation(plan, rollout.pool, rollout.emit, runtimes=runtimes)
+        processes = [one for one in plan.processes if one.id in specs and specs[one.id]["host"] == one.host]
+        preparation = Preparation(plan, pool, emit, runtimes=runtimes)
         fitted = fit_containers(preparation, [process for process in processes if runs_in_image(process)])
-        again = dataclasses.replace(rollout, plan=plan, runtimes={**runtimes, **fitted})
-        planned = {unit.id: unit for unit in units_of(again)}
+        planned = {instance.id: instance for instance in instance_specs(plan, {**runtimes, **fitted}, api_key)}
     except BadInput:  # such as a launch template that is not on this controller
         return launched
-    return [planned[unit.id] if unit.id in planned and _same(unit, planned[unit.id]) else unit for unit in launched]
+    return [planned[old.id] if old.id in planned and _same(old, planned[old.id]) else old for old in launched]
 
 
 def _runtime_of(spec: ProcessSpec) -> Runtime:
-    """What the prepare tasks found when it was launched."""
+    """What the preparation found when it was launched."""
     place, settings = spec["place"], spec["settings"]
     return Runtime(
         image=place["image"],

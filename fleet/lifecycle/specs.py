@@ -1,68 +1,48 @@
-"""From the plan and what the prepare tasks found, to what a host needs to start a process."""
+"""From the plan and the prepared runtimes to what a host needs to start a process."""
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
 
 from fleet.plan import render_script, shown
-from fleet.plan.model import Instance, Process
+from fleet.plan.model import Instance, Plan, Process
 from fleet.plan.script import own_template
-from fleet.records import ProcessSpec
-from fleet.tasks.rollout import Rollout
+from fleet.prepare.preparation import Runtime
+from fleet.remote.types import Gate, Place, ProcessSpec, Settings
 
-PREPARED = ("identity", "container")  # the settings that only the prepare tasks know
 _ENTER = ("bash", "-c", 'eval "$FLEET_COMMAND"')
 
 
 @dataclass(frozen=True)
 class InstanceSpec:
-    """An instance, ready to launch. `host` in each spec is the pool's name for it."""
+    """An instance that is ready to launch. In each spec, `host` is the connection name."""
 
     id: str
     specs: list[ProcessSpec]
-    scripts: Callable[[ProcessSpec], dict[str, str]]
+    scripts: Callable[[str], dict[str, str]]  # of a process, by its id. They are rendered only when they are needed
     after: tuple[str, ...] = ()
     awaits_install: bool = False
 
-    @property
-    def role(self) -> str:
-        return self.specs[0]["role"]
 
-
-def units_of(rollout: Rollout) -> list[InstanceSpec]:
-    plan = rollout.plan
+def instance_specs(plan: Plan, runtimes: Mapping[str, Runtime], api_key: str) -> list[InstanceSpec]:
     processes = {process.id: process for process in plan.processes}
+    runtime_of = {process: runtimes.get(process) or Runtime() for process in processes}
     counts = Counter(process.role for process in plan.processes)
     roles = list(counts)
-    template = own_template(plan)
-    common = {"template": template and _digest(template, plan.name)}
-    key = key_digest(rollout.api_key, plan.name)
+    template, key = digest(own_template(plan), plan.name), digest(api_key, plan.name)
 
     def spec(instance: Instance, process: Process) -> ProcessSpec:
-        runtime = rollout.runtime(process)
-        existing = process.existing_container
-        settings: dict[str, Any] = {
-            **shown(process),
-            **common,
-            "source": process.source and list(process.source),
-            "python": process.python,
-            "workdir": process.workdir,
-            "files": dict(process.files),
-            "api key": key if process.key_variables or process.key_file else "",
-            "shared": dict(instance.shared),
-            "identity": runtime.identity,
-            "container": {"existing": existing, "options": runtime.options, "env": runtime.env},
-        }
+        runtime, gate = runtime_of[process.id], process.gate
         return ProcessSpec(
             id=process.id,
             label=process.role if counts[process.role] == 1 else process.id,
             role=process.role,
             kind=process.kind,
+            engine=process.engine,
             instance=process.instance,
             rank=process.rank,
             host=process.host,
@@ -73,39 +53,64 @@ def units_of(rollout: Rollout) -> list[InstanceSpec]:
             hardware=process.hardware,
             order=roles.index(process.role),
             retries=instance.retries,
-            gate=dataclasses.asdict(process.gate),
+            gate=Gate(kind=gate.kind, port=gate.port, target=gate.target, timeout=gate.timeout),
             milestones=[[milestone.stage, milestone.pattern] for milestone in process.milestones],
-            place={
-                "docker": runtime.docker,
-                "image": runtime.image,
-                "options": runtime.sharing.options if runtime.sharing else runtime.options,
-                "ranks": runtime.sharing.ranks if runtime.sharing else [],
-                "caches": runtime.caches,
-                "existing": existing,
-                "python": process.python,
-            },
+            place=_place(process, runtime),
             checkouts=runtime.checkouts,
-            settings=settings,
+            settings=_settings(instance, process, runtime, template, key),
         )
 
-    def scripts(wanted: ProcessSpec) -> dict[str, str]:
-        process = rollout.as_prepared(processes[wanted["id"]])
-        if sharing := rollout.runtime(process).sharing:
-            process = dataclasses.replace(process, env={**process.env, **sharing.env})
+    @cache
+    def scripts(process_id: str) -> dict[str, str]:
+        process, runtime = processes[process_id], runtime_of[process_id]
+        shared_env = runtime.sharing.env if runtime.sharing else {}
+        process = replace(process, env={**process.env, **runtime.env, **shared_env})
         return {"launch.sh": render_script(plan, process), "enter.sh": render_script(plan, process, _ENTER)}
 
-    def unit(instance: Instance) -> InstanceSpec:
-        pending = any(rollout.runtime(process).pending for process in instance.processes)
-        specs = [spec(instance, process) for process in instance.processes]
-        return InstanceSpec(instance.id, specs, scripts, instance.after, pending)
+    return [
+        InstanceSpec(
+            instance.id,
+            [spec(instance, process) for process in instance.processes],
+            scripts,
+            instance.after,
+            awaits_install=any(runtime_of[process.id].pending for process in instance.processes),
+        )
+        for instance in plan.instances
+    ]
 
-    return [unit(instance) for instance in plan.instances]
+
+def _place(process: Process, runtime: Runtime) -> Place:
+    return Place(
+        docker=runtime.docker,
+        image=runtime.image,
+        options=runtime.sharing.options if runtime.sharing else runtime.options,
+        ranks=runtime.sharing.ranks if runtime.sharing else [],
+        caches=runtime.caches,
+        existing=process.existing_container,
+        python=process.python,
+    )
 
 
-def key_digest(key: str, name: str) -> str:
-    return key and _digest(key, name)
+def _settings(instance: Instance, process: Process, runtime: Runtime, template: str, key: str) -> Settings:
+    command = shown(process)
+    return {
+        "argv": command["argv"],
+        "env": command["env"],
+        "unset": command["unset"],
+        "template": template,
+        "source": None if process.source is None else list(process.source),
+        "python": process.python,
+        "workdir": process.workdir,
+        "files": dict(process.files),
+        "api key": key if process.key_variables or process.key_file else "",
+        "shared": dict(instance.shared),
+        "identity": runtime.identity,
+        "container": {"existing": process.existing_container, "options": runtime.options, "env": runtime.env},
+    }
 
 
-def _digest(text: str, salt: str) -> str:
-    """Slow and salted, as it may stand for a secret."""
+def digest(text: str, salt: str) -> str:
+    """Slow and salted, as the text may be a secret. No text gives no digest."""
+    if not text:
+        return ""
     return hashlib.pbkdf2_hmac("sha256", text.encode(errors="replace"), salt.encode(), 20_000).hex()[:16]

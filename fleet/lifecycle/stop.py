@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from fleet.errors import FleetError
 from fleet.events import Event, Listener
 from fleet.lifecycle.state import ObservedProcess
+from fleet.remote.lifecycle import control
 from fleet.ssh import Pool
 
 
-def stop_all(pool: Pool, name: str, sightings: Iterable[ObservedProcess], emit: Listener) -> list[FleetError]:
-    """A role at a time. One that will not stop does not spare the rest; the errors come back."""
+def stop_all(pool: Pool, name: str, processes: Iterable[ObservedProcess], emit: Listener) -> list[FleetError]:
+    """A role at a time. If one does not stop, the rest are still stopped, and the errors are returned."""
     errors: list[FleetError] = []
-    untidy = sorted((s for s in sightings if s.alive or not s.tidy), key=_order, reverse=True)
-    for _, role in groupby(untidy, _order):
-        together = {f"{sighting.id} on {sighting.via}": sighting for sighting in role}
-        results = pool.each(together, lambda key, among=together: _stop(pool, name, among[key], emit))  # type: ignore[misc]
-        errors += [result for result in results.values() if isinstance(result, FleetError)]
+    for _, role in groupby(sorted(processes, key=_order, reverse=True), _order):
+        errors += _stop_together(pool, name, list(role), emit)
     return errors
 
 
-def _order(sighting: ObservedProcess) -> int:
-    return sighting.spec.get("order", 0)
+def _order(process: ObservedProcess) -> int:
+    return process.spec["order"] if process.spec else 0
 
 
-def _stop(pool: Pool, name: str, sighting: ObservedProcess, emit: Listener) -> None:
-    label = sighting.spec.get("label", sighting.id)
-    if sighting.alive:
-        emit(Event("process", label, "stopping", sighting.via, "stopping"))
-    pool.link(sighting.via).call("lifecycle.control.stop", name=name, process=sighting.id)
-    if sighting.alive:
-        emit(Event("process", label, "stopped", sighting.via, "stopped"))
+def _stop_together(pool: Pool, name: str, processes: Sequence[ObservedProcess], emit: Listener) -> list[FleetError]:
+    by_place = {f"{process.id} on {process.host}": process for process in processes}
+
+    def stop(place: str) -> None:
+        process = by_place[place]
+        label = process.spec["label"] if process.spec else process.id
+        if process.alive:
+            emit(Event("process", label, "stopping", process.host, "stopping"))
+        pool.link(process.host).call(control.stop, name=name, process=process.id)
+        if process.alive:
+            emit(Event("process", label, "stopped", process.host, "stopped"))
+
+    return [result for result in pool.each(by_place, stop).values() if isinstance(result, FleetError)]

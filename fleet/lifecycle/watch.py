@@ -6,26 +6,30 @@ import queue
 import threading
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 from fleet.errors import Failed, FleetError
-from fleet.events import Event
+from fleet.events import Event, Listener
 from fleet.lifecycle.specs import InstanceSpec
-from fleet.records import ProcessSpec
-from fleet.tasks.rollout import Rollout
+from fleet.remote.lifecycle import readiness
+from fleet.remote.types import Ending, ProcessSpec, Readiness, Revisable
+from fleet.ssh import Pool
 from fleet.text import duration
 
 STALL_SECONDS = 300
-_REVISED = ("label", "host", "order", "retries", "gate", "milestones")  # these change without a restart
 
 
 class Died(Exception):
-    """A rank ended, or found a stranger on its port."""
+    def __init__(self, spec: ProcessSpec, ending: Ending) -> None:
+        self.spec, self.ending = spec, ending
 
-    def __init__(self, spec: ProcessSpec, report: dict[str, Any]) -> None:
-        self.spec, self.report = spec, report
+
+class PortTaken(Exception):
+    """A process that fleet did not start listens on a rank's port."""
+
+    def __init__(self, spec: ProcessSpec, why: str) -> None:
+        self.spec, self.why = spec, why
 
 
 @dataclass
@@ -38,19 +42,21 @@ class _Rank:
     shown: Event | None = None
 
 
-def watch(rollout: Rollout, unit: InstanceSpec, deadline: float | None) -> Generator[bool, None, None]:
-    """Yield whether the whole instance is ready, several times a second. Raises Died, or Failed at the timeout."""
-    ranks = {spec["id"]: _Rank(spec) for spec in unit.specs}
-    reports: queue.SimpleQueue[tuple[_Rank, Any]] = queue.SimpleQueue()
+_Reports = queue.SimpleQueue[tuple[_Rank, Readiness | FleetError]]
+
+
+def watch(
+    pool: Pool, name: str, instance: InstanceSpec, deadline: float | None, emit: Listener
+) -> Generator[bool, None, None]:
+    """Yield whether the whole instance is ready, several times a second. Raises Died, PortTaken or Failed."""
+    ranks = {spec["id"]: _Rank(spec) for spec in instance.specs}
+    reports: _Reports = queue.SimpleQueue()
     began = moved = time.monotonic()
     with ExitStack() as streams:
         for rank in ranks.values():
-            revise = {key: value for key, value in rank.spec.items() if key in _REVISED}
-            link = rollout.pool.link(rank.spec["host"])
-            stream = link.stream(
-                "lifecycle.readiness.watch", name=rollout.plan.name, process=rank.spec["id"], revise=revise
-            )
-            streams.enter_context(closing(stream))
+            link = pool.link(rank.spec["host"])
+            stream = link.stream(readiness.watch, name=name, process=rank.spec["id"], revise=_revisable(rank.spec))
+            streams.enter_context(stream)
             threading.Thread(target=_forward, args=(rank, stream, reports), daemon=True).start()
         while True:
             try:
@@ -59,7 +65,8 @@ def watch(rollout: Rollout, unit: InstanceSpec, deadline: float | None) -> Gener
             except queue.Empty:
                 pass
             else:
-                moved = time.monotonic() if _show(rollout, list(ranks.values())) else moved
+                if _show(list(ranks.values()), emit):
+                    moved = time.monotonic()
             waiting = [rank for rank in ranks.values() if not rank.passed]
             now = time.monotonic()
             if waiting and now > (deadline or began + waiting[0].spec["gate"]["timeout"]):
@@ -67,11 +74,22 @@ def watch(rollout: Rollout, unit: InstanceSpec, deadline: float | None) -> Gener
             if waiting and now > moved + STALL_SECONDS:
                 spec, moved = waiting[0].spec, now
                 text = f"{spec['label']} has shown no progress for {duration(STALL_SECONDS)} ({waiting[0].stage})"
-                rollout.emit(Event("warning", spec["label"], f"{text}: fleet logs {spec['role']}", spec["host"]))
+                emit(Event("warning", spec["label"], f"{text}: fleet logs {spec['role']}", spec["host"]))
             yield not waiting
 
 
-def _forward(rank: _Rank, stream: Iterator[Any], reports: queue.SimpleQueue[tuple[_Rank, Any]]) -> None:
+def _revisable(spec: ProcessSpec) -> Revisable:
+    return Revisable(
+        label=spec["label"],
+        host=spec["host"],
+        order=spec["order"],
+        retries=spec["retries"],
+        gate=spec["gate"],
+        milestones=spec["milestones"],
+    )
+
+
+def _forward(rank: _Rank, stream: Iterator[Readiness], reports: _Reports) -> None:
     try:
         for report in stream:
             reports.put((rank, report))
@@ -79,16 +97,18 @@ def _forward(rank: _Rank, stream: Iterator[Any], reports: queue.SimpleQueue[tupl
         reports.put((rank, error))
 
 
-def _absorb(rank: _Rank, report: Any) -> None:
+def _absorb(rank: _Rank, report: Readiness | FleetError) -> None:
     if isinstance(report, FleetError):
         raise report
-    if "ending" in report or report["verdict"] == "foreign":
-        raise Died(rank.spec, report)
+    if report["ending"]:
+        raise Died(rank.spec, report["ending"])
+    if report["verdict"] == "foreign":
+        raise PortTaken(rank.spec, report["why"])
     rank.stage, rank.percent, rank.why = report["stage"], report["percent"], report["why"]
     rank.passed = report["verdict"] == "ready"
 
 
-def _show(rollout: Rollout, ranks: list[_Rank]) -> bool:
+def _show(ranks: list[_Rank], emit: Listener) -> bool:
     """Report the ranks that moved on. One with no probe of its own is ready when the others are."""
     moved = False
     for rank in ranks:
@@ -98,7 +118,7 @@ def _show(rollout: Rollout, ranks: list[_Rank]) -> bool:
         event = Event("process", rank.spec["label"], stage, rank.spec["host"], state, fraction)
         if event != rank.shown:
             rank.shown, moved = event, True
-            rollout.emit(event)
+            emit(event)
     return moved
 
 

@@ -37,12 +37,19 @@ class Outcome:
     shown: str | None = None  # what the task would have the user see in place of `msg`
 
     @property
+    def turns(self) -> list[Outcome]:
+        """One for each turn of a loop, or else this one."""
+        return self.items or [self]
+
+    @property
     def state(self) -> str:
         if self.result.get("unreachable"):
             return "unreachable"
         if self.result.get("failed"):
             return "ignored" if self.ignored else "failed"
-        return "skipped" if self.result.get("skipped") else "changed" if self.result.get("changed") else "ok"
+        if self.result.get("skipped"):
+            return "skipped"
+        return "changed" if self.result.get("changed") else "ok"
 
     @property
     def text(self) -> str:

@@ -186,7 +186,9 @@ def _variables(data: Any, where: str, connecting: bool = False) -> Map:
     if data is not None and not isinstance(data, Map):
         raise BadInput(f"{where}: expected a map of variables", fix="Write one 'name: value' a line.")
     variables = checked(data or Map(where))
-    for name in () if connecting else variables.keys() & {*SSH_VARIABLES, "ansible_connection", "ansible_become"}:
+    reserved = sorted(variables.keys() & {*SSH_VARIABLES, "ansible_connection", "ansible_become"})
+    if reserved and not connecting:
+        name = reserved[0]
         raise BadInput(f"{variables.at(name)}: {name} is not supported in a playbook", fix="Set it in the inventory.")
     templating.check(variables)
     return variables

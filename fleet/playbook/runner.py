@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,7 +15,10 @@ from fleet.playbook.execute import Execution, Outcome
 from fleet.playbook.hosts import Hosts
 from fleet.playbook.local import LocalLink, Sandbox
 from fleet.playbook.model import Block, Play, Step, Steps, walk
-from fleet.playbook.options import as_list, batch_sizes, boolean
+from fleet.playbook.options import as_list, boolean
+from fleet.playbook.recap import ChangedTask, PlaybookRun, Recap
+from fleet.playbook.scope import changes_deployment, require_same_condition, require_whole
+from fleet.playbook.selection import batches, selected
 from fleet.playbook.task import Call
 from fleet.playbook.templating import Scope, holds, render
 
@@ -26,67 +28,41 @@ if TYPE_CHECKING:
 COUNTS = ("ok", "changed", "unreachable", "failed", "skipped", "rescued", "ignored")
 
 
-@dataclass
-class Recap:
-    """Ansible's counts for each host that took part, and the errors that were neither ignored nor rescued."""
-
-    hosts: dict[str, dict[str, int]] = field(default_factory=dict)
-    errors: list[FleetError] = field(default_factory=list)
-
-    @property
-    def exit_code(self) -> int:
-        if any(error.exit_code == 4 for error in self.errors):
-            return 4
-        return 3 if any(error.exit_code == 3 for error in self.errors) else 1 if self.errors else 0
+@dataclass(frozen=True)
+class RunOptions:
+    extra_vars: Mapping[str, Any] = field(default_factory=dict)
+    check: bool = False
+    diff: bool = False
+    limit: str | None = None
+    tags: Sequence[str] = ()
+    skip_tags: Sequence[str] = ()
+    stop_at_failure: bool = False  # no play starts after one in which any host failed
 
 
 def run_plays(
     plays: Sequence[Play],
     hosts: Hosts,
     pool: Pool,
-    *,
-    context: Any = None,
+    options: RunOptions,
     emit: Listener = ignore,
-    extra_vars: Mapping[str, Any] | None = None,
-    check: bool = False,
-    diff: bool = False,
-    limit: str | None = None,
-    tags: Iterable[str] = (),
-    skip_tags: Iterable[str] = (),
-    stop_at_failure: bool = False,
-) -> Recap:
-    """With `stop_at_failure`, no play starts after one in which any host failed."""
-    templating.check([list(hosts.variables.values()), dict(extra_vars or {})])
-    run = _Run(hosts, pool, context, emit, extra_vars or {}, check, diff, set(tags), set(skip_tags))
-    allowed = set(hosts.match(limit, strict=True)) if limit else None
+    context: object = None,
+    deployment: Collection[str] = (),
+) -> PlaybookRun:
+    """Tasks get `context` with each call. `deployment` names the hosts that a task of that scope acts on."""
+    templating.check([list(hosts.variables.values()), dict(options.extra_vars)])
+    allowed = set(hosts.match(options.limit, strict=True)) if options.limit else None
     if allowed == set():
-        raise BadInput(f"--limit {limit} leaves no hosts", fix="Widen the pattern.")
+        raise BadInput(f"--limit {options.limit} leaves no hosts", fix="Widen the pattern.")
+    run = _Run(hosts, pool, options, emit, context, allowed)
     run.check_tags(plays)
+    run.check_scopes(plays, deployment)
     try:
         for play in plays:
-            if not run.play(play, allowed) or (stop_at_failure and run.recap.errors):
+            if not run.play(play) or (options.stop_at_failure and run.recap.errors):
                 break
     finally:
         run.over = True
-    return run.recap
-
-
-def batches(names: list[str], serial: Any, where: str) -> Iterator[list[str]]:
-    """The last size repeats until no host is left."""
-    sizes = batch_sizes(serial, len(names), where)
-    for count in itertools.chain(sizes, itertools.repeat(sizes[-1])):
-        if not names:
-            return
-        yield names[:count]
-        names = names[count:]
-
-
-def selected(own: Sequence[str], tags: set[str], skip_tags: set[str]) -> bool:
-    have = set(own) or {"untagged"}
-    implied = set() if "never" in have else {"all", "tagged"} if own else {"all"}
-    if "always" not in have and not (tags or {"all"}) & (have | implied):
-        return False
-    return not skip_tags & (have | (implied - {"all"} if "always" in have else implied))
+    return PlaybookRun(run.recap, run.changed)
 
 
 class _HostVars(Mapping[str, Scope]):
@@ -111,14 +87,12 @@ class _Run:
 
     hosts: Hosts
     pool: Pool
-    context: Any
+    options: RunOptions
     emit: Listener
-    extra_vars: Mapping[str, Any]
-    check: bool
-    diff: bool
-    tags: set[str]
-    skip_tags: set[str]
+    context: object
+    allowed: set[str] | None  # by --limit
     recap: Recap = field(default_factory=Recap)
+    changed: list[ChangedTask] = field(default_factory=list)
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # gathered
     assigned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by set_fact and register
     out: set[str] = field(default_factory=set)  # failed or unreachable
@@ -127,7 +101,11 @@ class _Run:
 
     @cached_property
     def shared(self) -> dict[str, Any]:
-        return {"hostvars": _HostVars(self), "ansible_check_mode": self.check, "ansible_diff_mode": self.diff}
+        return {
+            "hostvars": _HostVars(self),
+            "ansible_check_mode": self.options.check,
+            "ansible_diff_mode": self.options.diff,
+        }
 
     @cached_property
     def sandbox(self) -> Sandbox | None:
@@ -137,19 +115,42 @@ class _Run:
         """Ansible's order of precedence."""
         names = {"groups": self.hosts.groups, **self.hosts.identity(host)}
         own = [top, self.assigned.get(host), variables, self.facts.get(host), self.hosts.variables.get(host)]
-        layers = [names, self.shared, self.extra_vars, *own]
+        layers = [names, self.shared, self.options.extra_vars, *own]
         return Scope(*(layer for layer in layers if layer is not None))
 
     def check_tags(self, plays: Sequence[Play]) -> None:
         known = {tag for play in plays for step in walk(play.steps) for tag in step.settings.tags}
-        for tag in sorted((self.tags | self.skip_tags) - known - {"all", "tagged", "untagged", "never"}):
+        for tag in sorted(
+            {*self.options.tags, *self.options.skip_tags} - known - {"all", "tagged", "untagged", "never"}
+        ):
             self.emit(Event("warning", text=f"No task has the tag '{tag}'. {suggest(tag, known)}"))
 
-    def play(self, play: Play, allowed: set[str] | None) -> bool:
-        """Whether the run goes on."""
-        scope = Scope({"groups": self.hosts.groups}, self.shared, self.extra_vars, play.settings.vars)
+    def check_scopes(self, plays: Sequence[Play], deployment: Collection[str]) -> None:
+        """This comes before the first play, so that a refused playbook has changed nothing."""
+        for play in plays:
+            steps = [*filter(self.is_selected, walk(play.steps)), *play.handlers]
+            for step in filter(changes_deployment, steps):
+                scope = self.play_scope(play)
+                _, matched = self.hosts_of(play, scope)
+                if matched:
+                    count = len(list(batches(matched, render(play.serial, scope), play.where)))
+                    require_whole(step, matched, count, deployment)
+
+    def is_selected(self, step: Step) -> bool:
+        return selected(step.settings.tags, set(self.options.tags), set(self.options.skip_tags))
+
+    def play_scope(self, play: Play) -> Scope:
+        return Scope({"groups": self.hosts.groups}, self.shared, self.options.extra_vars, play.settings.vars)
+
+    def hosts_of(self, play: Play, scope: Scope) -> tuple[str, list[str]]:
+        """The play's pattern, and the hosts that it matches within --limit."""
         pattern = ",".join(map(str, as_list(render(play.hosts, scope))))
-        matched = [name for name in self.hosts.match(pattern) if allowed is None or name in allowed]
+        return pattern, [name for name in self.hosts.match(pattern) if self.allowed is None or name in self.allowed]
+
+    def play(self, play: Play) -> bool:
+        """Whether the run goes on."""
+        scope = self.play_scope(play)
+        pattern, matched = self.hosts_of(play, scope)
         names = [name for name in matched if name not in self.out]
         self.pool.refuse_samples(names)
         if not names:
@@ -172,10 +173,8 @@ class _Run:
             return LocalLink(folder, become, self.sandbox.controller() if self.sandbox else None)
         raise Failed(f"cannot delegate to '{host}': it is not in the inventory", fix=suggest(host, self.hosts.ssh))
 
-    def count(self, host: str, *words: str) -> None:
-        counts = self.recap.hosts.setdefault(host, dict.fromkeys(COUNTS, 0))
-        for word in words:
-            counts[word] += 1
+    def count(self, host: str, word: str) -> None:
+        self.recap.hosts.setdefault(host, dict.fromkeys(COUNTS, 0))[word] += 1
 
 
 @dataclass
@@ -198,7 +197,7 @@ class _Batch:
                 break
             if isinstance(step, Block):
                 failed |= self.block(step, active, rescuing)
-            elif selected(step.settings.tags, self.run.tags, self.run.skip_tags):
+            elif self.run.is_selected(step):
                 failed |= self.step(step, active, rescuing) if step.task else self.flush(step, active, rescuing)
         return failed
 
@@ -239,21 +238,29 @@ class _Batch:
         first = run.scope(names[0], variables)
         title = _title(step.name, first)
         once = boolean(render(step.settings.run_once, first), step.where)
+        if not once and step.task and step.task.scope == "deployment":
+            self.check_condition(step, names, variables)
+            once = True
         run.emit(Event("task", title))
         link = partial(run.link, self.play.folder)
 
         def work(name: str) -> Outcome:
             facts: dict[str, Any] = {}
             connect = partial(link, name, None)
-            base = Call(name, {}, {}, connect, run.emit, step.folder, {}, run.check, run.diff, run.context)
+            base = Call(
+                name, {}, {}, connect, run.emit, step.folder, {}, run.options.check, run.options.diff, run.context
+            )
             execution = Execution(step, base, link, facts, lambda: run.over, run.sandbox)
             outcome = execution.run(run.scope(name, variables, top=facts))
-            for shown in () if run.over else outcome.items or [outcome]:
-                run.emit(Event("result", title, shown.text, name, shown.state))
+            if not run.over:
+                for turn in outcome.turns:
+                    run.emit(Event("result", title, turn.text, name, turn.state))
             return outcome
 
         outcomes = run.pool.all(names[:1] if once else names, work)
-        # Only now, so that no host sees through hostvars what another did in this same step.
+        turns = [turn for outcome in outcomes.values() for turn in outcome.turns]
+        run.changed += [ChangedTask(self.play, title, turn.text) for turn in turns if turn.state == "changed"]
+        # Results are recorded only now, so that no host sees through hostvars what another did in this same step.
         failed = {one for one in outcomes if self.record(step, one, outcomes[one], names if once else [one], rescuing)}
         if failed and (once or boolean(render(step.settings.any_errors_fatal, first), step.where)):
             failed = set(names)
@@ -261,6 +268,16 @@ class _Batch:
         if not rescuing:
             self.failed |= failed
         return failed
+
+    def check_condition(self, step: Step, names: list[str], variables: Mapping[str, Any]) -> None:
+        if not (changes_deployment(step) and step.settings.when):
+            return
+        try:
+            scopes = {name: self.run.scope(name, variables) for name in names}
+            chosen = [name for name in names if all(holds(one, scopes[name]) for one in step.settings.when)]
+        except Failed:  # it uses a loop's item, or has a mistake that the step itself will report
+            return
+        require_same_condition(step, chosen, names)
 
     def record(self, step: Step, name: str, outcome: Outcome, sharing: list[str], rescuing: bool) -> bool:
         run, state, result = self.run, outcome.state, outcome.result
@@ -272,13 +289,19 @@ class _Batch:
             learned = run.assigned if step.task and step.task.any_option else run.facts
             learned.setdefault(host, {}).update({k: v for k, v in outcome.facts.items() if k != step.register})
             run.assigned.setdefault(host, {}).update(assigned)
+            if step.register:
+                run.recap.registered.setdefault(host, {})[step.register] = result
         if state == "failed" and rescuing:
             run.count(name, "rescued")
         elif state in ("failed", "unreachable", "skipped"):
             run.count(name, state)
             run.recap.errors += [outcome.error] if outcome.error else []
         else:
-            run.count(name, "ok", *["changed"] * bool(result["changed"]), *["ignored"] * (state == "ignored"))
+            run.count(name, "ok")
+            if result["changed"]:
+                run.count(name, "changed")
+            if state == "ignored":
+                run.count(name, "ignored")
         if state == "unreachable":
             run.unreachable.add(name)
         if state == "changed":

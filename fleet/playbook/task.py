@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from fleet.events import Listener
 
@@ -46,3 +46,5 @@ class Task:
     expressions: tuple[str, ...] = ()  # options written like `when`, which arrive unevaluated
     any_option: bool = False
     validate: Callable[[Mapping[str, Any], Path], None] | None = None  # sees the unrendered options, at load
+    scope: Literal["host", "deployment"] = "host"  # a deployment's task runs once, and acts on all of its hosts
+    read_only: bool = False  # a deployment's task that changes nothing, so a play on some of the hosts may use it

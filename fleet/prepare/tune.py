@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fleet.errors import Failed
-from fleet.events import Event
+from fleet.events import Event, Listener
 from fleet.plan.model import Plan
-from fleet.prepare.preparation import Preparation
 from fleet.remote.prepare.tuning import GOVERNOR, apply_request, record_request
-from fleet.ssh import RemoteError, SudoPasswordRejected
+from fleet.ssh import Pool, RemoteError, SudoPasswordRejected
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import TuningNeeded, TuningOutcome, TuningStep
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """It needs no plan, since `down` has none."""
+
+    pool: Pool
+    name: str  # of the deployment
+    emit: Listener
+    dry_run: bool
 
 
 def wanted_on(plan: Plan, host: str) -> dict[str, str]:
@@ -23,22 +33,22 @@ def wanted_on(plan: Plan, host: str) -> dict[str, str]:
     return {**governor, **tuning.sysctl}
 
 
-def tune_host(preparation: Preparation, host: str, wanted: dict[str, str]) -> list[str]:
+def tune_host(tuning: Tuning, host: str, wanted: dict[str, str]) -> list[str]:
     """Returns the changes. The knobs that the deployment had set and no longer wants are restored."""
-    link = preparation.pool.link(host)
-    needed = link.call(record_request, name=preparation.plan.name, wanted=wanted, check=preparation.dry_run)
+    link = tuning.pool.link(host)
+    needed = link.call(record_request, name=tuning.name, wanted=wanted, check=tuning.dry_run)
     outcome: TuningOutcome = needed
-    if needed["steps"] and not preparation.dry_run:
-        outcome = _apply(preparation, host, wanted, needed)
+    if needed["steps"] and not tuning.dry_run:
+        outcome = _apply(tuning, host, wanted, needed)
     for warning in outcome["warnings"]:
-        preparation.emit(Event("warning", "tuning", f"{host}: {warning}", host))
+        tuning.emit(Event("warning", "tuning", f"{host}: {warning}", host))
     return [_described(step) for step in outcome["steps"]]
 
 
-def _apply(preparation: Preparation, host: str, wanted: dict[str, str], needed: TuningNeeded) -> TuningOutcome:
-    name, link = preparation.plan.name, preparation.pool.link(host)
+def _apply(tuning: Tuning, host: str, wanted: dict[str, str], needed: TuningNeeded) -> TuningOutcome:
+    name, link = tuning.name, tuning.pool.link(host)
     try:
-        privileged = preparation.pool.link(host, become=needed["needs_root"])
+        privileged = tuning.pool.link(host, become=needed["needs_root"])
         outcome = privileged.call(apply_request, uid=needed["uid"], name=name, wanted=wanted)
     except Failed as error:
         # Withdraw the request for each knob that was not set, so that it does not block a colleague's.

@@ -6,7 +6,7 @@ Python 3.7 never sees it. JSON turns tuples into lists, so every sequence here i
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 
 class ProcessRef(TypedDict):
@@ -33,7 +33,7 @@ class Gate(TypedDict):
     timeout: float
 
 
-class _Place10(TypedDict):
+class _FirstPlace(TypedDict):
     docker: list[str]
     image: str | None
     options: list[str]
@@ -41,7 +41,7 @@ class _Place10(TypedDict):
     python: str
 
 
-class Place(_Place10, total=False):
+class Place(_FirstPlace, total=False):
     """Where a process runs. Attempts that fleet 1.0 stored lack the keys below."""
 
     ranks: list[str]  # the processes that share its container
@@ -74,7 +74,7 @@ Settings = TypedDict(
 )
 
 
-class _ProcessSpec10(ProcessRef):
+class _FirstProcessSpec(ProcessRef):
     ports: list[int]
     hardware: str
     order: int  # of its role, in starting order
@@ -85,9 +85,10 @@ class _ProcessSpec10(ProcessRef):
     settings: Settings
 
 
-class ProcessSpec(_ProcessSpec10, total=False):
-    """All that it takes to start a process again. It is stored with each attempt; fleet 1.0 lacks the key below."""
+class ProcessSpec(_FirstProcessSpec, total=False):
+    """All that it takes to start a process again. It is stored with each attempt; fleet 1.0 lacks the keys below."""
 
+    engine: str
     checkouts: dict[str, str]  # by fork, for `status`
 
 
@@ -111,7 +112,7 @@ class Verify(TypedDict):
     """The request that proves a deployment."""
 
     path: str | None
-    body: dict[str, Any] | None  # the user's own JSON
+    body: dict[str, object] | None  # the user's own JSON
     expect: str | None
 
 
@@ -147,13 +148,16 @@ class Ending(TypedDict):
     ran: float | None
 
 
+ProcessState = Literal["starting", "ready", "failed", "stopped"]
+
+
 class ProcessReport(TypedDict):
     """The latest attempt of a process, as its host sees it."""
 
     id: str
     attempt: int
     tries: int  # since it was last stopped on purpose
-    state: Literal["starting", "ready", "failed", "stopped"]
+    state: ProcessState
     why: str
     ending: Ending | None
     alive: bool
@@ -167,15 +171,18 @@ class ProcessReport(TypedDict):
     spec: ProcessSpec | None  # None if its record is damaged
 
 
-class Claim(TypedDict):
-    """The chips and ports that a running process holds."""
-
+class ClaimRequest(TypedDict):
     name: str  # of its deployment
     owner: str
     process: str
     address: str
     devices: list[int]
     ports: list[int]
+
+
+class Claim(ClaimRequest):
+    """The chips and ports that a running process holds."""
+
     uid: int
     age: float
 
@@ -187,3 +194,106 @@ class Survey(TypedDict):
     deployment: DeploymentRecord | None
     processes: list[ProcessReport]
     claims: list[Claim]  # of other deployments
+
+
+class LockHolder(TypedDict, total=False):
+    """Who holds a deployment's lock. Only `age` is there if the holder could not write its name."""
+
+    who: str
+    run: str  # new for each command
+    time: float
+    age: float
+
+
+class AttemptRecord(TypedDict, total=False):
+    """attempt.json. It is empty if the file is damaged, and fleet 1.0 did not store the last three keys."""
+
+    spec: ProcessSpec
+    owner: str
+    boot: str
+    time: float
+    monotonic: float
+    start_id: str
+    tries: int
+
+
+class StartResult(TypedDict, total=False):
+    """Has one of the two keys."""
+
+    attempt: int
+    in_the_way: Claim
+
+
+class Revisable(TypedDict):
+    """The part of a ProcessSpec that can change without a restart."""
+
+    label: str
+    host: str
+    order: int
+    retries: int
+    gate: Gate
+    milestones: list[list[str]]
+
+
+Verdict = Literal["ready", "closed", "slow", "unhealthy", "foreign"]
+
+
+class Readiness(TypedDict):
+    """How far a starting process has come."""
+
+    verdict: Verdict
+    why: str
+    stage: str
+    percent: float | None
+    ending: Ending | None  # set in the last report, once the process has ended
+
+
+class HttpPart(TypedDict, total=False):
+    """A piece of a reply as it arrives: the status, then the data, and perhaps an error."""
+
+    status: int
+    data: bytes
+    error: str
+    timeout: bool
+
+
+class HttpReply(TypedDict):
+    status: int | None
+    body: bytes
+    error: str | None
+    timeout: bool
+
+
+class LogCursor(TypedDict):
+    attempt: int
+    offset: int
+
+
+class LogLocation(TypedDict):
+    cursor: LogCursor | None  # None if there is no such attempt
+    kept: list[int]  # the numbers of the attempts that there are
+
+
+class LogChunk(TypedDict):
+    id: str  # of the process
+    data: bytes  # whole lines
+    cursor: LogCursor  # where to go on after them
+
+
+class LogMatches(TypedDict):
+    offset: int  # where to go on
+    lines: dict[str, bytes]  # by the name of the pattern
+
+
+class Callback(TypedDict, total=False):
+    """First the address for decode to call, and then what it posted there."""
+
+    url: str
+    params: object
+
+
+class PidNotes(TypedDict):
+    """pids.json."""
+
+    pids: dict[str, float | None]  # when each was found gone, after which its number may be reused. None: not yet
+    containers: list[str]

@@ -6,7 +6,7 @@ from fleet.ssh.errors import HostKeyRefused, LoginFailed, RemoteError, SudoPassw
 from fleet.ssh.link import Link, Stream
 from fleet.ssh.pipe import Pipe
 from fleet.ssh.pool import Pool
-from fleet.ssh.waiting import Notice, Patience
+from fleet.ssh.waiting import Patience
 
 __all__ = [
     "Caller",
@@ -16,7 +16,6 @@ __all__ = [
     "Items",
     "Link",
     "LoginFailed",
-    "Notice",
     "Patience",
     "Pipe",
     "Pool",

@@ -15,10 +15,6 @@ FIRST_GAP_SECONDS = 30
 LONGEST_GAP_SECONDS = 300
 
 
-class Notice(Event):
-    """That a host is still at work: a warning if the work should be quick, or else a note."""
-
-
 class Stuck(Unreachable):
     """The host is alive, and a call to it did not return. The call may still run there."""
 
@@ -26,17 +22,10 @@ class Stuck(Unreachable):
 class Patience:
     """How the links of one pool wait."""
 
-    #: Hears the pools that have no listener of their own. The command line sets it.
-    default_listener: Listener = staticmethod(ignore)
-
     def __init__(self) -> None:
         self.listener: Listener = ignore
         #: If it is set, the limit of the work that has none.
         self.longest: float | None = None
-
-    def tell(self, notice: Notice) -> None:
-        listener = Patience.default_listener if self.listener is ignore else self.listener
-        listener(notice)
 
 
 class Wait:
@@ -69,4 +58,6 @@ class Wait:
             if limit:
                 text += f"; fleet gives up after {duration(limit)}"
             is_quick = self.work.limit == QUICK_SECONDS
-            self._patience.tell(Notice("warning" if is_quick else "note", text=text, host=self._host))
+            self._patience.listener(
+                Event("warning" if is_quick else "note", text=text, host=self._host, state="waiting")
+            )

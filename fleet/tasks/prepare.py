@@ -13,29 +13,26 @@ from fleet.prepare.container import prepare_containers
 from fleet.prepare.image.sync import provide_images
 from fleet.prepare.install import build_forks, install_live
 from fleet.prepare.preparation import Preparation, Prepared
-from fleet.prepare.tune import tune_host, wanted_on
+from fleet.prepare.tune import Tuning, tune_host, wanted_on
 from fleet.prepare.weights import provide_weights
-from fleet.tasks.rollout import Rollout, rollout_of
-
-
-def preparation_of(rollout: Rollout, dry_run: bool) -> Preparation:
-    return Preparation(rollout.plan, rollout.pool, rollout.emit, rollout.update, dry_run, rollout.runtimes)
+from fleet.tasks.rollout import rollout_of
 
 
 def check(call: Call) -> Result:
     rollout = rollout_of(call)
-    preparation = preparation_of(rollout, call.check)
+    surveys, skip = rollout.observe(dry_run=True).state.surveys, rollout.options.skip_checks
+    preparation = rollout.preparation(call.emit, call.check)
     if call.args.get("stage", "hosts") == "hosts":
-        checked = check_hosts_stage(preparation, rollout.surveys, rollout.skip_checks)
+        checked = check_hosts_stage(preparation, surveys, skip)
         found, rollout.host_facts = checked.findings, checked.facts
     else:
-        found = check_environment_stage(preparation, rollout.host_facts, rollout.skip_checks)
+        found = check_environment_stage(preparation, rollout.host_facts, skip)
     for finding in found:
         if finding.level == "warning" and (finding.code, finding.message) not in rollout.warnings_shown:
             rollout.emit(Event("warning", "check", str(finding)))
     rollout.warnings_shown.update((finding.code, finding.message) for finding in found)
     if errors := [finding for finding in found if finding.level == "error"]:
-        untouched = "" if rollout.touched else "; nothing was stopped or started"
+        untouched = "" if rollout.applied.touched else "; nothing was stopped or started"
         reasons = "1 reason" if len(errors) == 1 else f"{len(errors)} reasons"
         raise Refused(
             f"the launch would fail, for {reasons}{untouched}",
@@ -53,8 +50,10 @@ def image(call: Call) -> Result:
 
 
 def install(call: Call) -> Result:
-    step = build_forks if call.args.get("stage", "build") == "build" else install_live
-    return _result(call, _run_step(call, step))
+    if call.args.get("stage", "build") == "build":
+        return _result(call, _run_step(call, build_forks))
+    # The change set has allowed for this install, which comes between its stop and its start.
+    return _result(call, _run_step(call, install_live, decide_again=False))
 
 
 def weights(call: Call) -> Result:
@@ -67,23 +66,23 @@ def container(call: Call) -> Result:
 
 def tune(call: Call) -> Result:
     rollout = rollout_of(call)
-    preparation = preparation_of(rollout, call.check)
+    tuning = Tuning(rollout.hosts.pool, rollout.hosts.name, call.emit, call.check)
     if call.args.get("state") == "restored":
-        return _result(call, Prepared(changes=tune_host(preparation, call.host, {})))
-    changes = tune_host(preparation, call.host, wanted_on(rollout.plan, call.host))
-    if [call.host] == rollout.plan.hosts[:1]:
+        return _result(call, Prepared(changes=tune_host(tuning, call.host, {})))
+    changes = tune_host(tuning, call.host, wanted_on(rollout.plan, call.host))
+    if rollout.observed and call.host == rollout.plan.hosts[0]:
         # No later `down` will visit the hosts that have left the inventory, so the first host's task restores them.
-        for host in rollout.departed_hosts:
-            changes += [f"{change} on {host}" for change in tune_host(preparation, host, {})]
+        for host in rollout.observed.state.hosts_other_than(rollout.plan.hosts):
+            changes += [f"{change} on {host}" for change in tune_host(tuning, host, {})]
     return _result(call, Prepared(changes=changes))
 
 
-def _run_step(call: Call, step: Callable[[Preparation], Prepared | None]) -> Prepared | None:
+def _run_step(call: Call, step: Callable[[Preparation], Prepared | None], decide_again: bool = True) -> Prepared | None:
     """Run a step, and keep the runtimes that it returns for the tasks that follow."""
     rollout = rollout_of(call)
-    prepared = step(preparation_of(rollout, call.check))
+    prepared = step(rollout.preparation(call.emit, call.check))
     if prepared:
-        rollout.runtimes = {**rollout.runtimes, **prepared.runtimes}
+        rollout.prepared(prepared.runtimes, decide_again)
     return prepared
 
 
@@ -95,10 +94,10 @@ def _result(call: Call, prepared: Prepared | None) -> Result:
 
 
 TASKS = {
-    "check": Task(check, options=("stage",), choices={"stage": STAGES}),
-    "image": Task(image),
-    "install": Task(install, options=("stage",), choices={"stage": ("build", "live")}),
-    "weights": Task(weights),
-    "container": Task(container),
+    "check": Task(check, scope="deployment", read_only=True, options=("stage",), choices={"stage": STAGES}),
+    "image": Task(image, scope="deployment"),
+    "install": Task(install, scope="deployment", options=("stage",), choices={"stage": ("build", "live")}),
+    "weights": Task(weights, scope="deployment"),
+    "container": Task(container, scope="deployment"),
     "tune": Task(tune, options=("state",), choices={"state": ("applied", "restored")}),
 }

@@ -1,67 +1,107 @@
-"""What fleet's own tasks share while a playbook runs: `Call.context`."""
+"""What fleet's own tasks hand on to each other while a playbook runs.
+
+Each value is made by the first task that needs it, so a playbook can call `launch` alone. In up.yaml each is made
+once. A playbook that goes on after a launch or a stop observes and decides again, since the hosts have changed.
+"""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput
-from fleet.events import Listener, ignore
-from fleet.plan.model import Plan, Process
-from fleet.prepare.preparation import Runtime
+from fleet.events import Event, Listener
+from fleet.facts import HostFacts
+from fleet.lifecycle.apply import Applied, Applier
+from fleet.lifecycle.conflicts import require_unclaimed
+from fleet.lifecycle.decide import decide_down, decide_up
+from fleet.lifecycle.hosts import DeploymentHosts
+from fleet.lifecycle.observe import Observed, observe
+from fleet.lifecycle.options import Options
+from fleet.lifecycle.specs import instance_specs
+from fleet.lifecycle.state import DeploymentState
+from fleet.plan.model import Plan
+from fleet.playbook.task import Call
+from fleet.prepare.preparation import Preparation, Runtime
 
-if TYPE_CHECKING:
-    from fleet.facts import HostFacts
-    from fleet.lifecycle.state import DeploymentState
-    from fleet.playbook.task import Call
-    from fleet.ssh import Pool
 
-
-@dataclass
 class Rollout:
-    plan: Plan
-    pool: Pool
-    emit: Listener = ignore
-    owner: str = ""
-    update: bool = False
-    take_over: bool = False
-    timeout: float | None = None
-    only: tuple[str, ...] = ()
-    runtimes: dict[str, Runtime] = field(default_factory=dict)
-    surveys: dict[str, dict[str, Any]] = field(default_factory=dict)  # by host: what remote/attempts.survey saw
-    touched: set[str] = field(default_factory=set)  # the processes started or stopped
-    api_key: str = field(default="", repr=False)
-    path: str | None = None  # of the inventory
-    bookmark: str = ""  # the name of the controller's record
-    shared_chips: dict[str, set[int]] = field(default_factory=dict)  # by host: others were on them before we began
-    recorded: bool = False
-    partial: bool = False  # --only left a part of the service down
-    skip_checks: tuple[str, ...] = ()
-    host_facts: Mapping[str, HostFacts] = field(default_factory=dict)  # what the checks' hosts stage gathered
-    warnings_shown: set[tuple[str, str]] = field(default_factory=set)  # each finding's code and message
-    known_sites: DeploymentState | None = None
+    def __init__(self, hosts: DeploymentHosts, wanted: Plan | None, options: Options, emit: Listener) -> None:
+        """`wanted` is None for `down`."""
+        self.hosts, self.options, self.emit = hosts, options, emit
+        self.observed: Observed | None = None
+        self.runtimes: Mapping[str, Runtime] = {}  # by process
+        self.host_facts: Mapping[str, HostFacts] = {}  # from the first stage of the checks, for the second
+        self.warnings_shown: set[tuple[str, str]] = set()  # each finding's code and message
+        self.is_partly_up = False  # `verify` found that --only left a part of the service down
+        self._wanted = wanted
+        self._applier: Applier | None = None
+        self._needs_decision = True
+        self._hosts_changed = False
 
     @property
-    def sites(self) -> DeploymentState:
-        assert self.known_sites, "a Deployment makes the rollout for the tasks that start and stop"
-        return self.known_sites
+    def plan(self) -> Plan:
+        plan = self.observed.plan if self.observed else self._wanted
+        if plan is None:
+            raise BadInput("this task needs a plan to launch, and `down` has none", fix="Leave it out of the hook.")
+        return plan
 
     @property
-    def departed_hosts(self) -> list[str]:
-        surveys = self.known_sites.surveys if self.known_sites else {}
-        kept = {surveys[host]["site"] for host in self.plan.hosts if host in surveys}
-        return [host for host, survey in surveys.items() if survey["site"] not in kept]
+    def applied(self) -> Applied:
+        return self._applier.applied if self._applier else Applied()
 
-    @property
-    def secrets(self) -> list[str]:
-        return [self.api_key, *self.pool.secrets]
+    def observe(self, dry_run: bool) -> Observed:
+        if self.observed is None or self._hosts_changed or not (dry_run or self.observed.locked):
+            self.observed = observe(self.hosts, self._wanted, self.options, self.emit, lock=not dry_run)
+            self._hosts_changed, self._needs_decision = False, True
+        return self.observed
 
-    def as_prepared(self, process: Process) -> Process:
-        return replace(process, env={**process.env, **self.runtime(process).env})
+    def preparation(self, emit: Listener, dry_run: bool) -> Preparation:
+        return Preparation(self.plan, self.hosts.pool, emit, self.options.update, dry_run, self.runtimes)
 
-    def runtime(self, process: Process) -> Runtime:
-        return self.runtimes.get(process.id) or Runtime()
+    def prepared(self, runtimes: Mapping[str, Runtime], decide_again: bool) -> None:
+        self.runtimes = {**self.runtimes, **runtimes}
+        self._needs_decision |= decide_again
+
+    def decide(self, dry_run: bool) -> Applier:
+        """The change set, ready to be applied. All that would stop it is raised here, before anything has stopped."""
+        state = self.observe(dry_run).state
+        if self._applier is None or self._needs_decision:
+            instances = instance_specs(self.plan, self.runtimes, self.options.api_key)
+            changes = decide_up(self.plan, instances, state, self.options, time.time())
+            for instance in changes.starting:
+                for spec in instance.specs:
+                    instance.scripts(spec["id"])  # raises for a mistake in a template
+            if not dry_run:
+                require_unclaimed(changes)
+            for change in changes.held_back:
+                self.emit(Event("warning", text=f"--only leaves {change.subject} as it is: {change.reasons[0]}"))
+            self._applier = Applier(self.hosts, changes, self.options, self.emit, self.applied)
+            self._needs_decision = False
+        return self._applier
+
+    def apply(self) -> None:
+        applier = self.decide(dry_run=False)
+        try:
+            applier.apply()
+        finally:
+            self._hosts_changed = True
+
+    def stop_everything(self, dry_run: bool) -> bool:
+        """Whether anything was running."""
+        changes = decide_down(self.observe(dry_run).state)
+        if not dry_run:
+            self._applier = Applier(self.hosts, changes, self.options, self.emit, self.applied)
+            self._hosts_changed = True
+            self._applier.stop_first_wave()
+        return bool(changes.changes)
+
+    def current_state(self) -> DeploymentState:
+        """The hosts are asked again, unless everything was ready and nothing has been touched."""
+        state = self._applier.state if self._applier else self.observe(dry_run=False).state
+        if self.applied.touched or any(process.state != "ready" for process in state.processes):
+            return self.hosts.survey(required=self._wanted.hosts if self._wanted else ())
+        return state
 
 
 def rollout_of(call: Call) -> Rollout:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.cli.init import samples
+from fleet import samples
 from fleet.errors import suggest
 from fleet.playbook.loader import TASK_KEYWORDS
 from fleet.tasks.catalog import catalog

@@ -2,7 +2,9 @@
 
 import pytest
 
-from fleet.lifecycle.changes import Change, can_wait, compare, differences
+from fleet.lifecycle.changes import Change
+from fleet.lifecycle.compare import can_wait, compare
+from fleet.lifecycle.differences import differences
 from tests.lifecycle.support import seen, spec, wanted
 
 A, A1, B = spec(), spec("a.0.1", "h2", ports=()), spec("b.0.0", ports=(8002,))
@@ -20,7 +22,7 @@ def said(key, before, after):
         ("env", {}, {"db_password": "密码"}, "db_password: (none) → ********"),
         ("env", {}, {"https_proxy": "http://me:p%40ss@gate:80"}, "https_proxy: (none) → http://********@gate:80"),
         ("argv", ["x"], ["x", "--api-key", "k1", "k2"], "--api-key: (none) → ********"),
-        ("argv", ["x"], ["x", "--hf-token=k1"], "--hf-token=********: (none) → on"),
+        ("argv", ["x"], ["x", "--hf-token=k1"], "--hf-token: (none) → ********"),
         ("argv", ["--c", '{"secret": "a"}'], ["--c", '{"secret": "b"}'], "--c secret: ******** → ********"),
         ("argv", [], ["--c", '{"secret": "b"}'], '--c: (none) → {"secret": ********}'),
         (

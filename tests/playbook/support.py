@@ -2,7 +2,7 @@ import textwrap
 
 from fleet.playbook.hosts import Hosts
 from fleet.playbook.loader import load_playbook
-from fleet.playbook.runner import run_plays
+from fleet.playbook.runner import RunOptions, run_plays
 from fleet.ssh import Pool
 from fleet.tasks.builtin import TASKS
 
@@ -17,7 +17,9 @@ def run(folder, tasks, *, names=("a",), more=None, play="", **options):
     body = textwrap.indent(textwrap.dedent(tasks), "  ")
     path = write(folder, f"- hosts: all\n  gather_facts: false\n  {play}\n  tasks:\n{body}")
     hosts, events = Hosts({name: {} for name in names}, {"all": list(names)}, {}), []
-    recap = run_plays(load_playbook(path, {**TASKS, **(more or {})}), hosts, Pool({}), emit=events.append, **options)
+    recap = run_plays(
+        load_playbook(path, {**TASKS, **(more or {})}), hosts, Pool({}), RunOptions(**options), events.append
+    ).recap
     return recap, events
 
 

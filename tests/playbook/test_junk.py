@@ -8,7 +8,7 @@ import pytest
 from fleet.errors import FleetError
 from fleet.playbook.hosts import Hosts
 from fleet.playbook.loader import PLAY_KEYWORDS, TASK_KEYWORDS, load_playbook
-from fleet.playbook.runner import run_plays
+from fleet.playbook.runner import RunOptions, run_plays
 from fleet.remote.channel import frames
 from fleet.ssh import Pool
 from fleet.tasks.builtin import TASKS
@@ -39,7 +39,7 @@ def accepted(folder, play):
     path = folder / "junk.yaml"
     path.write_text(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
     with contextlib.suppress(FleetError):
-        run_plays(load_playbook(path, TASKS), Hosts({"a": {}}, {"all": ["a"]}, {"a": None}), Wire({}))
+        run_plays(load_playbook(path, TASKS), Hosts({"a": {}}, {"all": ["a"]}, {"a": None}), Wire({}), RunOptions())
         return True
     return False
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet.inventory import load_inventory
+from fleet.lifecycle.hosts import DeploymentHosts
+from fleet.lifecycle.options import Options
 from fleet.plan import make_plan
 from fleet.playbook.task import Call
 from fleet.ssh import Pool
@@ -55,7 +57,7 @@ class Prepared:
         return [event.text for event in self.events if event.kind == "warning"]
 
     def runtime(self, host):
-        return self.rollout.runtime(self.rollout.plan.on(host)[0])
+        return self.rollout.preparation(None, False).runtime(self.rollout.plan.on(host)[0])
 
 
 def prepare(path, *steps, check=False, update=False, on_event=None):
@@ -68,7 +70,8 @@ def prepare(path, *steps, check=False, update=False, on_event=None):
             on_event(event)
 
     with Pool({host: inventory.ssh_of(host) for host in inventory.hosts}) as pool:
-        done = Prepared(Rollout(make_plan(inventory), pool, emit, update=update), events)
+        hosts = DeploymentHosts(pool, inventory.name, {}, inventory.name, None)
+        done = Prepared(Rollout(hosts, make_plan(inventory), Options("tester", update=update), emit), events)
         for step in steps:
             task, args = STEPS[step]
             host = done.rollout.plan.hosts[0]

@@ -47,9 +47,9 @@ def test_the_proof_reads_a_line_that_arrives_in_two_parts_across_a_rotation(tmp_
     writer.write(b"an old transfer failed\n")
     offset, patterns = kv_proof.log_end("d", "p"), {"failed": "transfer failed"}
     writer.write(b"noise\n" * 5 + b"a new tran")
-    offset, found = kv_proof.first_matches("d", "p", offset, patterns)
+    offset, found = kv_proof.first_matches("d", "p", offset, patterns).values()
     assert found == {}
     writer.write(b"sfer failed: -1\nnoise\n")
-    offset, found = kv_proof.first_matches("d", "p", offset, patterns)
+    offset, found = kv_proof.first_matches("d", "p", offset, patterns).values()
     assert found == {"failed": b"a new transfer failed: -1"}
-    assert kv_proof.first_matches("d", "p", offset, patterns) == (logfile.end(str(tmp_path)), {})
+    assert kv_proof.first_matches("d", "p", offset, patterns) == {"offset": logfile.end(str(tmp_path)), "lines": {}}

@@ -32,7 +32,7 @@ def write(folder, data, size=65536, **options):
 
 
 def printed(lines=None, grep=None, health_checks=False):
-    cursor = reader.locate("demo", "a.0.0", 0, lines, grep, health_checks)
+    cursor = reader.locate("demo", "a.0.0", 0, lines, grep, health_checks)["cursor"]
     batches = filter(None, reader.read("demo", {"a.0.0": cursor}, False, health_checks))
     return [line for batch in batches for line in lines_in(batch["data"], []) if not grep or grep in line]
 

@@ -7,10 +7,9 @@ from rich.console import Console
 
 from fleet.cli.view import View
 from fleet.events import Event
-from fleet.ssh import Notice
 
-LONG = Notice("note", text="h: still running docker build", host="h")
-QUICK = Notice("warning", text="h: still reading", host="h")
+LONG = Event("note", text="h: still running docker build", host="h", state="waiting")
+QUICK = Event("warning", text="h: still reading", host="h", state="waiting")
 
 
 def view_on(monkeypatch, terminal):

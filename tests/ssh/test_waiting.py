@@ -181,10 +181,10 @@ def test_a_slow_reader_is_not_taken_for_a_quiet_host(pool, heard, clock):
     assert list(stream)[-1] == {"rc": 0} and not heard
 
 
-def test_a_slow_login_is_reported_to_the_default_listener(host, heard, clock, beside, dot_ssh, monkeypatch):
-    monkeypatch.setattr(Patience, "default_listener", heard.append)
+def test_a_slow_login_is_reported(host, heard, clock, beside, dot_ssh):
     (dot_ssh / "config").write_text("ProxyCommand sleep 60\n")
     with Pool({"h": target(host)}) as pool:
+        pool.patience.listener = heard.append
         beside(pool.link, "h")
         clock.run_until(lambda: heard)
     assert heard[0].text.startswith("h: still connecting and logging in")
@@ -194,12 +194,13 @@ def test_a_verb_that_gave_up_ends_the_call_and_frees_its_lock(host, module_lab, 
     path = module_lab.inventory()
     with contextlib.closing(Session("lab", load_inventory(path), path)) as session:
         session.listener = heard.append
-        sites = session.all_sites().survey(holder="me")
-        helper = sites.pool.link("h").call("sample.about")["pid"]
+        hosts = session.all_hosts()
+        hosts.survey(lock_for="me")
+        helper = hosts.pool.link("h").call("sample.about")["pid"]
 
         def verb():
-            with session.changing(sites):
-                sites.pool.link("h").call("checks.inspect_model.folder", path="/tmp/model")
+            with session.changing(hosts):
+                hosts.pool.link("h").call("checks.inspect_model.folder", path="/tmp/model")
 
         assert not is_free(host, "/var/tmp/fleet-0/lab/lock")
         ended = beside(verb)
@@ -208,7 +209,7 @@ def test_a_verb_that_gave_up_ends_the_call_and_frees_its_lock(host, module_lab, 
         assert isinstance(ended.exception(), Stuck)
         wait_for(lambda: not host.alive(helper), "the helper to go")
         assert is_free(host, "/var/tmp/fleet-0/lab/lock")
-        assert not session.all_sites().survey(holder="me").errors
+        assert not session.all_hosts().survey(lock_for="me").errors
 
 
 def test_the_helper_ends_although_a_clean_up_hangs(pool, host):

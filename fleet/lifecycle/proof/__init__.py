@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from fleet.events import Event, Listener, ignore
-from fleet.lifecycle.client import Service
+from fleet.lifecycle.client import Client
 from fleet.lifecycle.proof.handoff import send
 from fleet.lifecycle.proof.routes import Route, protocol_of, routes_of
 from fleet.lifecycle.proof.witness import TransferFailed, Witness
-from fleet.records import ProcessSpec
+from fleet.remote.types import ProcessSpec
 
 __all__ = ["Proof", "TransferFailed", "prove"]
 
@@ -30,53 +30,53 @@ class Proof:
         return self.kv not in ("", MOVED)
 
 
-def prove(service: Service, timeout: float, tries: int = 1, emit: Listener = ignore) -> Proof:
+def prove(client: Client, timeout: float, tries: int = 1, emit: Listener = ignore) -> Proof:
     """Raises Failed if a server does not answer, and TransferFailed if an engine logs that a transfer failed."""
-    ready = service.ready_specs()
-    ask_front = partial(service.answer, service.front, timeout, tries)
-    if not service.disaggregated:
+    ready = client.ready_specs()
+    ask_front = partial(client.answer, client.front, timeout, tries)
+    if not client.disaggregated:
         answer = ask_front()
-        for replica in _replicas(service, ready):
-            service.answer(replica, timeout)
+        for replica in _replicas(client, ready):
+            client.answer(replica, timeout)
         return Proof(answer.text)
 
-    witness = Witness(service, [spec for spec in ready if spec["kind"] in ("prefill", "decode")])
-    routes, doubts = routes_of(ready), _not_ready(service, ready)
+    witness = Witness(client, [spec for spec in ready if spec["kind"] in ("prefill", "decode")])
+    routes, doubts = routes_of(ready), _not_ready(client, ready)
     answer = witness.during(ask_front)
-    if service.verify_needs_a_transfer:
+    if client.verify_needs_a_transfer:
         doubts += witness.doubts(answer.id)
     elif not routes:
         doubts.append("no prefill and decode server could be tried")
-    if len(routes) > 1 or not service.verify_needs_a_transfer:  # or else the proxy had only one route to choose
-        doubts += _try_each(service, witness, routes, timeout, emit)
+    if len(routes) > 1 or not client.verify_needs_a_transfer:  # or else the proxy had only one route to choose
+        doubts += _try_each(client, witness, routes, timeout, emit)
     witness.read_last_lines()
     return Proof(answer.text, f"KV transfer is not confirmed: {doubts[0]}" if doubts else MOVED)
 
 
-def _try_each(service: Service, witness: Witness, routes: list[Route], timeout: float, emit: Listener) -> list[str]:
+def _try_each(client: Client, witness: Witness, routes: list[Route], timeout: float, emit: Listener) -> list[str]:
     doubts = []
     for number, route in enumerate(routes):
         protocol = protocol_of(route)
         if protocol is None:
             return ["fleet cannot choose the servers with this connector, so only the proxy's choice was tried"]
         emit(Event("progress", "KV transfer", f"trying {route}", fraction=number / len(routes)))
-        request_id = witness.during(partial(send, protocol, service, route, timeout), route)
+        request_id = witness.during(partial(send, protocol, client, route, timeout), route)
         found = witness.doubts(request_id, route) if request_id else ["prefill offered no cache"]
         doubts += [f"{route}: {doubt}" for doubt in found]
     return doubts
 
 
-def _not_ready(service: Service, ready: list[ProcessSpec]) -> list[str]:
+def _not_ready(client: Client, ready: list[ProcessSpec]) -> list[str]:
     ids = {spec["id"] for spec in ready}
-    engines = [slot for slot in service.record["processes"] if slot["kind"] in ("prefill", "decode")]
-    return [f"{slot['label']} is not ready" for slot in engines if slot["id"] not in ids]
+    engines = [process for process in client.record["processes"] if process["kind"] in ("prefill", "decode")]
+    return [f"{process['label']} is not ready" for process in engines if process["id"] not in ids]
 
 
-def _replicas(service: Service, ready: list[ProcessSpec]) -> list[ProcessSpec]:
+def _replicas(client: Client, ready: list[ProcessSpec]) -> list[ProcessSpec]:
     """The servers that the front may not have used. Another role may serve another model, so only the first counts."""
     servers = [spec for spec in ready if spec["kind"] == "serve" and spec["port"]]
-    if service.front["kind"] == "proxy":  # which may have paths and answers of its own, unlike the engines behind it
-        usual = not any((service.record["verify"] or {}).values())
+    if client.front["kind"] == "proxy":  # which may have paths and answers of its own, unlike the engines behind it
+        usual = not any(client.verify.values())
         servers = [spec for spec in servers if usual and spec["milestones"]]
     alike = [spec for spec in servers if spec["role"] == servers[0]["role"]]
-    return [spec for spec in alike if spec["id"] != service.front["id"]] if len(alike) > 1 else []
+    return [spec for spec in alike if spec["id"] != client.front["id"]] if len(alike) > 1 else []

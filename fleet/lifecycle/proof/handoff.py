@@ -5,21 +5,21 @@ from __future__ import annotations
 import random
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, as_completed
-from contextlib import closing
 from typing import Any, TypeVar
 
-from fleet.lifecycle.client import COMPLETIONS, Service, long_prompt, parsed, problem_with
+from fleet.lifecycle.client import COMPLETIONS, Client, long_prompt, parsed, problem_with
 from fleet.lifecycle.proof.routes import Protocol, Route, Server, bootstrap_port
 from fleet.records import instance_of
+from fleet.remote.logs import kv_proof
 
 T = TypeVar("T")
 
 
-def send(protocol: Protocol, service: Service, route: Route, timeout: float) -> str | None:
+def send(protocol: Protocol, client: Client, route: Route, timeout: float) -> str | None:
     """The request's id, or None if prefill kept no cache for it."""
-    request = _Request(service, timeout)
+    request = _Request(client, timeout)
     if protocol == "push":
         _push(request, route)
     elif protocol == "bootstrap":
@@ -33,8 +33,8 @@ def _pull(request: _Request, route: Route) -> bool:
     """Prefill says where the cache is, and decode reads it from there."""
     unknown = dict.fromkeys(("remote_engine_id", "remote_block_ids", "remote_host", "remote_port"))
     asked = {"do_remote_decode": True, "do_remote_prefill": False, **unknown}
-    offer = request.post(route.prefill, tokens=1, kv_transfer_params=asked).get("kv_transfer_params")
-    request.post(route.decode, kv_transfer_params=offer)
+    offer = request.post(route.prefill, {"kv_transfer_params": asked}, tokens=1).get("kv_transfer_params")
+    request.post(route.decode, {"kv_transfer_params": offer})
     return bool(offer)
 
 
@@ -42,50 +42,50 @@ def _push(request: _Request, route: Route) -> None:
     """Decode calls back to say where the cache should go, and prefill writes it there."""
     decode = route.decode.spec
     hosts = {
-        slot["host"]
-        for slot in request.service.record["processes"]
-        if instance_of(slot["id"]) == instance_of(decode["id"])
+        process["host"]
+        for process in request.client.record["processes"]
+        if instance_of(process["id"]) == instance_of(decode["id"])
     }
     # Each data-parallel rank calls from its own host.
-    listener = request.service.link_to(decode).stream(
-        "logs.kv_proof.metaserver", address=decode["address"], for_others=len(hosts) > 1
+    listener = request.client.link_to(decode).stream(
+        kv_proof.metaserver, address=decode["address"], for_others=len(hosts) > 1
     )
-    with closing(listener) as callback:
+    with listener as callback:
         asked = {"do_remote_decode": False, "do_remote_prefill": True, "metaserver": next(callback)["url"]}
         _together(
-            lambda: request.post(route.decode, kv_transfer_params=asked),
-            lambda: request.post(route.prefill, tokens=1, kv_transfer_params=next(callback)["params"]),
+            lambda: request.post(route.decode, {"kv_transfer_params": asked}),
+            lambda: request.post(route.prefill, {"kv_transfer_params": next(callback)["params"]}, tokens=1),
         )
 
 
 def _bootstrap(request: _Request, route: Route) -> None:
     """SGLang: both get the request at once, and meet in a room on prefill's bootstrap server."""
     prefill = route.prefill.spec
-    room: dict[str, Any] = {
+    room = {
         "bootstrap_host": prefill["address"],
         "bootstrap_port": bootstrap_port(prefill),
         "bootstrap_room": random.getrandbits(63),
     }
-    _together(lambda: request.post(route.prefill, **room), lambda: request.post(route.decode, **room))
+    _together(lambda: request.post(route.prefill, room), lambda: request.post(route.decode, room))
 
 
 class _Request:
     """One prompt under one id. The layerwise connector matches the two halves by that id."""
 
-    def __init__(self, service: Service, timeout: float) -> None:
-        self.service, self.timeout = service, timeout
+    def __init__(self, client: Client, timeout: float) -> None:
+        self.client, self.timeout = client, timeout
         self.id, self.prompt = f"fleet-{uuid.uuid4().hex}", long_prompt()
 
-    def post(self, server: Server, tokens: int = 2, **fields: Any) -> dict[str, Any]:
+    def post(self, server: Server, fields: Mapping[str, object], tokens: int = 2) -> dict[str, object]:
         headers = {"X-Request-Id": self.id}
         if server.dp_rank is not None:
             headers["X-data-parallel-rank"] = str(server.dp_rank)
         body = {"prompt": self.prompt, "max_tokens": tokens, "min_tokens": tokens, "stream": False, **fields}
-        reply = self.service.fetch(server.spec, COMPLETIONS, self.service.with_model(body), self.timeout, headers)
+        reply = self.client.fetch(server.spec, COMPLETIONS, self.client.with_model(body), self.timeout, headers)
         document = parsed(reply["body"])
         # So few tokens may come out as no text, and that is no fault.
         if problem := problem_with(reply, "a choice" if _finished(document) else ""):
-            raise self.service.failure(server.spec, COMPLETIONS, problem, reply["body"].decode(errors="replace"))
+            raise self.client.failure(server.spec, COMPLETIONS, problem, reply["body"].decode(errors="replace"))
         return dict(document)
 
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from fleet.lifecycle.log_sources import source_of
 from fleet.plan import ports
 from fleet.plan.command_line import KV_CONFIG, CommandLine
 from fleet.plan.engines import sglang, vllm
-from fleet.records import ProcessSpec
+from fleet.remote.types import ProcessSpec
 
 Protocol = Literal["pull", "push", "bootstrap"]
 
@@ -32,7 +33,7 @@ class Server:
 
     def __str__(self) -> str:
         rank = "" if self.dp_rank is None else f" (DP rank {self.dp_rank})"
-        return f"{self.spec['label']} on {self.spec['host']}{rank}"
+        return source_of(self.spec) + rank
 
 
 @dataclass(frozen=True)

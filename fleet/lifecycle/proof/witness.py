@@ -9,11 +9,13 @@ from concurrent.futures import wait
 from typing import TypeVar
 
 from fleet.errors import Failed
-from fleet.lifecycle.client import Service
-from fleet.lifecycle.log_sources import lines_in
+from fleet.lifecycle.client import Client
+from fleet.lifecycle.log_sources import lines_in, source_of
 from fleet.lifecycle.proof.handoff import in_background
 from fleet.lifecycle.proof.routes import Route, is_sglang_pd
-from fleet.records import ProcessSpec, instance_of
+from fleet.records import instance_of
+from fleet.remote.logs import kv_proof
+from fleet.remote.types import LogMatches, ProcessSpec
 
 T = TypeVar("T")
 
@@ -61,8 +63,8 @@ def success_pattern(request_id: str) -> str:
 
 
 class Witness:
-    def __init__(self, service: Service, engines: list[ProcessSpec]) -> None:
-        self._service, self._pool = service, service.sites.pool
+    def __init__(self, client: Client, engines: list[ProcessSpec]) -> None:
+        self._client, self._pool = client, client.pool
         self._engines = {spec["id"]: spec for spec in engines}
         self._offsets: dict[str, int] = self._pool.all(self._engines, self._log_end)
         self._patience = EVIDENCE_SECONDS
@@ -121,23 +123,21 @@ class Witness:
         ranks = [process for process in self._engines if instance_of(process) in instances]
         patterns = {"moved": success_pattern(request_id)}
         results = self._pool.all(ranks, lambda rank: self._search(rank, self._offsets_before[rank], patterns))
-        return any(found for _, found in results.values())
+        return any(matches["lines"] for matches in results.values())
 
-    def _search(self, process: str, offset: int, patterns: dict[str, str]) -> tuple[int, dict[str, bytes]]:
-        link, name = self._service.link_to(self._engines[process]), self._service.sites.name
-        end, found = link.call(
-            "logs.kv_proof.first_matches", name=name, process=process, offset=offset, patterns=patterns
-        )
-        return end, found
+    def _search(self, process: str, offset: int, patterns: dict[str, str]) -> LogMatches:
+        link, name = self._client.link_to(self._engines[process]), self._client.state.name
+        return link.call(kv_proof.first_matches, name=name, process=process, offset=offset, patterns=patterns)
 
     def _log_end(self, process: str) -> int:
-        link = self._service.link_to(self._engines[process])
-        return int(link.call("logs.kv_proof.log_end", name=self._service.sites.name, process=process))
+        link = self._client.link_to(self._engines[process])
+        return link.call(kv_proof.log_end, name=self._client.state.name, process=process)
 
     def _read_logs(self, route: Route | None) -> None:
         results = self._pool.all(self._engines, lambda process: self._search(process, self._offsets[process], PATTERNS))
-        for process, (end, found) in results.items():
-            spec, self._offsets[process] = self._engines[process], end
+        for process, matches in results.items():
+            spec, found = self._engines[process], matches["lines"]
+            self._offsets[process] = matches["offset"]
             if "failed" in found:
                 raise self._failure(spec, found["failed"], route)
             if "explains" in found:
@@ -146,7 +146,7 @@ class Witness:
     def _counters(self, decoders: list[ProcessSpec]) -> dict[str, float]:
         """The sum of each counter that all of these servers have."""
         by_id = {spec["id"]: spec for spec in decoders}
-        pages = self._pool.all(by_id, lambda process: self._service.fetch(by_id[process], "/metrics", None, 5)["body"])
+        pages = self._pool.all(by_id, lambda process: self._client.fetch(by_id[process], "/metrics", None, 5)["body"])
         sums = {}
         for name in (PROMISED_TOKENS, NIXL_BYTES):
             sample = re.compile(rb"^%b(?:_total)?(?:\{.*\})? ([\d.e+]+)$" % name.encode(), re.MULTILINE)
@@ -158,11 +158,11 @@ class Witness:
     def _failure(self, spec: ProcessSpec, logged: bytes, route: Route | None) -> TransferFailed:
         from fleet.diagnose.signatures import load_knowledge  # slow to import, and only a failure needs it
 
-        line = lines_in(logged, [self._service.key, *self._pool.secrets])[0]
+        line = lines_in(logged, [self._client.key, *self._pool.secrets])[0]
         known = load_knowledge().match(line)
         advice = known.advice if known else ADVICE
         return TransferFailed(
             f"the KV transfer from {route or 'prefill to decode'} failed, so answers may be nonsense",
-            evidence=f"{spec['label']} on {spec['host']}: {line}",
+            evidence=f"{source_of(spec)}: {line}",
             fix=f"{advice}\nThe servers are still running. Full log: fleet logs {spec['role']}",
         )

@@ -9,10 +9,13 @@ import contextlib
 import os
 import re
 import time
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from fleet.remote import store
 from fleet.remote.lifecycle import claims
+
+if TYPE_CHECKING:
+    from fleet.remote.types import AttemptRecord, Ending, ProcessSpec
 
 _FOLDER = re.compile(r"(\d+)-([0-9a-f]{32})")
 
@@ -25,8 +28,8 @@ class Attempt:
         self.id = os.path.basename(os.path.dirname(folder))
         self.deployment_folder = os.path.dirname(os.path.dirname(folder))
         self.deployment = os.path.basename(self.deployment_folder)
-        self.record = store.read_record(self.path("attempt.json")) or {}
-        self.spec: dict[str, Any] = self.record.get("spec") or {}
+        self.record = cast("AttemptRecord", store.read_record(self.path("attempt.json")) or {})
+        self.spec = cast("ProcessSpec", self.record.get("spec") or {})  # empty if the record is damaged
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -73,24 +76,25 @@ class Attempt:
             return previous.tries + 1
         return 1
 
-    def ending(self) -> dict[str, Any] | None:
+    def ending(self) -> Ending | None:
         """How and when it ended, or None while it runs."""
         if self.running:
             return None
         ended = store.read_record(self.path("exit.json")) or {}
-        if self.marked("stopped"):
-            how = "stopped"
-        elif "status" in ended:
-            how = "exited"
-        else:
-            how = "rebooted" if self.from_another_boot else "lost"
         when, began = ended.get("time"), self.record.get("time")
-        return {
-            "how": how,
+        ending: Ending = {
+            "how": "lost",
             "status": ended.get("status"),
             "ago": _elapsed(when, time.time()),
             "ran": _elapsed(began, when),
         }
+        if self.marked("stopped"):
+            ending["how"] = "stopped"
+        elif "status" in ended:
+            ending["how"] = "exited"
+        elif self.from_another_boot:
+            ending["how"] = "rebooted"
+        return ending
 
 
 def _elapsed(start: float | None, end: float | None) -> float | None:
@@ -100,7 +104,9 @@ def _elapsed(start: float | None, end: float | None) -> float | None:
 def attempts_of(name: str, process: str) -> list[str]:
     """The folders of a process's attempts, oldest first."""
     top = store.user_dir(name, process, create=False)
-    entries = filter(_FOLDER.fullmatch, os.listdir(top)) if os.path.isdir(top) else iter(())
+    if not os.path.isdir(top):
+        return []
+    entries = filter(_FOLDER.fullmatch, os.listdir(top))
     return [os.path.join(top, entry) for entry in sorted(entries, key=number_of)]
 
 

@@ -7,9 +7,12 @@ import fcntl
 import json
 import os
 import time
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from fleet.remote import ledger, store
+
+if TYPE_CHECKING:
+    from fleet.remote.types import Claim, ClaimRequest, LockHolder
 
 COPY = ".copy.claim"  # ends the name under which fleet 1.0 sees a claim
 
@@ -30,7 +33,7 @@ def is_held(path: str) -> bool:
     return False
 
 
-def lock(name: str, holder: dict[str, Any]) -> dict[str, Any] | None:
+def lock(name: str, holder: LockHolder) -> LockHolder | None:
     """Take a deployment's lock for as long as this helper lives, or say who has it."""
     descriptor = os.open(os.path.join(store.user_dir(name), "lock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -38,11 +41,12 @@ def lock(name: str, holder: dict[str, Any]) -> dict[str, Any] | None:
     except BlockingIOError:
         with open(descriptor, "rb") as file:
             try:
-                other = dict(json.load(file))
+                other = cast("LockHolder", dict(json.load(file)))
             except (ValueError, TypeError):
                 other = {}
-        # Two names in one inventory can be the same machine.
-        return None if other.get("run") == holder["run"] else {**other, "age": time.time() - other.get("time", 0)}
+        if other.get("run") == holder["run"]:  # two names in one inventory can be the same machine
+            return None
+        return {**other, "age": time.time() - other.get("time", 0)}
     _locks[name] = descriptor
     with contextlib.suppress(OSError):  # a full disk must not stop `down`
         os.write(descriptor, json.dumps({**holder, "time": time.time(), "format": store.FORMAT}).encode())
@@ -56,9 +60,9 @@ def unlock(name: str) -> None:
         os.close(_locks.pop(name))
 
 
-def held() -> list[dict[str, Any]]:
+def held() -> list[Claim]:
     """The claims of all users' running processes. Other users wrote some, so each field is checked."""
-    claims = {}
+    claims: dict[tuple[int, int], Claim] = {}
     for folder in (*ledger.folders().values(), ledger.shared()):
         for path in ledger.files_in(folder, ".claim"):
             found = ledger.read(path) if not path.endswith(COPY) and is_held(path) else None
@@ -66,14 +70,20 @@ def held() -> list[dict[str, Any]]:
                 continue
             record, seen = found
             with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
-                claim: dict[str, Any] = {key: str(record[key]) for key in ("name", "owner", "process", "address")}
-                claim.update({key: [int(n) for n in record[key]] for key in ("devices", "ports")})
-                claim.update(uid=seen.st_uid, age=max(0.0, time.time() - float(record["time"])))
-                claims[seen.st_dev, seen.st_ino] = claim
+                claims[seen.st_dev, seen.st_ino] = {
+                    "name": str(record["name"]),
+                    "owner": str(record["owner"]),
+                    "process": str(record["process"]),
+                    "address": str(record["address"]),
+                    "devices": [int(number) for number in record["devices"]],
+                    "ports": [int(number) for number in record["ports"]],
+                    "uid": seen.st_uid,
+                    "age": max(0.0, time.time() - float(record["time"])),
+                }
     return list(claims.values())
 
 
-def of_others(name: str) -> list[dict[str, Any]]:
+def of_others(name: str) -> list[Claim]:
     return [claim for claim in held() if (claim["name"], claim["uid"]) != (name, os.getuid())]
 
 
@@ -86,11 +96,11 @@ def path_of(token: str) -> str:
     return os.path.join(folder, f"{token}.claim")
 
 
-def take(token: str, wanted: dict[str, Any]) -> int | dict[str, Any]:
+def take(token: str, wanted: ClaimRequest) -> int | Claim:
     """A descriptor that holds the claim, or the claim that is in the way."""
     with ledger.locked():
         for other in of_others(wanted["name"]):
-            if any(set(other[key]) & set(wanted[key]) for key in ("devices", "ports")):
+            if set(other["devices"]) & set(wanted["devices"]) or set(other["ports"]) & set(wanted["ports"]):
                 return other
         path = os.path.join(ledger.own_folder(), f"{token}.claim")
         store.write_record(path, {**wanted, "boot": store.boot_id(), "time": time.time()}, 0o644)

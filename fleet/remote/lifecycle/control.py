@@ -13,17 +13,29 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from fleet.remote import containers, store
 from fleet.remote.lifecycle import claims, procs, readiness, runtime
 from fleet.remote.lifecycle.attempt import Attempt, attempts_of, latest, number_of, processes_of
 
+if TYPE_CHECKING:
+    from fleet.remote.types import (
+        AttemptRecord,
+        ClaimRequest,
+        DeploymentRecord,
+        ProcessReport,
+        ProcessSpec,
+        ProcessState,
+        StartResult,
+        Survey,
+    )
+
 KEPT_ATTEMPTS = 5
 SURVEY_PROBE_SECONDS = 1
 
 
-def survey(name: str) -> dict[str, Any]:
+def survey(name: str) -> Survey:
     """What this host knows of a deployment, and what others hold. It changes no process."""
     table = procs.Table()
     _restore_deleted(name, table)
@@ -33,8 +45,8 @@ def survey(name: str) -> dict[str, Any]:
     top = store.user_dir(create=False)
     found = os.stat(top) if os.path.isdir(top) else None
     return {
-        "site": f"{store.boot_id()}/{found.st_dev}/{found.st_ino}" if found else None,
-        "deployment": store.read_record(os.path.join(top, name, "deployment.json")),
+        "machine_id": f"{store.boot_id()}/{found.st_dev}/{found.st_ino}" if found else None,
+        "deployment": _stored(name),
         "processes": described,
         "claims": claims.of_others(name),
     }
@@ -51,7 +63,8 @@ def _restore_deleted(name: str, table: procs.Table) -> None:
                 store.user_dir(name, *folder.split("/")[-2:])
 
 
-def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
+def _describe(attempt: Attempt, table: procs.Table) -> ProcessReport:
+    state: ProcessState
     ending, why = attempt.ending(), ""
     ours = [] if attempt.from_another_boot else list(table.ours(attempt.token))
     if attempt.marked("stopped") and not (attempt.marked("tidy") or attempt.from_another_boot):
@@ -78,11 +91,11 @@ def _describe(attempt: Attempt, table: procs.Table) -> dict[str, Any]:
         "ports": attempt.spec.get("ports", []),
         "age": attempt.age,
         "owner": attempt.record.get("owner"),
-        "spec": attempt.spec,
+        "spec": attempt.spec or None,
     }
 
 
-def _health(attempt: Attempt) -> tuple[str, str]:
+def _health(attempt: Attempt) -> tuple[ProcessState, str]:
     for pause in (0, 1, 2):  # `up` restarts what has failed, so one bad answer is not enough
         time.sleep(pause)
         verdict, why = readiness.probe(attempt, SURVEY_PROBE_SECONDS)
@@ -99,21 +112,27 @@ def _health(attempt: Attempt) -> tuple[str, str]:
 
 def _main_pid(attempt: Attempt, ours: list[int]) -> int | None:
     """The engine as this host numbers it, where this user can see past Docker's own processes."""
-    for pid in ours if runtime.container_of(attempt) else ():
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/comm") as file:
-            if not file.read().startswith(("docker", "sudo", containers.INIT_NAME)):
-                return pid
+    if runtime.container_of(attempt):
+        for pid in ours:
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/comm") as file:
+                if not file.read().startswith(("docker", "sudo", containers.INIT_NAME)):
+                    return pid
     return ours[0] if ours else None
 
 
-def deployments() -> list[dict[str, Any]]:
+def _stored(name: str) -> DeploymentRecord | None:
+    path = store.user_dir(name, "deployment.json", create=False)
+    return cast("DeploymentRecord | None", store.read_record(path))
+
+
+def deployments() -> list[DeploymentRecord]:
     top = store.user_dir(create=False)
     names = sorted(os.listdir(top)) if os.path.isdir(top) else []
-    return list(filter(None, (store.read_record(os.path.join(top, name, "deployment.json")) for name in names)))
+    return list(filter(None, map(_stored, names)))
 
 
-def record(name: str, deployment: dict[str, Any]) -> None:
-    store.write_record(os.path.join(store.user_dir(name), "deployment.json"), deployment)
+def record(name: str, deployment: DeploymentRecord) -> None:
+    store.write_record(os.path.join(store.user_dir(name), "deployment.json"), dict(deployment))
 
 
 def scripts(name: str, process: str) -> dict[str, str]:
@@ -126,22 +145,29 @@ def scripts(name: str, process: str) -> dict[str, str]:
 
 def start(
     name: str,
-    spec: dict[str, Any],
+    spec: ProcessSpec,
     scripts: dict[str, str],
     code: dict[str, str],
     token: str,
     owner: str,
     secret: str,
     start_id: str = "",
-) -> dict[str, Any]:
+) -> StartResult:
     """Start an attempt under a supervisor. Returns its `attempt` number, or the claim that is `in_the_way`."""
     earlier = attempts_of(name, spec["id"])
     for folder in earlier:
         if folder.endswith(token):
             return {"attempt": number_of(folder)}
     stop(name, spec["id"])
-    wanted = {key: spec[key] for key in ("devices", "ports", "address")}
-    claim = claims.take(token, {**wanted, "name": name, "owner": owner, "process": spec["id"]})
+    wanted: ClaimRequest = {
+        "name": name,
+        "owner": owner,
+        "process": spec["id"],
+        "address": spec["address"],
+        "devices": spec["devices"],
+        "ports": spec["ports"],
+    }
+    claim = claims.take(token, wanted)
     if isinstance(claim, dict):
         return {"in_the_way": claim}
     number = number_of(earlier[-1]) + 1 if earlier else 1
@@ -149,9 +175,16 @@ def start(
     try:
         store.user_dir(name, spec["id"], f"{number}-{token}")
         _write_attempt_files(folder, scripts, code)
-        clocks = {"boot": store.boot_id(), "time": time.time(), "monotonic": time.monotonic()}
-        fields = {"spec": spec, "owner": owner, "start_id": start_id, "tries": Attempt(folder).tries, **clocks}
-        store.write_record(os.path.join(folder, "attempt.json"), fields)
+        fields: AttemptRecord = {
+            "spec": spec,
+            "owner": owner,
+            "start_id": start_id,
+            "tries": Attempt(folder).tries,
+            "boot": store.boot_id(),
+            "time": time.time(),
+            "monotonic": time.monotonic(),
+        }
+        store.write_record(os.path.join(folder, "attempt.json"), dict(fields))
         _spawn(Attempt(folder), secret, claim)
     except OSError:
         shutil.rmtree(folder, ignore_errors=True)

@@ -8,12 +8,15 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 from fleet.remote import store
 from fleet.remote.lifecycle import procs, runtime, web
 from fleet.remote.lifecycle.attempt import Attempt, latest
 from fleet.remote.logs import logfile
+
+if TYPE_CHECKING:
+    from fleet.remote.types import HttpPart, ProcessSpec, Readiness, Revisable, Verdict
 
 POLL = 0.1
 SETTLE_SECONDS = 1  # for a process with no probe: long enough for a bad command to fail
@@ -22,14 +25,15 @@ _WILDCARDS = {"0.0.0.0", "::"}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def probe(attempt: Attempt, timeout: float) -> tuple[str, str]:
-    """`ready`, `closed`, `slow`, `unhealthy` or `foreign`, with the reason."""
+def probe(attempt: Attempt, timeout: float) -> tuple[Verdict, str]:
+    """Whether the process passes its gate, and if not, why."""
     gate = attempt.spec["gate"]
     if gate["kind"] == "alive":
         return ("ready" if attempt.marked("ready") or _has_settled(attempt) else "closed"), ""
     if gate["kind"] == "log":
         return ("ready" if attempt.marked("ready") or _Progress(attempt).advance().gate_seen else "closed"), ""
     port, address = gate["port"], attempt.spec["address"]
+    assert port, "an http or tcp gate has a port"
     ours, others = _listeners(attempt, port)
     if set(others) & (_WILDCARDS | set(ours) | _resolved(address)):
         return "foreign", f"port {port} is held by a process that fleet did not start"
@@ -54,7 +58,9 @@ def _has_settled(attempt: Attempt) -> bool:
     return runtime.container_runs(attempt) and attempt.running
 
 
-def request(name: str, process: str, **details: Any) -> Iterator[dict[str, Any]]:
+def request(
+    name: str, process: str, path: str, body: bytes | None, key: str, timeout: float, headers: dict[str, str] | None
+) -> Iterator[HttpPart]:
     """An HTTP request to a process, at the address on which it really listens."""
     attempt = latest(name, process)
     port = attempt.spec.get("port")
@@ -62,7 +68,7 @@ def request(name: str, process: str, **details: Any) -> Iterator[dict[str, Any]]
     if not port or not ours:
         yield {"error": "it is not listening"}
     else:
-        yield from web.stream(_reach(attempt.spec["address"], ours), port, **details)
+        yield from web.stream(_reach(attempt.spec["address"], ours), port, path, body, key, timeout, headers)
 
 
 def _reach(address: str, bound: list[str]) -> str:
@@ -129,36 +135,47 @@ class _Progress:
         return str(self.milestones[self.index][0]) if self.index >= 0 else "starting"
 
 
-def watch(name: str, process: str, revise: dict[str, Any]) -> Iterator[dict[str, Any] | None]:
-    """Yield each change of a process until it ends. `revise` holds what may change without a restart."""
+def watch(name: str, process: str, revise: Revisable) -> Iterator[Readiness | None]:
+    """Yield each change of a process until it ends."""
     attempt = latest(name, process)
-    if any(attempt.spec.get(key) != value for key, value in revise.items()):
-        if attempt.marked("ready") and {**attempt.spec["gate"], "timeout": 0} != {**revise["gate"], "timeout": 0}:
-            os.unlink(attempt.path("ready"))  # a new gate has to be passed before failing it can mean anything
-        attempt.spec.update(revise)
-        store.write_record(attempt.path("attempt.json"), attempt.record)
+    _revise(attempt, revise)
     progress, last, over, began = _Progress(attempt), None, threading.Event(), time.monotonic()
-    verdict = ["ready" if attempt.marked("ready") else "closed", ""]
+    answer: tuple[Verdict, str] = ("ready" if attempt.marked("ready") else "closed", "")
 
     def keep_probing() -> None:
+        nonlocal answer
         pause = POLL
-        while verdict[0] not in ("ready", "foreign") and not over.wait(pause):
-            verdict[:] = probe(attempt, PROBE_SECONDS)
+        while answer[0] not in ("ready", "foreign") and not over.wait(pause):
+            answer = probe(attempt, PROBE_SECONDS)
             pause = min(pause * 1.05, 1)
+
+    def report() -> Readiness:
+        verdict, why = answer
+        return {"verdict": verdict, "why": why, "stage": progress.stage, "percent": progress.percent, "ending": None}
 
     if progress.gate is None:
         threading.Thread(target=keep_probing, daemon=True).start()
     try:
         while attempt.running:
-            if verdict[0] != "ready" and progress.advance().gate_seen:
-                verdict[0] = "ready"
-            now = {"verdict": verdict[0], "why": verdict[1], "stage": progress.stage, "percent": progress.percent}
+            if answer[0] != "ready" and progress.advance().gate_seen:
+                answer = ("ready", "")
+            now = report()
             if now != last and now["verdict"] == "ready":
                 attempt.mark("ready")
             yield now if now != last else None
             last = now
             # Short at first: the helper's exit waits for this loop, and most watches end at once.
             time.sleep(min(POLL, 0.002 + (time.monotonic() - began) / 10))
-        yield {"ending": attempt.ending()}
+        yield {**report(), "ending": attempt.ending()}
     finally:
         over.set()
+
+
+def _revise(attempt: Attempt, revise: Revisable) -> None:
+    revised = cast("ProcessSpec", {**attempt.spec, **revise})
+    if revised == attempt.spec:
+        return
+    if attempt.marked("ready") and {**attempt.spec["gate"], "timeout": 0} != {**revise["gate"], "timeout": 0}:
+        os.unlink(attempt.path("ready"))  # a process must pass a new gate once, before failing it means anything
+    attempt.spec = attempt.record["spec"] = revised
+    store.write_record(attempt.path("attempt.json"), dict(attempt.record))

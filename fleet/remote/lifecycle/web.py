@@ -7,7 +7,10 @@ import http.client
 import socket
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fleet.remote.types import HttpPart, HttpReply
 
 
 def stream(
@@ -18,7 +21,7 @@ def stream(
     key: str = "",
     timeout: float = 30,
     more_headers: dict[str, str] | None = None,
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[HttpPart]:
     """The status, then the body as it arrives. A request that fails ends with an `error`."""
     headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
     headers.update(more_headers or {})
@@ -38,11 +41,16 @@ def stream(
         yield {"error": getattr(error, "strerror", None) or repr(error)}
 
 
-def gather(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def gather(parts: Iterable[HttpPart]) -> HttpReply:
     """What `stream` yields, as one reply."""
-    reply: dict[str, Any] = {"status": None, "error": None, "timeout": False}
+    whole: HttpPart = {}
     body = []
     for part in parts:
-        body.append(part.pop("data", b""))
-        reply.update(part)
-    return {**reply, "body": b"".join(body)}
+        body.append(part.get("data", b""))
+        whole.update(part)
+    return {
+        "status": whole.get("status"),
+        "body": b"".join(body),
+        "error": whole.get("error"),
+        "timeout": whole.get("timeout", False),
+    }

@@ -9,10 +9,13 @@ import re
 import socket
 import socketserver
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote.lifecycle.attempt import latest
 from fleet.remote.logs import logfile
+
+if TYPE_CHECKING:
+    from fleet.remote.types import Callback, LogMatches
 
 LINE_BYTES = 2000
 
@@ -21,7 +24,7 @@ def log_end(name: str, process: str) -> int:
     return logfile.end(latest(name, process).folder)
 
 
-def first_matches(name: str, process: str, offset: int, patterns: dict[str, str]) -> tuple[int, dict[str, bytes]]:
+def first_matches(name: str, process: str, offset: int, patterns: dict[str, str]) -> LogMatches:
     """The first line after `offset` that each pattern matches, and the offset at which to go on."""
     folder = latest(name, process).folder
     end = logfile.end(folder)
@@ -37,15 +40,15 @@ def first_matches(name: str, process: str, offset: int, patterns: dict[str, str]
         if not whole and len(data) < logfile.BLOCK:
             break  # the rest of this line is still being written
         offset = start + (whole or len(data))
-    return offset, found
+    return {"offset": offset, "lines": found}
 
 
-def metaserver(address: str, for_others: bool) -> Iterator[dict[str, Any] | None]:
+def metaserver(address: str, for_others: bool) -> Iterator[Callback | None]:
     """Take the place of a layerwise proxy for one request. Yields its `url`, then the `params` that decode posts.
 
     It listens on loopback, unless it is also `for_others`: ranks on other hosts, which call this one at `address`.
     """
-    posted: list[Any] = []
+    posted: list[object] = []
     path = f"/{os.urandom(16).hex()}"
     if address.startswith("127."):
         bound = address

@@ -6,7 +6,10 @@ import codecs
 import contextlib
 import re
 import socket
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fleet.remote.types import ProcessSpec
 
 LONGEST = 16 * 2**20  # bounds the memory that a line without an end can take
 _CUT = b" [fleet: the rest of this line is left out]"
@@ -48,9 +51,9 @@ def ended(line: bytes) -> bytes:
 class HealthChecks:
     """Knows fleet's own requests in a process's access log: they come from its own host, for its health or metrics."""
 
-    def __init__(self, spec: dict[str, Any]) -> None:
-        gate = spec.get("gate", {})
-        self.paths = {"/metrics", gate["target"]} if gate.get("kind") == "http" else {"/metrics"}
+    def __init__(self, spec: ProcessSpec) -> None:
+        gate = spec.get("gate")
+        self.paths = {"/metrics", gate["target"]} if gate and gate["kind"] == "http" else {"/metrics"}
         addresses = {"127.0.0.1", "::1"}
         with contextlib.suppress(OSError):
             addresses.update(str(entry[4][0]) for entry in socket.getaddrinfo(spec.get("address", "::1"), None))

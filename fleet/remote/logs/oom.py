@@ -11,11 +11,14 @@ import re
 import subprocess
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote import store
 from fleet.remote.lifecycle import procs
 from fleet.remote.lifecycle.attempt import Attempt, latest
+
+if TYPE_CHECKING:
+    from fleet.remote.types import PidNotes
 
 NOTES = "pids.json"
 CLOCK_SLACK = 60  # seconds; the kernel's log has a clock of its own
@@ -29,7 +32,7 @@ _KILLED = re.compile(r"Killed process (\d+) \(")
 def note_processes(name: str, process: str) -> Iterator[None]:
     """Keep the notes of the latest attempt up to date, until it ends or the stream is closed."""
     attempt = latest(name, process)
-    notes: dict[str, Any] = {"pids": {}, "containers": []}
+    notes: PidNotes = {"pids": {}, "containers": []}
     began = due = time.monotonic()
     try:
         while attempt.running:
@@ -43,18 +46,18 @@ def note_processes(name: str, process: str) -> Iterator[None]:
         _note(attempt, notes)
 
 
-def _note(attempt: Attempt, notes: dict[str, Any]) -> None:
-    """`pids` says when each process was found gone, after which its number may be another's. None is not yet."""
+def _note(attempt: Attempt, notes: PidNotes) -> None:
     alive = list(map(str, procs.Table().ours(attempt.token)))
-    pids = {pid: gone or time.time() for pid, gone in notes["pids"].items()}
+    pids: dict[str, float | None] = {pid: gone or time.time() for pid, gone in notes["pids"].items()}
     pids.update(dict.fromkeys(alive))
     containers = set(notes["containers"])
-    if (attempt.spec.get("place") or {}).get("image"):  # a container that fleet did not make may hold others' jobs
+    place = attempt.spec.get("place")
+    if place and place["image"]:  # a container that fleet did not make may hold others' jobs
         containers.update({found for pid in alive for found in _containers_of(pid)} - _containers_of("self"))
     if pids != notes["pids"] or sorted(containers) != notes["containers"]:
-        notes.update(pids=pids, containers=sorted(containers))
+        notes["pids"], notes["containers"] = pids, sorted(containers)
         with contextlib.suppress(OSError):
-            store.write_record(attempt.path(NOTES), notes)
+            store.write_record(attempt.path(NOTES), dict(notes))
 
 
 def _containers_of(pid: str) -> set[str]:
@@ -77,7 +80,8 @@ def kill_line(name: str, process: str) -> str:
         return ""
     now = time.time()
     booted = now - time.clock_gettime(time.CLOCK_MONOTONIC_RAW)  # like the log's clock, this one is not steered by NTP
-    ended = now - ((attempt.ending() or {}).get("ago") or 0)
+    ending = attempt.ending()
+    ended = now - (ending["ago"] or 0) if ending else now
     entries = [(booted + float(at), text) for at, text in _ENTRY.findall(log.decode(errors="replace"))]
     meanwhile = [e for e in entries if attempt.record.get("time", now) - CLOCK_SLACK <= e[0] <= ended + CLOCK_SLACK]
     same_pids = os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE

@@ -8,11 +8,14 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleet.remote.lifecycle import runtime
 from fleet.remote.lifecycle.attempt import Attempt, attempts_of, latest, number_of
 from fleet.remote.logs import logfile, loglines
+
+if TYPE_CHECKING:
+    from fleet.remote.types import LogChunk, LogCursor, LogLocation
 
 CANN_LOG_FILES = 64
 TAIL_BYTES = 4000
@@ -20,12 +23,12 @@ TAIL_BYTES = 4000
 
 def locate(
     name: str, process: str, attempt: int, lines: int | None, grep: str | None, health_checks: bool = True
-) -> dict[str, Any]:
+) -> LogLocation:
     """Where the last `lines` lines that would be printed begin. `attempt` counts back from the latest if 0 or less."""
     folders = {number_of(folder): folder for folder in attempts_of(name, process)}
     number = attempt if attempt > 0 else max(folders, default=0) + attempt
     if number not in folders:
-        return {"kept": list(folders)}
+        return {"cursor": None, "kept": list(folders)}
     offset = 0
     if lines == 0:
         for at, line in itertools.islice(logfile.lines_backward(folders[number]), 1):
@@ -33,7 +36,7 @@ def locate(
     elif lines is not None:
         for at, _ in itertools.islice(_printed_backward(Attempt(folders[number]), grep, health_checks), lines):
             offset = at
-    return {"attempt": number, "offset": offset}
+    return {"cursor": {"attempt": number, "offset": offset}, "kept": list(folders)}
 
 
 def _printed_backward(attempt: Attempt, grep: str | None, health_checks: bool) -> Iterator[tuple[int, bytes]]:
@@ -47,15 +50,15 @@ def _printed_backward(attempt: Attempt, grep: str | None, health_checks: bool) -
 
 
 def read(
-    name: str, cursors: dict[str, dict[str, int]], follow: bool, health_checks: bool = True
-) -> Iterator[dict[str, Any] | None]:
+    name: str, cursors: dict[str, LogCursor], follow: bool, health_checks: bool = True
+) -> Iterator[LogChunk | None]:
     """Whole lines, each batch with the cursor that follows it, so that a reader can resume exactly there."""
     readers = [_Reader(name, process, cursor, follow, health_checks) for process, cursor in cursors.items()]
     while True:
         for reader in readers:
             data = reader.next_lines()
             if data:
-                yield {"id": reader.process, "data": data, "cursor": dict(reader.cursor)}
+                yield {"id": reader.process, "data": data, "cursor": reader.cursor.copy()}
         if not follow and not any(reader.last_read for reader in readers):
             return
         yield None
@@ -66,7 +69,7 @@ def read(
 class _Reader:
     """Reads one process's log a block at a time. Its cursor is always at the start of a line."""
 
-    def __init__(self, name: str, process: str, cursor: dict[str, int], follow: bool, health_checks: bool) -> None:
+    def __init__(self, name: str, process: str, cursor: LogCursor, follow: bool, health_checks: bool) -> None:
         self.name, self.process, self.follow, self.health_checks = name, process, follow, health_checks
         self.last_read = 0  # the size of the last block
         self._open(cursor["attempt"], cursor["offset"])
@@ -75,7 +78,7 @@ class _Reader:
         return {number_of(folder): folder for folder in attempts_of(self.name, self.process)}
 
     def _open(self, attempt: int, offset: int) -> None:
-        self.cursor = {"attempt": attempt, "offset": offset}
+        self.cursor: LogCursor = {"attempt": attempt, "offset": offset}
         self.position = offset
         self.unfinished = b""  # what counts of the bytes between the cursor and the position
         self.folder = self._folders().get(attempt, "")
@@ -142,7 +145,7 @@ def cann_logs(name: str, process: str) -> list[str]:
     """The paths of CANN's own logs (plog) of the latest attempt."""
     attempt = latest(name, process)
     runtime.save_cann_logs(attempt)
-    chosen = attempt.spec.get("settings", {}).get("env", {}).get(runtime.CANN_LOGS)
+    chosen = attempt.spec["settings"]["env"].get(runtime.CANN_LOGS) if "settings" in attempt.spec else None
     paths = [path for top in filter(None, (attempt.path("cann"), chosen)) for path in _written_since(top, attempt)]
     return sorted(paths, key=lambda path: ("/debug/" not in path, path))[:CANN_LOG_FILES]
 

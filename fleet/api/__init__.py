@@ -1,0 +1,1 @@
+"""The public functions of `fleet`. This is the last layer that knows about simulation."""

@@ -1,0 +1,29 @@
+"""fleet plan: a dry run of `up`, and the change set that it decided on."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from fleet.deployment.playbooks import plays_of, run_builtin_playbook
+from fleet.deployment.session import Session, api_key
+from fleet.events import Event, Listener
+from fleet.lifecycle.changes import Change
+from fleet.lifecycle.options import Options
+from fleet.lifecycle.state import NotOurs
+from fleet.plan import make_plan
+from fleet.playbook.hosts import hosts_of
+from fleet.tasks.rollout import Rollout
+
+
+def plan(session: Session, options: Options, emit: Listener) -> list[Change]:
+    wanted = make_plan(session.inventory(emit))
+    options = replace(options, api_key=api_key(wanted.inventory.api_key_env))
+    rollout = Rollout(session.hosts_to_launch(wanted), wanted, options, emit)
+    plays = plays_of("up", wanted.inventory)
+    other_changes = run_builtin_playbook(plays, hosts_of(wanted.inventory, wanted.hosts), rollout, emit, dry_run=True)
+    change_set = rollout.decide(dry_run=True).changes
+    try:
+        change_set.state.require_owner(options.owner)
+    except NotOurs as refusal:
+        emit(Event("warning", text=str(refusal)))
+    return [*other_changes, *change_set.changes]

@@ -1,0 +1,53 @@
+"""Which instances differ from what runs, and why. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from fleet.lifecycle.changes import Change
+from fleet.lifecycle.differences import differences
+from fleet.lifecycle.endings import how_long_ago
+from fleet.lifecycle.specs import InstanceSpec
+from fleet.lifecycle.state import ObservedProcess
+
+
+def compare(
+    instances: Sequence[InstanceSpec], processes: Sequence[ObservedProcess], ignore: Collection[str] = ()
+) -> list[Change]:
+    """`ignore` names the settings to leave out."""
+    changes = []
+    for instance in instances:
+        ranks = [process for process in processes if process.instance == instance.id]
+        reasons = tuple(dict.fromkeys(_reasons(instance, ranks, ignore)))
+        if instance.awaits_install and not reasons:
+            reasons = ("what it runs from has to be installed again",)
+        if reasons:
+            changes.append(Change(instance.id, "restart" if any(rank.alive for rank in ranks) else "start", reasons))
+    wanted = {instance.id for instance in instances}
+    gone = dict.fromkeys(process.instance for process in processes if process.alive and process.instance not in wanted)
+    return changes + [Change(instance, "remove", ("no longer in the inventory",)) for instance in gone]
+
+
+def _reasons(instance: InstanceSpec, ranks: list[ObservedProcess], ignore: Collection[str]) -> Iterator[str]:
+    unmatched = {(rank.id, rank.host): rank for rank in ranks}
+    for spec in instance.specs:
+        rank = unmatched.pop((spec["id"], spec["host"]), None)
+        if rank is None:
+            yield f"not running on {spec['host']}"
+        elif rank.spec and rank.state in ("starting", "ready"):
+            yield from differences(rank.spec, spec, ignore)
+        else:
+            yield f"{spec['label']} on {spec['host']}: {rank.why or how_long_ago(rank.ending)}"
+    yield from (f"{rank.id} no longer belongs on {rank.host}" for rank in unmatched.values() if rank.alive)
+
+
+def can_wait(instance: InstanceSpec, instances: Sequence[InstanceSpec], processes: Sequence[ObservedProcess]) -> bool:
+    """Whether an outdated instance can serve until its turn to start. A proxy can, while the engines load weights."""
+    running = [process for process in processes if process.instance == instance.id and process.alive]
+    if not instance.after or instance.awaits_install or len(running) != 1:
+        return False
+    old = running[0]
+    stays_in_place = [(spec["id"], spec["host"]) for spec in instance.specs] == [(old.id, old.host)]
+    others = [spec for other in instances if other is not instance for spec in other.specs]
+    blocks_a_port = any(spec["host"] == old.host and set(spec["ports"]) & set(old.ports) for spec in others)
+    return stays_in_place and old.state == "ready" and not old.devices and not blocks_a_port
