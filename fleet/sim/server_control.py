@@ -21,6 +21,7 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 from fleet import assets
 from fleet.errors import BadInput, Failed, Unreachable
 from fleet.inventory import Ssh
+from fleet.remote.lifecycle.procs import tcp_sockets
 from fleet.remote.store import read_record, write_record
 from fleet.sim.host_files import write_files
 
@@ -126,9 +127,7 @@ def _start_anywhere(folder: Path, before: str | None) -> str:
 
 def _has_listeners(subnet: str) -> bool:
     """Engines can outlive their server. The subnet is in use for as long as one of them listens."""
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    addresses = (socket.inet_ntoa(int(row[1][:8], 16).to_bytes(4, sys.byteorder)) for row in rows if row[3] == "0A")
-    return any(address.startswith(subnet + ".") for address in addresses)
+    return any(each.listening and each.address.startswith(subnet + ".") for each in tcp_sockets())
 
 
 def _has_processes(folder: Path) -> bool:
