@@ -5,7 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from fleet.remote.checks.types import Nic, Ping, Socket
+    from fleet.remote.types import Claim, ProcessReport
 
 _ASCEND_IDLE_MB = 6000  # the driver alone keeps up to about 4,800 MB of an idle chip
 
@@ -70,20 +74,20 @@ class HostFacts:
     driver: str | None = None
     hccn_conf: str | None = None
     hccn: Mapping[str, Mapping[str, str]] | None = None  # by chip, then query; None: no hccn_tool
-    pings: Sequence[Mapping[str, Any]] = ()  # chip, peer, address, query, output
-    nics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # up, addresses
+    pings: Sequence[Ping] = ()
+    nics: Mapping[str, Nic] = field(default_factory=dict)
     has_address: bool | None = True
     unreached: Mapping[str, str] = field(default_factory=dict)  # why, by address
-    sockets: Sequence[Mapping[str, Any]] = ()  # port, address, state, holder, pid
+    sockets: Sequence[Socket] = ()
     free_bytes: Mapping[str, int] = field(default_factory=dict)
     logind: str = ""
     user: str = ""
     lingers: bool = False
     commands: Mapping[str, str] = field(default_factory=dict)  # who runs what, by pid
-    ours: Sequence[Mapping[str, Any]] = ()  # this deployment's living processes
-    claims: Sequence[Mapping[str, Any]] = ()  # other deployments'
+    ours: Sequence[ProcessReport] = ()  # this deployment's living processes
+    claims: Sequence[Claim] = ()  # other deployments'
 
-    def our(self, what: str) -> set[int]:
+    def our(self, what: Literal["devices", "ports", "pids"]) -> set[int]:
         """The `devices`, `ports` or `pids` that this deployment is using now."""
         return {int(number) for process in self.ours for number in process.get(what, ())}
 

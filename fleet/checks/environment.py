@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from fleet.checks.engine_process import EngineProcess
 from fleet.checks.finding import Finding, found
@@ -13,7 +12,7 @@ from fleet.checks.versions import check_matrix, released, version
 from fleet.plan.engines import command_line_of, engine_of
 from fleet.plan.hardware.ascend import MODELS as ASCEND_MODELS
 from fleet.plan.model import Process
-from fleet.remote.checks.types import ProbeRequest
+from fleet.remote.checks.types import ProbeReport, ProbeRequest
 
 
 def request_for(processes: list[Process]) -> ProbeRequest:
@@ -59,7 +58,7 @@ def model_path(process: Process) -> str | None:
     return path if path and path.startswith("/") else None
 
 
-def check_environment(processes: list[Process], report: Mapping[str, Any]) -> Iterator[Finding]:
+def check_environment(processes: list[Process], report: ProbeReport) -> Iterator[Finding]:
     roles = ", ".join(dict.fromkeys(process.role for process in processes))
     for name in report["absent"]:
         fix = "Check `image`, `install`, `source` and `python`."
@@ -99,7 +98,7 @@ def not_probed(what: str, why: str) -> Finding:
     )
 
 
-def _installed(server: EngineProcess, report: Mapping[str, Any]) -> Iterator[Finding]:
+def _installed(server: EngineProcess, report: ProbeReport) -> Iterator[Finding]:
     if not server.uses_vllm_ascend:
         return
     hardware = server.process.hardware

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from fleet.checks.engine_process import EngineProcess
 from fleet.checks.finding import Finding, found
@@ -12,9 +11,10 @@ from fleet.facts import HostFacts
 from fleet.plan.command_line import KV_EXTRA, as_map, as_number
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.model import Process
+from fleet.remote.checks.types import ModelFolder
 from fleet.text import size
 
-Folder = Mapping[str, Any]
+Config = Mapping[str, object]  # the model's config.json
 
 _DESCRIPTION = "quant_model_description.json"
 _NEVER = ("awq", "gptq", "bitsandbytes")
@@ -30,7 +30,7 @@ def chip_memory(process: Process, facts: HostFacts | None) -> int:
     return min((chip.total_mb for chip in chips or () if chip.id in process.devices), default=0)
 
 
-def check_model(process: Process, path: str, folder: Folder, plugin: Build, chip_mb: int) -> Iterator[Finding]:
+def check_model(process: Process, path: str, folder: ModelFolder, plugin: Build, chip_mb: int) -> Iterator[Finding]:
     """`chip_mb` is from `chip_memory`."""
     server = EngineProcess(process)
     yield from check_files(server, path, folder)
@@ -46,7 +46,7 @@ def check_model(process: Process, path: str, folder: Folder, plugin: Build, chip
         yield from _memory(server, config, folder["bytes"], chip_mb * 2**20)
 
 
-def check_files(server: EngineProcess, path: str, folder: Folder) -> Iterator[Finding]:
+def check_files(server: EngineProcess, path: str, folder: ModelFolder) -> Iterator[Finding]:
     if "unreadable" in folder:  # a single file, or a folder that only the engine's user may read
         if not path.endswith(".gguf"):
             yield found("probe-failed", f"{path} was not checked", folder["unreadable"], "Check it by hand.")
@@ -86,7 +86,7 @@ def check_method(method: str, plugin: Build, evidence: str) -> Iterator[Finding]
 
 
 def _quantization(
-    server: EngineProcess, path: str, config: Folder, described: bool, plugin: Build
+    server: EngineProcess, path: str, config: Config, described: bool, plugin: Build
 ) -> Iterator[Finding]:
     release = released(plugin)
     flag = server.flags.get("quantization")
@@ -110,7 +110,7 @@ def _quantization(
         yield found("quantization", message, f"{path}/{_DESCRIPTION}", "Add `quantization: ascend` to `args`.")
 
 
-def _heads(server: EngineProcess, config: Folder) -> Iterator[Finding]:
+def _heads(server: EngineProcess, config: Config) -> Iterator[Finding]:
     tp = server.sizes.tp // server.sizes.dp if server.sizes.dp_divides else server.sizes.tp
     vision = as_map(config.get("vision_config"))
     heads, kv_heads = (
@@ -146,11 +146,11 @@ def _overridden(server: EngineProcess) -> bool:
     return any(flag.startswith(("hf-overrides", "json-model-override", "rope-scaling")) for flag in server.flags)
 
 
-def _has_experts(config: Folder) -> bool:
+def _has_experts(config: Config) -> bool:
     return any(config.get(key) for key in _EXPERTS)
 
 
-def _features(server: EngineProcess, config: Folder, folder: Folder) -> Iterator[Finding]:
+def _features(server: EngineProcess, config: Config, folder: ModelFolder) -> Iterator[Finding]:
     parallel = server.engine.flags.expert_parallel in server.flags
     if parallel and "num_attention_heads" in config and not _has_experts(config):
         message = f"{server.role} has expert parallel on, but the model has no experts"
@@ -177,7 +177,7 @@ def _features(server: EngineProcess, config: Folder, folder: Folder) -> Iterator
         yield found("model-mtp", message, evidence, "Use a complete checkpoint, or remove speculative-config.")
 
 
-def _memory(server: EngineProcess, config: Folder, weights: float, chip: float) -> Iterator[Finding]:
+def _memory(server: EngineProcess, config: Config, weights: float, chip: float) -> Iterator[Finding]:
     """These estimates are too low on purpose. They leave out activations, and what each rank holds a copy of."""
     names, sizes = server.engine.flags, server.sizes
     chips = sizes.chips if server.engine.memory.experts_span_copies and _has_experts(config) else sizes.tp * sizes.pp
@@ -203,10 +203,12 @@ def _memory(server: EngineProcess, config: Folder, weights: float, chip: float) 
         yield found("model-memory", message, f"{evidence}; the request needs {size(cache)}", fix)
 
 
-def _cache_per_token(server: EngineProcess, config: Folder) -> float:
+def _cache_per_token(server: EngineProcess, config: Config) -> float:
     """Bytes of KV cache on one chip; 0 for models whose layers do not all keep every token."""
-    other_layers = set(map(str, config.get("layer_types") or ())) - {"full_attention"}
-    if other_layers or config.get("sliding_window"):
+    layer_types = config.get("layer_types")
+    if isinstance(layer_types, list) and any(kind != "full_attention" for kind in layer_types):
+        return 0
+    if config.get("sliding_window"):
         return 0
     if any(word in key for key in config for word in ("linear", "mamba", "compress", "hybrid")):
         return 0

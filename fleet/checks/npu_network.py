@@ -5,14 +5,13 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from fleet.checks.finding import Finding, found, spans
 from fleet.facts import HostFacts, hccn_value, npu_addresses, parse_ping, parse_super_pod, vnic_addresses
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
-from fleet.remote.checks.types import PingPair
+from fleet.remote.checks.types import Ping, PingPair
 
 Facts = Mapping[str, HostFacts]
 
@@ -206,7 +205,7 @@ def _links(chips: list[int], facts: HostFacts, fabrics: set[Fabric]) -> Iterator
 
 
 def _pings(facts: HostFacts, fabrics: Mapping[str, Fabric]) -> Iterator[Finding]:
-    alike: dict[tuple[str, str], list[Mapping[str, Any]]] = {}
+    alike: dict[tuple[str, str], list[Ping]] = {}
     for ping in facts.pings:
         if problem := _ping_problem(ping["output"]):
             alike.setdefault((ping["peer"], problem), []).append(ping)

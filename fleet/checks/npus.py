@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fleet.checks.engine_process import EngineProcess
 from fleet.checks.finding import Finding, found, obstacle, spans
@@ -14,6 +14,9 @@ from fleet.plan.engines import engine_of
 from fleet.plan.hardware import HARDWARE, Hardware
 from fleet.plan.hardware.base import Smi
 from fleet.plan.model import Process
+
+if TYPE_CHECKING:
+    from fleet.remote.types import Claim
 
 
 def check_npus(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
@@ -51,7 +54,7 @@ def check_npus(processes: list[Process], facts: HostFacts) -> Iterator[Finding]:
         yield from _busy(process, [chip for chip in chips if chip.id in others and not chip.idle], smi, facts)
 
 
-def claim_in_the_way(code: str, what: str, claim: Mapping[str, Any], way_out: str) -> Finding:
+def claim_in_the_way(code: str, what: str, claim: Claim, way_out: str) -> Finding:
     message = f"{what}: in use by the deployment {claim['name']}"
     return obstacle(code, message, f"launched by {claim['owner']}", f"{way_out}, or ask its owner to take it down.")
 

@@ -160,11 +160,11 @@ def facts_from(root, monkeypatch, table):
     write_files(root, {f"dev/zeta{n}": "" for n in range(table.count("\n"))})
     monkeypatch.setenv("FLEET_ROOT", str(root))
     hardware = HARDWARE["zeta-z1"]
-    seen = inspect_host.look(
-        "127.0.0.1",
-        [],
-        [],
-        [],
+    seen = inspect_host.inspect(
+        address="127.0.0.1",
+        ports=[],
+        peers={},
+        linked=[],
         smi_queries=hardware.smi.queries,
         smi_folders=hardware.smi.folders,
         device_nodes=hardware.device_nodes,
@@ -198,8 +198,8 @@ def test_hosts_are_checked_with_the_hardwares_own_tool(tmp_path, monkeypatch, ta
 
 def test_idle_chips_come_from_that_tool_too(tmp_path, monkeypatch):
     class Here:
-        def call(self, function, **arguments):
-            return inspect_host.npu_smi(**arguments)
+        def call(self, function, *args, **kwargs):
+            return inspect_host.npu_smi(*args, **kwargs)
 
     facts_from(tmp_path, monkeypatch, IDLE + "1,Z1,OK,600,1000\n")
     assert idle_chips(Here(), "zeta-z1") == [0]
