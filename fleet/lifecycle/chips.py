@@ -8,13 +8,14 @@ from fleet.facts import Chip, idle_ids
 from fleet.lifecycle.state import DeploymentState
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.hardware.base import Smi
+from fleet.remote.checks import inspect_host
 from fleet.remote.types import ProcessSpec
 from fleet.ssh import Link, Pool
 
 
 def listed_chips(link: Link, smi: Smi) -> list[Chip] | None:
     """The chips that the hardware's tool lists on a host; None where that cannot be told."""
-    seen = link.call("checks.inspect_host.npu_smi", queries=smi.queries, folders=smi.folders)
+    seen = link.call(inspect_host.npu_smi, queries=smi.queries, folders=smi.folders)
     return smi.parse(seen["npu_smi"] or "", seen["npu_map"])
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from fleet.checks import Finding, check_offline, merged
 from fleet.checks.finding import require_known_codes
@@ -17,6 +16,7 @@ from fleet.plan.hardware import HARDWARE
 from fleet.prepare.check_environment import check_models, probe_environments
 from fleet.prepare.preparation import Preparation
 from fleet.remote.checks import inspect_host
+from fleet.remote.types import Survey
 
 STAGES = ("hosts", "environment")
 
@@ -27,7 +27,9 @@ class HostsChecked:
     facts: Mapping[str, HostFacts]  # by host, for the environment stage
 
 
-def check_hosts_stage(preparation: Preparation, surveys: Mapping[str, Any], skip: Sequence[str] = ()) -> HostsChecked:
+def check_hosts_stage(
+    preparation: Preparation, surveys: Mapping[str, Survey], skip: Sequence[str] = ()
+) -> HostsChecked:
     """What can be checked before anything is prepared. `surveys` say, by host, what fleet runs there."""
     hosts = _check_hosts(preparation, surveys, skip)
     models = check_models(preparation, hosts.facts, plugins={}, inside=False, prepared=False)
@@ -44,7 +46,9 @@ def check_environment_stage(
     return merged([*probed.findings, *models], skip)
 
 
-def check_both_stages(preparation: Preparation, surveys: Mapping[str, Any], skip: Sequence[str] = ()) -> list[Finding]:
+def check_both_stages(
+    preparation: Preparation, surveys: Mapping[str, Survey], skip: Sequence[str] = ()
+) -> list[Finding]:
     """For `fleet check`. It reads each model's folder only once."""
     hosts = _check_hosts(preparation, surveys, skip)
     probed = probe_environments(preparation)
@@ -52,14 +56,14 @@ def check_both_stages(preparation: Preparation, surveys: Mapping[str, Any], skip
     return merged([*hosts.findings, *probed.findings, *models], skip)
 
 
-def _check_hosts(preparation: Preparation, surveys: Mapping[str, Any], skip: Sequence[str]) -> HostsChecked:
+def _check_hosts(preparation: Preparation, surveys: Mapping[str, Survey], skip: Sequence[str]) -> HostsChecked:
     require_known_codes(skip)
     offline = check_offline(preparation.plan)
     plan, pool, linked = preparation.plan, preparation.pool, linked_chips(preparation.plan)
 
     def inspect(host: str) -> HostFacts:
-        processes, survey = plan.on(host), surveys.get(host, {})
-        ours = [process for process in survey.get("processes", ()) if process["alive"]]
+        processes, survey = plan.on(host), surveys.get(host)
+        ours = [process for process in survey["processes"] if process["alive"]] if survey else []
         ports = {port for process in processes for port in (*process.ports, *hccl_ports(process))}
         hardware = HARDWARE[processes[0].hardware]
         smi = hardware.smi if any(process.devices for process in processes) else None
@@ -75,7 +79,7 @@ def _check_hosts(preparation: Preparation, surveys: Mapping[str, Any], skip: Seq
             device_nodes=hardware.device_nodes,
             driver_file=hardware.driver_file,
         )
-        return HostFacts(**seen, ours=ours, claims=survey.get("claims", ()))
+        return HostFacts(**seen, ours=ours, claims=survey["claims"] if survey else ())
 
     facts = pool.all(plan.hosts, inspect)
     pairs = {} if "npu-ping" in skip else ping_pairs(plan, facts)

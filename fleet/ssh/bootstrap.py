@@ -84,8 +84,6 @@ def _module(name: str) -> tuple[str, frozenset[str]]:
 
 def wire_name(function: Callable[..., object]) -> str:
     """A function of fleet/remote as hosts know it, such as "logs.reader.tail"."""
-    if isinstance(function, str):
-        return function
     return f"{function.__module__}.{function.__name__}".removeprefix("fleet.remote.")
 
 

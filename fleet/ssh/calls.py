@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec
 
 from fleet.errors import FleetError
 from fleet.remote.channel import frames
@@ -15,6 +15,8 @@ from fleet.ssh.errors import RemoteError, RemoteProblem, ToolTimedOut
 if TYPE_CHECKING:
     from fleet.remote.channel.types import Failure
 
+P = ParamSpec("P")
+
 
 @dataclass(frozen=True)
 class Call:
@@ -22,7 +24,7 @@ class Call:
     arguments: Mapping[str, object]
 
     @classmethod
-    def of(cls, function: Callable[..., object], positional: Sequence[object], named: Mapping[str, object]) -> Call:
+    def of(cls, function: Callable[P, object], /, *positional: P.args, **named: P.kwargs) -> Call:
         """On the wire every argument has a name."""
         if not positional:
             return cls(function, named)

@@ -83,8 +83,9 @@ class InnerLink:
 
     def call(self, function: Callable[P, R], /, *positional: P.args, **named: P.kwargs) -> R:
         """Run a function of fleet/remote in the interpreter."""
-        call = Call.of(function, positional, named)
+        call = Call.of(function, *positional, **named)
         self._frames = self._frames or self._wait_until_started()
+        # The limit stays that of the whole interpreter. The function only says what it is doing.
         self._output.wait_for(replace(self._work, doing=work_of(function, call.arguments).doing))
         self._send(call.encode(frames.CALL, next(self._requests), self._modules))
         for kind, _, value, _ in self._frames:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from fleet.errors import FleetError
 from fleet.remote import shell
@@ -76,23 +76,15 @@ class Link:
     def alive(self) -> bool:
         return self._loss is None
 
-    @overload
-    def call(self, function: str, /, **arguments: Any) -> Any: ...
-    @overload
-    def call(self, function: Callable[P, R], /, *_: P.args, **arguments: P.kwargs) -> R: ...
-    def call(self, function: Any, /, *positional: Any, **named: Any) -> Any:
+    def call(self, function: Callable[P, R], /, *positional: P.args, **named: P.kwargs) -> R:
         """Run a function of fleet/remote on the host. Only JSON values and bytes travel, so a tuple becomes a list."""
-        call = Call.of(function, positional, named)
-        _, replies = self._request(frames.CALL, call)
-        return self._take(replies, self._wait(work_of(function, call.arguments)))[1]
+        call = Call.of(function, *positional, **named)
+        result: R = self._call(call, work_of(function, call.arguments))
+        return result
 
-    @overload
-    def stream(self, function: str, /, **arguments: Any) -> Stream[Any]: ...
-    @overload
-    def stream(self, function: Callable[P, Iterator[R | None]], /, *_: P.args, **arguments: P.kwargs) -> Stream[R]: ...
-    def stream(self, function: Any, /, *positional: Any, **named: Any) -> Stream[Any]:
+    def stream(self, function: Callable[P, Iterator[R | None]], /, *positional: P.args, **named: P.kwargs) -> Stream[R]:
         """Start a generator of fleet/remote on the host. It may yield None while idle, which is not passed on."""
-        call = Call.of(function, positional, named)
+        call = Call.of(function, *positional, **named)
         return Stream(self, *self._request(frames.STREAM, call), self._wait(work_of(function, call.arguments)))
 
     def inside(
@@ -120,8 +112,8 @@ class Link:
         stdin: bytes = b"",
         timeout: float | None = None,
     ) -> Completed:
-        fields = self.call(shell.run, argv=argv, env=dict(env or {}), cwd=cwd, stdin=stdin, timeout=timeout)
-        return Completed(*fields)  # they arrive as a list
+        call = Call.of(shell.run, argv=argv, env=dict(env or {}), cwd=cwd, stdin=stdin, timeout=timeout)
+        return Completed(*self._call(call, command(argv, timeout)))  # its fields arrive as a list
 
     def lines(
         self,
@@ -132,7 +124,8 @@ class Link:
         timeout: float | None = None,
     ) -> Stream[Output]:
         """{"out": bytes} and {"err": bytes} as whole lines arrive, then {"rc": n}."""
-        return self.stream(shell.lines, argv=argv, env=dict(env or {}), cwd=cwd, stdin=stdin, timeout=timeout)
+        call = Call.of(shell.lines, argv=argv, env=dict(env or {}), cwd=cwd, stdin=stdin, timeout=timeout)
+        return Stream(self, *self._request(frames.STREAM, call), self._wait(command(argv, timeout)))
 
     def pipe(self, argv: Sequence[str]) -> Pipe:
         """A command with a channel of its own, for bulk data."""
@@ -178,6 +171,11 @@ class Link:
             if self._become:
                 self._become(bootstrap)
             yield bootstrap
+
+    def _call(self, call: Call, work: Work) -> Any:
+        _, replies = self._request(frames.CALL, call)
+        _, result, _ = self._take(replies, self._wait(work))
+        return result
 
     def _request(self, kind: int, call: Call) -> tuple[int, Replies]:
         request = next(self._requests)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +41,7 @@ def write_files(site, files):
 
 def probe(site, processes, *scripts, passed=None):
     source = remote_source("checks.inspect_env") + f"print(json.dumps(probe({request_for(processes)!r}, {passed!r})))"
-    env = {"PYTHONPATH": str(site), "PATH": str(site / "bin")}
+    env = {"PYTHONPATH": f"{site}:{Path(__file__).parents[2]}", "PATH": str(site / "bin")}
     return json.loads(subprocess.check_output([sys.executable, "-BS", "-c", source, *scripts], env=env, cwd="/"))
 
 

@@ -95,6 +95,24 @@ def test_an_image_is_probed_once_it_is_there(lab):
     assert host.docker("ps", "-aq") == ""
 
 
+@pytest.mark.parametrize(
+    ("code", "evidence"),
+    [
+        ("import os; os.write(2, b'no such instruction'); os._exit(132)", "no such instruction"),
+        ("import os; os.kill(os.getpid(), 9)", "the probe exited with 137 and no report"),
+        ("import re; re.match('(a+)+b', 'a' * 80)", "timed out after 4 s"),
+    ],
+)
+def test_an_import_that_ends_or_hangs_the_interpreter_is_a_warning(lab, monkeypatch, code, evidence):
+    monkeypatch.setattr("fleet.prepare.check_environment.PROBE_SECONDS", 4 if "timed out" in evidence else 60)
+    host = furnish_host(lab.add("h"), "ascend-a2")
+    host.write("/opt/broken/torch_npu.py", code)
+    roles = {"hosts": {"h": {"roles": ["serve"]}}, "env": {"PYTHONPATH": "/opt/broken"}}
+    (finding,) = check(lab.inventory("demo", hardware="ascend-a2", model="/weights/model", **roles))
+    assert verdicts([finding]) == {"warning probe-failed"} and evidence in finding.evidence
+    wait_for(lambda: not host.workload(), "the probe to end")
+
+
 def test_a_port_is_busy_while_bound_and_free_in_time_wait():
     with socket.socket() as server:
         server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -14,6 +14,7 @@ from fleet.inventory import Ssh, to_data, to_yaml
 from fleet.lifecycle.proof import witness
 from fleet.lifecycle.proof.routes import protocol_of, routes_of
 from fleet.plan import shown
+from fleet.remote.logs import kv_proof
 from fleet.ssh import Pool
 from tests.deployment.test_service import QUICK, SAMPLE, cli
 from tests.plan.build import inventory, on, plan
@@ -188,7 +189,7 @@ def test_another_clients_transfer_is_no_evidence(line, counts):
 def test_the_layerwise_callback_is_open_to_other_hosts_only_for_their_ranks(lab, for_others):
     head, follower = lab.add_all(2)
     with Pool({"head": Ssh(host=head.address, **lab.ssh())}) as pool:
-        callback = pool.link("head").stream("logs.kv_proof.metaserver", address=head.address, for_others=for_others)
+        callback = pool.link("head").stream(kv_proof.metaserver, address=head.address, for_others=for_others)
         url = next(callback)["url"].replace("127.0.0.1", head.address)
 
         def post(to):

@@ -12,8 +12,7 @@ def _sample_module(monkeypatch):
 
     def source(module):
         name = module.removeprefix("tests.ssh.")
-        is_sample = name.startswith("sample")
-        return Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8") if is_sample else real(module)
+        return real(module) if name == module else Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
 
     monkeypatch.setattr(bootstrap, "remote_source", source)
 

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from fleet.errors import Failed
+from fleet.prepare.runtime import host_interpreter
 from fleet.ssh import Pool
 from tests.lab import CACHE, PASSWORD, require, wait_for
 from tests.lab.support import unavailable
+from tests.ssh import sample, sample_job
 from tests.ssh.support import sshd_log, target, whoami
 
 
@@ -104,6 +106,14 @@ def test_a_python_that_is_too_old(host, bob, monkeypatch):
         whoami(bob)
 
 
+def absent_from(module):
+    def absent():
+        """The host has to load the module to find out that it lacks this function."""
+
+    absent.__module__ = module
+    return absent
+
+
 @pytest.mark.parametrize("locale", ["C", "zh_CN.GBK"])
 def test_python_3_7_with_chinese_in_any_locale(module_lab, locale):
     prefix = python_prefix("3.7")
@@ -112,15 +122,18 @@ def test_python_3_7_with_chinese_in_any_locale(module_lab, locale):
     assert_works(target(host))
     with Pool({"h": target(host)}) as pool:
         link = pool.link("h")
-        assert link.call("sample.about")["python"] == [3, 7]
-        assert link.call("sample.read", path="/tmp/模型/配置") == "好".encode()
+        assert link.call(sample.about)["python"] == [3, 7]
+        assert link.call(sample.read, path="/tmp/模型/配置") == "好".encode()
         assert link.run(["sh", "-c", 'cat "$F"'], env={"F": "配置"}, cwd="/tmp/模型").stdout == "好"
+        with link.inside(host_interpreter(link)) as inner:
+            assert inner.call(sample.about)["python"] == [3, 7]
+            assert inner.call(sample_job.work, ["sh", "-c", "echo ok; exit 3"]) == [3, "ok\n"]
         remote = Path(__file__).parents[2] / "fleet/remote"
         sent = [path for path in remote.rglob("[a-z]*.py") if path.stem != "types"]  # those stay on the controller
         modules = [".".join(path.relative_to(remote).with_suffix("").parts) for path in sent]
         for module in modules:  # every module must at least load there
             with pytest.raises(Failed, match="has no attribute 'absent'"):
-                link.call(f"{module}.absent")
+                link.call(absent_from(module))
 
 
 def test_root_needs_no_sudo(host):

@@ -8,10 +8,13 @@ import subprocess
 
 import pytest
 
+from fleet.remote import shell
+from fleet.remote.logs import reader
 from fleet.ssh import Pool
 from tests.deployment.servers import server
 from tests.lab import BASE_IMAGE, wait_for
 from tests.lab.furnished import furnish_host
+from tests.ssh import sample
 from tests.ssh.support import is_free, target
 
 pytestmark = pytest.mark.slow
@@ -59,7 +62,7 @@ def test_up_and_down_say_what_they_wait_for_and_end(lab):
 @pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="needs FUSE")
 @pytest.mark.parametrize(
     ("function", "arguments"),
-    [("logs.reader.file", {"path": "/hung/file"}), ("shell.lines", {"argv": ["true"], "cwd": "/hung"})],
+    [(reader.file, {"path": "/hung/file"}), (shell.lines, {"argv": ["true"], "cwd": "/hung"})],
 )
 def test_work_that_cannot_be_killed_does_not_keep_the_lock(lab, function, arguments):
     """Once a FUSE server has read a request, no signal ends the wait for its answer."""
@@ -80,7 +83,7 @@ def test_work_that_cannot_be_killed_does_not_keep_the_lock(lab, function, argume
         fuse.write(struct.pack("IiQ", 16 + len(version), 0, number) + version)
 
         link = pool.link("h")
-        link.call("sample.lock", path="/tmp/lock")
+        link.call(sample.lock, path="/tmp/lock")
         _hung = link.stream(function, **arguments)
         request()
         pool.close()

@@ -11,6 +11,7 @@ from fleet.errors import Unreachable
 from fleet.remote.channel import frames
 from fleet.ssh import Pool, RemoteError
 from tests.lab import wait_for
+from tests.ssh import sample
 from tests.ssh.support import STUBBORN, Terminal, sshd_log, target
 
 AWKWARD = "a b 'c' \"d\" $(e) !f\n你好"
@@ -34,13 +35,14 @@ def link(pool):
 
 def test_values_and_errors_come_back(link):
     values = {"function": AWKWARD, "blob": os.urandom(3_000_000), "nested": [{"empty": b""}, None, 1.5]}
-    assert link.call("sample.echo", **values) == values
+    assert link.call(sample.echo, **values) == values
     with pytest.raises(RemoteError, match=r"^h: .*/nowhere") as caught:
-        link.call("sample.read", path="/nowhere")
+        link.call(sample.read, path="/nowhere")
     assert (caught.value.type, caught.value.errno) == ("FileNotFoundError", 2)
+    assert link.call(sample.read, "/proc/sys/kernel/ostype") == b"Linux\n"  # an argument needs no name
     with pytest.raises(RemoteError, match="a set cannot be sent"):
-        link.call("sample.unsendable")
-    stream = link.stream("sample.fail_midway")
+        link.call(sample.unsendable)
+    stream = link.stream(sample.fail_midway)
     assert next(stream) == 1
     with pytest.raises(RemoteError, match="KeyError"):
         next(stream)
@@ -49,13 +51,13 @@ def test_values_and_errors_come_back(link):
 def test_requests_run_side_by_side_on_one_connection(host):
     before = sshd_log(host).count("Accepted")
     with Pool({"h": target(host)}) as pool:
-        places = pool.all(map(str, range(20)), lambda _: pool.link("h").call("sample.meet"))
+        places = pool.all(map(str, range(20)), lambda _: pool.link("h").call(sample.meet))
     assert sorted(places.values()) == list(range(20))
     assert sshd_log(host).count("Accepted") == before + 1
 
 
 def test_nothing_else_can_use_the_channel(link):
-    assert link.call("sample.chatter") == 0
+    assert link.call(sample.chatter) == 0
     assert link.run(["bash", "-c", "ls /proc/$$/fd; true"]).stdout.split() == ["0", "1", "2"]
 
 
@@ -94,13 +96,13 @@ def test_a_timeout_kills_the_whole_group(link, host):
 
 def test_a_stream_waits_for_its_reader_and_holds_up_nothing_else(link):
     limit = frames.CREDIT_BYTES // 100_000 + 1
-    stream = link.stream("sample.flood")
-    wait_for(lambda: link.call("sample.state")["made"] >= limit, "the credit to run out")
+    stream = link.stream(sample.flood)
+    wait_for(lambda: link.call(sample.state)["made"] >= limit, "the credit to run out")
     assert link.run(["sleep", "0.2"]).rc == 0
-    assert link.call("sample.state") == {"made": limit, "closed": 0}
+    assert link.call(sample.state) == {"made": limit, "closed": 0}
     assert sum(len(next(stream)) for _ in range(3 * limit)) == 300_000 * limit
     del stream
-    wait_for(lambda: link.call("sample.state")["closed"], "a dropped stream to be cancelled")
+    wait_for(lambda: link.call(sample.state)["closed"], "a dropped stream to be cancelled")
 
 
 def test_closing_a_stream_from_another_thread_ends_it_and_its_command(link, host):
@@ -114,15 +116,15 @@ def test_closing_a_stream_from_another_thread_ends_it_and_its_command(link, host
 @pytest.mark.parametrize("ending", ["close", "killed sshd", "TERM"])
 def test_the_helper_leaves_nothing_behind(pool, link, host, ending):
     host.run("rm -f /tmp/cleaned /tmp/finally")
-    link.call("sample.lock", path="/tmp/lock")
-    link.call("sample.touch_at_exit", path="/tmp/cleaned")
-    streams = [link.lines(["sh", "-c", "echo; exec sleep 9874"]), link.stream("sample.idle", path="/tmp/finally")]
+    link.call(sample.lock, path="/tmp/lock")
+    link.call(sample.touch_at_exit, path="/tmp/cleaned")
+    streams = [link.lines(["sh", "-c", "echo; exec sleep 9874"]), link.stream(sample.idle, path="/tmp/finally")]
     assert all(map(next, streams))
     if ending == "close":
         pool.close()
         assert host.run("flock -n /tmp/lock true", check=False).returncode == 0
     elif ending == "TERM":
-        host.kill(link.call("sample.about")["pid"], sig=signal.SIGTERM)
+        host.kill(link.call(sample.about)["pid"], sig=signal.SIGTERM)
     else:
         host.kill_ssh()
     wait_for(lambda: not host.workload(), "the host to be empty")

@@ -17,6 +17,7 @@ from fleet.ssh.hostkeys import matches
 from fleet.ssh.login import Keyring
 from fleet.ssh.prompts import PASSWORD, Prompts, topic
 from fleet.ssh.route import Router, sample_address
+from tests.ssh import sample
 from tests.ssh.support import keygen
 
 VALUES = st.recursive(
@@ -41,8 +42,8 @@ def test_stray_text_is_not_taken_for_a_frame():
 
 
 def test_siblings_travel_with_a_module_and_only_once():
-    assert set(sources_for("sample.echo")) == {
-        "sample",
+    assert set(sources_for(sample.echo)) == {
+        "tests.ssh.sample",
         "store",
         "shell",
         "channel.calls",
@@ -50,7 +51,7 @@ def test_siblings_travel_with_a_module_and_only_once():
         "channel.frames",
         "channel.workers",
     }
-    assert set(sources_for("sample.echo", {"channel.helper", "channel.frames"})) == {"sample", "store"}
+    assert set(sources_for(sample.echo, {"channel.helper", "channel.frames"})) == {"tests.ssh.sample", "store"}
 
 
 def test_a_pool_that_never_connects_does_not_import_paramiko():

@@ -4,6 +4,7 @@ import pytest
 
 from fleet.errors import Failed
 from fleet.ssh import Pool
+from tests.ssh import sample
 from tests.ssh.support import Terminal, target, whoami
 from tests.ssh.test_hosts import python_prefix, set_shell
 
@@ -35,7 +36,7 @@ def beside(host):
 def assert_runs_3_7(ssh, become):
     with Pool({"h": ssh}) as pool:
         link = pool.link("h", become)
-        assert link.call("sample.about")["python"] == [3, 7]
+        assert link.call(sample.about)["python"] == [3, 7]
         assert link.run([link.executable, "-c", "import sys; print(sys.version_info[1])"]).stdout == "7\n"
         assert link.pipe(["id", "-un"]).finish().stdout == ("root\n" if become else f"{ssh.user}\n")
 

@@ -8,6 +8,7 @@ from fleet.errors import BadInput, Unreachable
 from fleet.inventory import Ssh, load_inventory
 from fleet.ssh import HostKeyRefused, LoginFailed, Pool
 from tests.lab import PASSWORD, wait_for
+from tests.ssh import sample
 from tests.ssh.support import keygen, public, sshd_log, target, whoami
 
 
@@ -81,7 +82,7 @@ def test_thirty_hosts_share_one_bastion_with_default_limits(hosts):
     gate, _, npu = hosts
     before = sshd_log(gate).count("Accepted")
     with Pool({f"h{number}": target(npu, jump=f"root@{gate.address}") for number in range(30)}) as pool:
-        helpers = pool.all(pool.targets, lambda name: pool.link(name).call("sample.about")["pid"])
+        helpers = pool.all(pool.targets, lambda name: pool.link(name).call(sample.about)["pid"])
     assert len(set(helpers.values())) == 30
     assert sshd_log(gate).count("Accepted") == before + 1
     wait_for(lambda: not gate.workload() and not npu.workload(), "every connection to close")

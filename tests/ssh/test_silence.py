@@ -8,6 +8,7 @@ from fleet.errors import Unreachable
 from fleet.ssh import Pool
 from fleet.ssh.bootstrap import Bootstrap
 from tests.lab import wait_for
+from tests.ssh import sample
 from tests.ssh.support import STUBBORN, target
 
 
@@ -38,8 +39,8 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkey
     with Pool({**targets, "idle": target(healthy)}) as pool:
         links = pool.all([name for name in pool.targets if not name.endswith(("dialling", "starting"))], pool.link)
         pipes = {name: links[name].pipe(["sleep", "9877"]) for name in links if "piping" in name}
-        links["waiting"].call("sample.lock", path="/tmp/lock")
-        job, unread = links["waiting"].lines(STUBBORN), links["idle"].stream("sample.flood")
+        links["waiting"].call(sample.lock, path="/tmp/lock")
+        job, unread = links["waiting"].lines(STUBBORN), links["idle"].stream(sample.flood)
         assert next(job)
         cut.cut()
         frozen.freeze()
@@ -51,7 +52,7 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkey
                 if name in pipes:
                     pipes[name].write(bytes(30_000_000))
                 else:
-                    pool.link(name).call("sample.echo", data=bytes(30_000_000 if "sending" in name else 1))
+                    pool.link(name).call(sample.echo, data=bytes(30_000_000 if "sending" in name else 1))
             return time.monotonic() - start
 
         seconds = pool.all(targets, seconds_to_notice)

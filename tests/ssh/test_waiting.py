@@ -1,7 +1,6 @@
 """Hosts that are alive and do not answer. A FIFO stands in for a hung file system, and the clock is turned by hand."""
 
 import contextlib
-import pkgutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,10 +8,15 @@ import pytest
 from fleet.deployment.session import Session
 from fleet.errors import Unreachable
 from fleet.inventory import load_inventory
+from fleet.remote.builtin import commands, files
+from fleet.remote.checks import inspect_model
+from fleet.remote.lifecycle import control, readiness
+from fleet.remote.prepare import mounts, weights
 from fleet.ssh import Patience, Pool, RemoteError, waiting
 from fleet.ssh.waiting import Stuck, Wait
-from fleet.ssh.work import WORK, work_of
+from fleet.ssh.work import command, work_of
 from tests.lab import wait_for
+from tests.ssh import sample
 from tests.ssh.support import is_free, target
 
 SECRET = "hunter2"
@@ -82,13 +86,12 @@ def course(clock, work, seconds, longest=None):
 @pytest.mark.parametrize(
     ("function", "arguments", "longest", "expected"),
     [
-        ("checks.inspect_model.folder", {"path": "/m"}, None, ([25, 55], 90)),
-        ("unlisted.function", {}, None, ([25, 55], 90)),
-        ("lifecycle.control.stop", {"process": "p"}, None, ([25, 55, 115, 235], 360)),
-        ("shell.run", {"argv": ["bash"], "timeout": 300}, None, ([25, 55, 115, 235], 390)),
-        ("lifecycle.readiness.request", {"process": "p", "timeout": 600}, None, ([25, 55, 115, 235, 475], 690)),
-        ("builtin.commands.run", {"argv": ["make"]}, None, ([25, 55, 115, 235, 475, 775], None)),
-        ("builtin.commands.run", {"argv": ["make"]}, 600, ([25, 55, 115, 235, 475], 600)),
+        (inspect_model.folder, {"path": "/m"}, None, ([25, 55], 90)),
+        (sample.echo, {}, None, ([25, 55], 90)),
+        (control.stop, {"process": "p"}, None, ([25, 55, 115, 235], 360)),
+        (readiness.request, {"process": "p", "timeout": 600}, None, ([25, 55, 115, 235, 475], 690)),
+        (commands.run, {"argv": ["make"]}, None, ([25, 55, 115, 235, 475, 775], None)),
+        (commands.run, {"argv": ["make"]}, 600, ([25, 55, 115, 235, 475], 600)),
     ],
 )
 def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest, expected):
@@ -98,32 +101,30 @@ def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest
 @pytest.mark.parametrize(
     ("function", "arguments", "doing"),
     [
-        ("shell.run", {"argv": ["/bin/bash", "-c", SECRET], "env": {"A": SECRET}}, "running bash"),
-        ("shell.lines", {"argv": ["sudo", "-n", "docker", "run", f"--env=A={SECRET}"]}, "running docker run"),
-        ("builtin.commands.run", {"argv": [SECRET]}, "running the task's command"),
-        ("builtin.files.put", {"dest": f"/etc/{SECRET}"}, "working on the task's files"),
+        (commands.run, {"argv": [SECRET]}, "running the task's command"),
+        (files.put, {"dest": f"/etc/{SECRET}"}, "working on the task's files"),
         (
-            "lifecycle.readiness.request",
+            readiness.request,
             {"process": "p.0.0", "path": f"/?key={SECRET}"},
             "waiting for an answer from p.0.0",
         ),
-        ("prepare.weights.inspect_folder", {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
-        ("prepare.mounts.find_mountable", {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
-        ("unlisted.function", {"path": SECRET}, "running unlisted.function"),
+        (weights.inspect_folder, {"path": "/模型\x1b[2J"}, "looking at the weights in /模型"),
+        (mounts.find_mountable, {"models": ["/a", "/b"]}, "looking at the paths to mount /a, /b"),
+        (sample.echo, {"path": SECRET}, "running echo"),
     ],
 )
 def test_a_wait_is_named_without_secrets_or_scripts(function, arguments, doing):
     assert work_of(function, arguments).doing == doing
 
 
-def test_all_listed_work_exists():
-    """A long function that is renamed would otherwise be taken for a quick one, and cut short."""
-    for name in WORK:
-        assert pkgutil.resolve_name(f"fleet.remote.{name}")
+def test_a_command_is_named_by_its_program_and_outlasts_its_own_timeout(clock):
+    assert command(["/bin/bash", "-c", SECRET]).doing == "running bash"
+    assert command(["sudo", "-n", "docker", "run", f"--env=A={SECRET}"]).doing == "running docker run"
+    assert course(clock, command(["bash"], timeout=300), 1000) == ([25, 55, 115, 235], 390)
 
 
 def test_a_quick_call_is_reported_and_given_up(pool, heard, clock, beside, capfd):
-    call = beside(pool.link("h").call, "checks.inspect_model.folder", path="/tmp/model")
+    call = beside(pool.link("h").call, inspect_model.folder, path="/tmp/model")
     clock.run_until(lambda: heard)
     clock.run_until(call.done)
     assert (heard[0].kind, heard[0].host) == ("warning", "h")
@@ -136,7 +137,7 @@ def test_a_quick_call_is_reported_and_given_up(pool, heard, clock, beside, capfd
 
 def test_a_tool_that_times_out_is_named_without_its_arguments(pool):
     with pytest.raises(RemoteError, match=r"(?s)^h: gave up running sh after 0 s.*docker ps") as caught:
-        pool.link("h").call("sample.time_out", argv=["sh", "-c", f"exec sleep 9 # {SECRET}"])
+        pool.link("h").call(sample.time_out, argv=["sh", "-c", f"exec sleep 9 # {SECRET}"])
     assert SECRET not in str(caught.value) + caught.value.reason
 
 
@@ -144,7 +145,7 @@ def test_a_tool_that_times_out_is_named_without_its_arguments(pool):
 def test_long_work_is_reported_and_not_cut_short(pool, host, heard, clock, beside, way):
     link, gate = pool.link("h"), f"/tmp/{way}"
     host.run(["mkfifo", gate])
-    link.call("sample.hurry", ping=0.02)
+    link.call(sample.hurry, ping=0.02)
     argv = ["sh", "-c", f"cat {gate}; cat >/dev/null # {SECRET}"]
     ways = {
         "run": lambda: link.run(argv).stdout == "done",
@@ -162,8 +163,8 @@ def test_long_work_is_reported_and_not_cut_short(pool, host, heard, clock, besid
 def test_following_is_silent_while_idle_and_reported_when_stuck(pool, host, heard, clock, beside, monkeypatch):
     restarts, restart = [], Wait.restart
     monkeypatch.setattr(Wait, "restart", lambda wait: restarts.append(restart(wait)))
-    pool.link("h").call("sample.hurry", ping=0.02)
-    item = beside(next, pool.link("h").stream("sample.idle_then_read", path="/tmp/later"))
+    pool.link("h").call(sample.hurry, ping=0.02)
+    item = beside(next, pool.link("h").stream(sample.idle_then_read, path="/tmp/later"))
     for _ in range(10):
         restarts.clear()
         wait_for(lambda: len(restarts) > 1, "a sign of life")
@@ -196,11 +197,11 @@ def test_a_verb_that_gave_up_ends_the_call_and_frees_its_lock(host, module_lab, 
         session.listener = heard.append
         hosts = session.all_hosts()
         hosts.survey(lock_for="me")
-        helper = hosts.pool.link("h").call("sample.about")["pid"]
+        helper = hosts.pool.link("h").call(sample.about)["pid"]
 
         def verb():
             with session.changing(hosts):
-                hosts.pool.link("h").call("checks.inspect_model.folder", path="/tmp/model")
+                hosts.pool.link("h").call(inspect_model.folder, path="/tmp/model")
 
         assert not is_free(host, "/var/tmp/fleet-0/lab/lock")
         ended = beside(verb)
@@ -214,17 +215,17 @@ def test_a_verb_that_gave_up_ends_the_call_and_frees_its_lock(host, module_lab, 
 
 def test_the_helper_ends_although_a_clean_up_hangs(pool, host):
     link = pool.link("h")
-    link.call("sample.lock", path="/tmp/lock")
-    link.call("sample.hurry", clean_up=0.1)
-    link.call("sample.read_at_exit", path="/tmp/model/config.json")
+    link.call(sample.lock, path="/tmp/lock")
+    link.call(sample.hurry, clean_up=0.1)
+    link.call(sample.read_at_exit, path="/tmp/model/config.json")
     pool.close()
     wait_for(lambda: is_free(host, "/tmp/lock"), "the lock")
 
 
 def test_the_helper_ends_although_a_thread_keeps_the_interpreter(pool, host):
     link = pool.link("h")
-    link.call("sample.lock", path="/tmp/lock")
-    link.call("sample.hurry", stuck=1)
+    link.call(sample.lock, path="/tmp/lock")
+    link.call(sample.hurry, stuck=1)
     with pytest.raises(Unreachable):
-        link.call("sample.keep_the_interpreter")
+        link.call(sample.keep_the_interpreter)
     wait_for(lambda: is_free(host, "/tmp/lock"), "the lock")

@@ -9,6 +9,8 @@ import pwd
 import re
 import stat
 
+from fleet.remote.work import work
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable
@@ -70,6 +72,7 @@ def parse_mode(mode: int | str, current: int) -> int:
     return bits
 
 
+@work("looking up its umask")
 def umask() -> int:
     """Read it from /proc. os.umask would change it for a moment, while other threads create files."""
     with contextlib.suppress(OSError), open("/proc/self/status", "rb") as file:

@@ -6,12 +6,14 @@ import os
 import time
 
 from fleet.remote import shell
+from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fleet.remote.builtin.types import CommandOptions, CommandResult
 
 
+@work("running the task's command", limit=None)
 def run(argv: list[str], chdir: str, options: CommandOptions, expand: bool = False) -> CommandResult:
     """With `expand`, variables and ~ in the words are expanded, as no shell will do it."""
     env, creates, removes = options["env"], options["creates"], options["removes"]
@@ -45,6 +47,7 @@ def run(argv: list[str], chdir: str, options: CommandOptions, expand: bool = Fal
     }
 
 
+@work("running the task's command", limit=None)
 def script(
     text: bytes, name: str, executable: str, argv: list[str], chdir: str, options: CommandOptions
 ) -> CommandResult:

@@ -7,12 +7,14 @@ import re
 
 from fleet.remote import store
 from fleet.remote.builtin import attributes, files
+from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fleet.remote.builtin.types import FileResult, LineRule, Wanted
 
 
+@work("editing the task's file", hung="file")
 def line_in_file(
     path: str, rule: LineRule, wanted: Wanted, check: bool, diff: bool, state: str, create: bool, backup: bool
 ) -> FileResult:
@@ -70,6 +72,7 @@ def _ended(line: str) -> str:
     return line if line.endswith("\n") else line + "\n"
 
 
+@work("editing the task's file", hung="file")
 def sysctl(
     name: str, value: str, check: bool, diff: bool, state: str, sysctl_file: str, reload: bool, sysctl_set: bool
 ) -> FileResult:

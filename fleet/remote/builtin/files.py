@@ -12,6 +12,7 @@ import time
 
 from fleet.remote.builtin import attributes
 from fleet.remote.channel import helper
+from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def failure(message: str) -> FileResult:
     return {"failed": True, "msg": message}
 
 
+@work("working on the task's files", limit=None, hung="file")
 def describe(path: str, follow: bool = False, get_checksum: bool = True, checksum_algorithm: str = "sha1") -> Stat:
     path = expand(path)
     try:
@@ -70,17 +72,20 @@ def describe(path: str, follow: bool = False, get_checksum: bool = True, checksu
     return facts
 
 
+@work("reading the task's file", limit="slow", hung="file")
 def read(path: str, offset: int, count: int) -> bytes:
     with open(expand(path), "rb") as file:
         file.seek(offset)
         return file.read(count)
 
 
+@work("writing the task's file", limit="slow", hung="file")
 def append(path: str, data: bytes) -> None:
     with open(path, "ab", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600)) as file:
         file.write(data)
 
 
+@work("working on the task's files", limit=None, hung="file")
 def ensure(
     path: str,
     wanted: Wanted,
@@ -132,6 +137,7 @@ def ensure(
     return result
 
 
+@work("working on the task's files", limit=None, hung="file")
 def put(
     dest: str,
     name: str,

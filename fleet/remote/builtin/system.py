@@ -12,6 +12,8 @@ import sys
 import threading
 import time
 
+from fleet.remote.work import work
+
 _SIOCGIFADDR = 0x8915
 _METRIC, _MASK = 6, 7  # columns of /proc/net/route
 _DISTRIBUTIONS = {"centos": "CentOS", "rhel": "RedHat", "openeuler": "openEuler", "euleros": "EulerOS"}
@@ -32,6 +34,7 @@ _DATES = {
 }
 
 
+@work("gathering facts")
 def facts(environment: dict[str, str]) -> dict[str, object]:
     """`environment` is the task's. Each network interface adds a key of its own name."""
     system, user = os.uname(), pwd.getpwuid(os.geteuid())

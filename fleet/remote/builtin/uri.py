@@ -12,6 +12,7 @@ import urllib.error
 import urllib.request
 
 from fleet.remote.builtin import files
+from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 8 * 1024 * 1024
 
 
+@work("waiting for the answer to the task's request", limit=None)
 def request(
     url: str,
     method: str,
@@ -61,6 +63,7 @@ def request(
     }
 
 
+@work("looking at the task's port or file", limit="slow")
 def find_match(host: str, port: int, path: str | None, pattern: str | None, timeout: float) -> Match | None:
     """None until the file or port is there and shows the pattern."""
     regex = re.compile(pattern or "", re.MULTILINE)

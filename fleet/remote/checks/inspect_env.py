@@ -17,10 +17,13 @@ import shutil
 import sys
 from typing import TYPE_CHECKING, Any, Callable
 
+from fleet.remote.work import work
+
 if TYPE_CHECKING:
     from fleet.remote.checks.types import ProbeReport, ProbeRequest
 
 
+@work("trying the engine's imports and command line", limit=None)
 def probe(request: ProbeRequest, passed: str | None) -> ProbeReport:
     """`passed` is the stamp of the last report that found nothing wrong."""
     engine, scripts = request["engine"], sys.argv[1:]

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Sequence, cast
 
 from fleet.remote import shell, store
 from fleet.remote.lifecycle import procs
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.checks.types import HostReport, Nic, Ping, PingPair, ProbeReport, SmiOutput, Socket, SystemReport
@@ -28,6 +29,7 @@ NETWORK_TOOL_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/local/Ascend/
 SIOCGIFFLAGS, SIOCGIFADDR = 0x8913, 0x8915
 
 
+@work("looking at its chips, ports and network", limit="slow")
 def inspect(
     address: str,
     ports: list[int],
@@ -65,6 +67,7 @@ def inspect(
     }
 
 
+@work("looking at its chips", limit="slow")
 def npu_smi(queries: Sequence[list[str]], folders: Sequence[str]) -> SmiOutput:
     """Runs the hardware's tool. The first query lists the chips, and a second one, if any, gives their ids."""
     program = _program(queries[0][0], folders)
@@ -82,6 +85,7 @@ def _spod_info(mapping: str) -> str:
     return _output([_program("npu-smi") or "npu-smi", "info", "-t", "spod-info", "-i", card, "-c", chip])
 
 
+@work("looking at its chips, ports and network", limit="slow")
 def ping(pairs: list[PingPair]) -> list[Ping]:
     """The chips ping at the same time, but each does its own in turn: two at once from one chip can fail."""
     tool = _program("hccn_tool") or "hccn_tool"
@@ -97,11 +101,13 @@ def ping(pairs: list[PingPair]) -> list[Ping]:
         return [done for pings in pool.map(from_chip, sorted({pair["chip"] for pair in pairs})) for done in pings]
 
 
+@work("using fleet's records in /var/tmp")
 def remembered(key: str) -> ProbeReport | None:
     """The last report of a probe that found nothing wrong."""
     return cast("ProbeReport | None", store.read_record(os.path.join(store.user_dir(".probes", create=False), key)))
 
 
+@work("using fleet's records in /var/tmp")
 def remember(key: str, report: ProbeReport) -> None:
     with contextlib.suppress(OSError):  # it only saves time
         store.write_record(os.path.join(store.user_dir(".probes"), key), dict(report))

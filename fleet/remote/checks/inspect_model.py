@@ -9,6 +9,8 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fleet.remote.work import work
+
 if TYPE_CHECKING:
     from fleet.remote.checks.types import ModelFolder
 
@@ -23,6 +25,7 @@ class _Shard(NamedTuple):
     has_mtp: bool = False
 
 
+@work("reading the model's files in", hung="file", shows="path")
 def folder(path: str) -> ModelFolder | None:
     """None where nothing is at the path."""
     rooted = os.environ.get("FLEET_ROOT", "") + path

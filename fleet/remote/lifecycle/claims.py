@@ -10,6 +10,7 @@ import time
 from typing import TYPE_CHECKING, cast
 
 from fleet.remote import ledger, store
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.types import Claim, ClaimRequest, LockHolder
@@ -33,6 +34,7 @@ def is_held(path: str) -> bool:
     return False
 
 
+@work("using fleet's locks in /var/tmp")
 def lock(name: str, holder: LockHolder) -> LockHolder | None:
     """Take a deployment's lock for as long as this helper lives, or say who has it."""
     descriptor = os.open(os.path.join(store.user_dir(name), "lock"), os.O_RDWR | os.O_CREAT, 0o600)
@@ -54,12 +56,14 @@ def lock(name: str, holder: LockHolder) -> LockHolder | None:
     return None
 
 
+@work("using fleet's locks in /var/tmp")
 def unlock(name: str) -> None:
     _remove_lapsed_copies()
     if name in _locks:
         os.close(_locks.pop(name))
 
 
+@work("using fleet's locks in /var/tmp")
 def held() -> list[Claim]:
     """The claims of all users' running processes. Other users wrote some, so each field is checked."""
     claims: dict[tuple[int, int], Claim] = {}
@@ -111,6 +115,7 @@ def take(token: str, wanted: ClaimRequest) -> int | Claim:
         return descriptor
 
 
+@work("using fleet's locks in /var/tmp")
 def hand_over(name: str, owner: str) -> None:
     """Put a deployment's claims under a new owner's name. Each is rewritten in place, since its flock must stay."""
     with ledger.locked():

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, cast
 from fleet.remote import containers, store
 from fleet.remote.lifecycle import claims, procs, readiness, runtime
 from fleet.remote.lifecycle.attempt import Attempt, attempts_of, latest, number_of, processes_of
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.types import (
@@ -35,6 +36,7 @@ KEPT_ATTEMPTS = 5
 SURVEY_PROBE_SECONDS = 1
 
 
+@work("looking at the processes and their records in /var/tmp", hung="disk or docker")
 def survey(name: str) -> Survey:
     """What this host knows of a deployment, and what others hold. It changes no process."""
     table = procs.Table()
@@ -125,16 +127,19 @@ def _stored(name: str) -> DeploymentRecord | None:
     return cast("DeploymentRecord | None", store.read_record(path))
 
 
+@work("using fleet's records in /var/tmp")
 def deployments() -> list[DeploymentRecord]:
     top = store.user_dir(create=False)
     names = sorted(os.listdir(top)) if os.path.isdir(top) else []
     return list(filter(None, map(_stored, names)))
 
 
+@work("using fleet's records in /var/tmp")
 def record(name: str, deployment: DeploymentRecord) -> None:
     store.write_record(os.path.join(store.user_dir(name), "deployment.json"), dict(deployment))
 
 
+@work("using fleet's records in /var/tmp")
 def scripts(name: str, process: str) -> dict[str, str]:
     attempt, found = latest(name, process), {}
     for script in ("launch.sh", "enter.sh"):
@@ -143,6 +148,7 @@ def scripts(name: str, process: str) -> dict[str, str]:
     return found
 
 
+@work("starting a process", limit="slow", hung="disk or docker")
 def start(
     name: str,
     spec: ProcessSpec,
@@ -243,6 +249,7 @@ def _prune(earlier: list[str]) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+@work("stopping", limit="slow", hung="disk or docker", shows="process")
 def stop(name: str, process: str, grace: float = runtime.GRACE, blame: bool = False) -> None:
     """End every attempt of a process, and verify it. With `blame` it stays on record as failed."""
     for attempt in map(Attempt, attempts_of(name, process)):

@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING
 from fleet.remote import shell
 from fleet.remote.lifecycle import procs, runtime
 from fleet.remote.lifecycle.attempt import latest
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.channel.types import Output
 
 
+@work("entering the environment of", hung="disk or docker", shows="process")
 def command(name: str, process: str, env: dict[str, str]) -> list[str]:
     """The command to which the controller joins the user's terminal."""
     return runtime.enter(latest(name, process), env, terminal=True)[0]
 
 
+@work("running the command beside", limit=None, shows="process", expects_output=True)
 def run(
     name: str, process: str, env: dict[str, str], stdin: bytes, timeout: float | None = None
 ) -> Iterator[Output | None]:

@@ -14,6 +14,7 @@ from fleet.remote import store
 from fleet.remote.lifecycle import procs, runtime, web
 from fleet.remote.lifecycle.attempt import Attempt, latest
 from fleet.remote.logs import logfile
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.types import HttpPart, ProcessSpec, Readiness, Revisable, Verdict
@@ -58,6 +59,7 @@ def _has_settled(attempt: Attempt) -> bool:
     return runtime.container_runs(attempt) and attempt.running
 
 
+@work("waiting for an answer from", hung="disk or docker", shows="process")
 def request(
     name: str, process: str, path: str, body: bytes | None, key: str, timeout: float, headers: dict[str, str] | None
 ) -> Iterator[HttpPart]:
@@ -135,6 +137,7 @@ class _Progress:
         return str(self.milestones[self.index][0]) if self.index >= 0 else "starting"
 
 
+@work("reading the log of", limit=None, shows="process")
 def watch(name: str, process: str, revise: Revisable) -> Iterator[Readiness | None]:
     """Yield each change of a process until it ends."""
     attempt = latest(name, process)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from fleet.remote.lifecycle.attempt import latest
 from fleet.remote.logs import logfile
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.types import Callback, LogMatches
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
 LINE_BYTES = 2000
 
 
+@work("reading the logs of", shows="process")
 def log_end(name: str, process: str) -> int:
     return logfile.end(latest(name, process).folder)
 
 
+@work("reading the logs of", shows="process")
 def first_matches(name: str, process: str, offset: int, patterns: dict[str, str]) -> LogMatches:
     """The first line after `offset` that each pattern matches, and the offset at which to go on."""
     folder = latest(name, process).folder
@@ -43,6 +46,7 @@ def first_matches(name: str, process: str, offset: int, patterns: dict[str, str]
     return {"offset": offset, "lines": found}
 
 
+@work("waiting for the engine to call back")
 def metaserver(address: str, for_others: bool) -> Iterator[Callback | None]:
     """Take the place of a layerwise proxy for one request. Yields its `url`, then the `params` that decode posts.
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from fleet.remote import store
 from fleet.remote.lifecycle import procs
 from fleet.remote.lifecycle.attempt import Attempt, latest
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.types import PidNotes
@@ -29,6 +30,7 @@ _VICTIMS_GROUP = re.compile(r"oom-kill:.*,task_memcg=([^,]*),task=.*,pid=(\d+),"
 _KILLED = re.compile(r"Killed process (\d+) \(")
 
 
+@work("looking for out-of-memory kills of", shows="process")
 def note_processes(name: str, process: str) -> Iterator[None]:
     """Keep the notes of the latest attempt up to date, until it ends or the stream is closed."""
     attempt = latest(name, process)
@@ -68,6 +70,7 @@ def _containers_of(pid: str) -> set[str]:
         return set()
 
 
+@work("looking for out-of-memory kills of", shows="process")
 def kill_line(name: str, process: str) -> str:
     """The kernel's line about the latest attempt. Empty if there is none, or this user may not read its log."""
     attempt = latest(name, process)

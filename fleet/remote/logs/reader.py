@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from fleet.remote.lifecycle import runtime
 from fleet.remote.lifecycle.attempt import Attempt, attempts_of, latest, number_of
 from fleet.remote.logs import logfile, loglines
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.types import LogChunk, LogCursor, LogLocation
@@ -21,6 +22,7 @@ CANN_LOG_FILES = 64
 TAIL_BYTES = 4000
 
 
+@work("reading the logs of", shows="process")
 def locate(
     name: str, process: str, attempt: int, lines: int | None, grep: str | None, health_checks: bool = True
 ) -> LogLocation:
@@ -49,6 +51,7 @@ def _printed_backward(attempt: Attempt, grep: str | None, health_checks: bool) -
             yield offset, line
 
 
+@work("reading logs in /var/tmp")
 def read(
     name: str, cursors: dict[str, LogCursor], follow: bool, health_checks: bool = True
 ) -> Iterator[LogChunk | None]:
@@ -125,6 +128,7 @@ class _Reader:
         return lines
 
 
+@work("reading the logs of", shows="process")
 def tail(name: str, process: str, lines: int) -> bytes:
     """The start of each of the last lines, without fleet's own requests."""
     last = itertools.islice(_printed_backward(latest(name, process), None, health_checks=False), lines)
@@ -132,15 +136,18 @@ def tail(name: str, process: str, lines: int) -> bytes:
     return b"".join(map(loglines.ended, reversed(starts)))
 
 
+@work("reading the logs of", shows="process")
 def remark(name: str, process: str, text: str) -> None:
     """Add a line of fleet's own to the log of an attempt that has ended."""
     logfile.append(latest(name, process).folder, f"fleet: {text}\n".encode())
 
 
+@work("reading the logs of", shows="process")
 def whole(name: str, process: str) -> Iterator[bytes]:
     return logfile.blocks(latest(name, process).folder)
 
 
+@work("collecting CANN's logs of", limit="slow", hung="disk or docker", shows="process")
 def cann_logs(name: str, process: str) -> list[str]:
     """The paths of CANN's own logs (plog) of the latest attempt."""
     attempt = latest(name, process)
@@ -158,6 +165,7 @@ def _written_since(top: str, attempt: Attempt) -> Iterator[str]:
                     yield path
 
 
+@work("reading", hung="file", shows="path")
 def file(path: str) -> Iterator[bytes]:
     with contextlib.suppress(OSError), open(path, "rb") as opened:
         yield from iter(lambda: opened.read(logfile.BLOCK), b"")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from fleet.remote.prepare import distributions, forks, pip, trees
 from fleet.remote.prepare.forks import WORKSPACE
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import Files, PinStep, Step, TreeStep, WheelStep
@@ -20,6 +21,7 @@ REPLACED = ("vllm", "vllm-ascend")
 _UMASK = 0o022  # openEuler's Docker sets 0027, which would close the forks to any other user in the image
 
 
+@work("building the forks", limit=None)
 def compile_image(steps: list[Step], wheels: Files) -> None:
     """Install everything. Trees are editable, so that `refresh_image` only has to copy files."""
     os.umask(_UMASK)
@@ -88,6 +90,7 @@ def _restore_pins(pins: list[str]) -> None:
         pip.run("restoring the pins", "install", "--no-deps", *pins)
 
 
+@work("copying the forks into the image", limit=None)
 def refresh_image(steps: list[Step]) -> dict[str, str]:
     """Copy the files that changed. Returns, for each tree that another copy hides from Python, where that copy is."""
     os.umask(_UMASK)

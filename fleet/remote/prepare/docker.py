@@ -14,6 +14,7 @@ import tempfile
 
 from fleet.remote import shell, store
 from fleet.remote.prepare import layers
+from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def _run(*argv: str) -> shell.Completed:
     return shell.run(argv, timeout=120)
 
 
+@work("waiting for Docker", hung="docker")
 def inspect_images(names: list[str], sudo: bool = True, platform: str | None = None) -> Images | DockerProblem:
     inspected = _inspect("image", names, sudo, platform)
     if not isinstance(inspected, tuple):
@@ -49,6 +51,7 @@ def inspect_images(names: list[str], sudo: bool = True, platform: str | None = N
     return {"docker": inspected[0], "found": inspected[1]}
 
 
+@work("waiting for Docker", hung="docker")
 def inspect_containers(names: list[str]) -> Containers | DockerProblem:
     inspected = _inspect("container", names, sudo=True, platform=None)
     if not isinstance(inspected, tuple):
@@ -76,6 +79,7 @@ def _inspect(
     return docker, found
 
 
+@work("waiting for Docker", hung="docker")
 def inspect_daemon(names: list[str], sudo: bool = True) -> Daemon | DockerProblem:
     """The daemon's CPU, API version and image store, and what it says of these images."""
     images = inspect_images(names, sudo)
@@ -130,6 +134,7 @@ def _platform_option(platform: str | None) -> list[str]:
     return [f"--platform={platform}"] if platform else []
 
 
+@work("waiting for Docker", limit="slow", hung="docker")
 def room(docker: list[str], wanted: list[str]) -> Room:
     """Free space where images are kept, and how many of these layers, from the bottom up, are here already."""
     ids = sorted(set(_run(*docker, "images", "--all", "--quiet", "--no-trunc").stdout.split()))
@@ -153,12 +158,14 @@ def _image_folder(info: DockerInfo) -> str:
     return setting[1] if setting else "/var/lib/containerd"
 
 
+@work("waiting for Docker", limit="slow", hung="docker")
 def layer_sizes(docker: list[str], name: str) -> list[int]:
     """The sizes of the layers that are not empty, from the top down."""
     history = _run(*docker, "history", "--human=false", "--format", "{{.Size}}", name).stdout
     return [int(size) for size in history.split() if size.isdigit() and int(size)]
 
 
+@work("running docker save", limit=None, hung="docker", expects_output=True)
 def save(
     docker: list[str], name: str, platform: str | None, stack: list[str], drop: list[str], known: dict[str, str]
 ) -> Iterator[tuple[str, bytes] | None]:
@@ -166,6 +173,7 @@ def save(
     yield from _read_saved(docker, name, platform, lambda stream: layers.pieces(stream, stack, drop, known))
 
 
+@work("running docker save", limit=None, hung="docker", expects_output=True)
 def saved_members(docker: list[str], name: str, platform: str | None) -> Iterator[Member | None]:
     """What `docker save` would write, without the layers' content."""
 
@@ -195,11 +203,13 @@ def _read_saved(
             child.terminate()
 
 
+@work("waiting for Docker", limit=None, hung="docker", expects_output=True)
 def follow(argv: list[str]) -> Iterator[Output | None]:
     """A long command of Docker's, such as a pull, with its output line by line."""
     yield from shell.lines(argv)
 
 
+@work("waiting for Docker", limit="slow", hung="docker")
 def context_folder(deployment: str) -> str:
     """Where a build's context is kept between builds."""
     return os.path.join(store.user_dir(".contexts"), deployment)

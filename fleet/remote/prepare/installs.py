@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from fleet.remote import shell, store
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import InstallRecord, Installs
@@ -23,6 +24,7 @@ def _record(name: str) -> InstallRecord:
     return {"pins": stored["pins"], "images": stored["images"], "current": stored["current"]}
 
 
+@work("looking at what is installed", limit="slow")
 def inspect_installs(name: str, paths: list[str]) -> Installs:
     """The record, and a stamp for each of these wheels or trees that is here."""
     return {**_record(name), "stamps": {path: _stamp(path) for path in paths if os.path.exists(path)}}
@@ -34,6 +36,7 @@ def _stamp(path: str) -> str:
     return f"{sum(each.st_size for each in found)}-{max(each.st_mtime for each in found):.0f}"
 
 
+@work("looking at what is installed", limit="slow")
 def note_images(name: str, images: list[str]) -> None:
     """Call this before the images are made, so that we know them to be ours even after an interrupted run."""
     record = _record(name)
@@ -41,6 +44,7 @@ def note_images(name: str, images: list[str]) -> None:
     store.write_record(_path(name, create=True), dict(record))
 
 
+@work("removing old images", limit=None, hung="docker")
 def record_and_prune(name: str, pins: dict[str, str], current: list[str], docker: list[str]) -> None:
     """Record what worked, and remove our old images. Docker itself keeps any that a container uses."""
     record = _record(name)

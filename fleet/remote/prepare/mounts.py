@@ -6,12 +6,14 @@ import glob
 import os
 
 from fleet.remote import store
+from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import Mountable
 
 
+@work("looking at the paths to mount", shows="models")
 def find_mountable(patterns: list[str], models: list[str], caches: list[str], create: bool) -> Mountable:
     """The paths that match, the folders that each model needs, and the user's download caches."""
     root = store.host_path("")

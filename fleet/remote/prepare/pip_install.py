@@ -26,6 +26,7 @@ from typing import TYPE_CHECKING
 from fleet.remote import store
 from fleet.remote.channel.calls import Problem
 from fleet.remote.prepare import distributions, forks, job, pip, trees
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import Files, LiveEnvironment, PreparedStep, Step, TreeStep
@@ -40,10 +41,12 @@ def _home(*parts: str) -> str:
     return os.path.join(top, "share", "fleet", "python{}.{}".format(*sys.version_info), *parts)
 
 
+@work("looking at what is installed", limit=None)
 def inspect_environment(ids: dict[str, str]) -> LiveEnvironment:
     return {"missing": [name for name in ids if not _holds(name, ids[name])], "sources": _home("src")}
 
 
+@work("building the forks", limit=None)
 def prepare(deployment: str, steps: list[Step], wheels: Files) -> None:
     os.makedirs(_home(), exist_ok=True)
     with job.locked(_home("lock"), "waiting for another install"):
@@ -64,6 +67,7 @@ def prepare(deployment: str, steps: list[Step], wheels: Files) -> None:
         store.write_record(_home("prepared.json"), record, mode=0o644)
 
 
+@work("installing the forks", limit=None)
 def install(deployment: str) -> None:
     with job.locked(_home("lock"), "waiting for another install"):
         prepared = store.read_record(_home("prepared.json")) or {}

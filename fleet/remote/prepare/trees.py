@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Iterator
 
 from fleet.remote import store
 from fleet.remote.prepare import job
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import Files
 
 
+@work("receiving files", limit=None)
 def sync(name: str, files: Files, folder: str) -> None:
     """Make a folder hold these files, asking only for those that differ. What a build left there stays."""
     listing = os.path.join(os.path.dirname(folder), f".{os.path.basename(folder)}.json")

@@ -16,6 +16,7 @@ import time
 
 from fleet.remote import ledger, store
 from fleet.remote.prepare import tuning_records as records
+from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ GOVERNOR = "governor"
 IN_DEBUGFS = {"kernel.sched_migration_cost_ns": "/sys/kernel/debug/sched/migration_cost_ns"}
 
 
+@work("reading or changing kernel settings")
 def record_request(name: str, wanted: dict[str, str], check: bool = False) -> TuningNeeded:
     """Record what this deployment wants now, and return the steps that `apply_request` has to take."""
     me, is_root = (os.getuid(), name), os.geteuid() == 0
@@ -47,6 +49,7 @@ def record_request(name: str, wanted: dict[str, str], check: bool = False) -> Tu
     return {"uid": os.getuid(), "steps": steps, "warnings": warnings, "needs_root": needs_root}
 
 
+@work("reading or changing kernel settings")
 def apply_request(uid: int, name: str, wanted: dict[str, str]) -> TuningOutcome:
     """Set and verify the knobs that nobody asked for earlier, and put back what nobody wants any more."""
     with ledger.locked():

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from fleet.remote import store
 from fleet.remote.channel.calls import Problem
 from fleet.remote.prepare import job
+from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import HubLogin, WeightsFolder
@@ -37,6 +38,7 @@ _TOKENIZER = re.compile(r"tokenizer\.(json|model)|tiktoken\.model|.*\.tiktoken|v
 _NOT_FOR_ENGINES = re.compile(r"(?i)\..*|(licen[cs]e|notice)[^/]*|.*\.(md|pdf|png|jpe?g|gif|svg|mp4)")
 
 
+@work("looking at the weights in", hung="file", shows="path")
 def inspect_folder(path: str, exclude: list[str]) -> WeightsFolder:
     """Whether nothing is missing, and what is known of where the files came from."""
     begun, done = (store.read_record(os.path.join(path, name)) or {} for name in (BEGUN, DONE))
@@ -90,6 +92,7 @@ def _seems_whole(path: str, exclude: list[str]) -> bool:
     return bool(shards or loose) and all(_size(path, name) for name in ["config.json", *shards])
 
 
+@work("looking at the weights in", hung="file", shows="path")
 def begin(path: str, source: str, revision: str | None, run: str, host: str, umask: int) -> str:
     """The host that downloads into this folder: the first of this run to leave its mark there."""
     os.umask(umask)  # the login's own, which a container does not inherit
@@ -106,6 +109,7 @@ def begin(path: str, source: str, revision: str | None, run: str, host: str, uma
     return host
 
 
+@work("looking at the weights in", hung="file", shows="path")
 def give_up(path: str, exclude: list[str]) -> list[str]:
     """The files that are known to be missing. A download that brought nothing leaves no mark."""
     mark = store.read_record(os.path.join(path, BEGUN)) or {}
@@ -114,6 +118,7 @@ def give_up(path: str, exclude: list[str]) -> list[str]:
     return _lacking(path, mark.get("listed", {}), exclude)
 
 
+@work("reading its saved login to the hub")
 def login(hub: str) -> HubLogin:
     """The endpoint and the tokens that a hub's client would find in this environment."""
     endpoint = next(filter(None, map(os.environ.get, ENDPOINTS[hub])), "")
@@ -125,11 +130,13 @@ def login(hub: str) -> HubLogin:
     return {"endpoint": endpoint, "exported": os.environ.get(TOKENS[hub], "").strip(), "saved": saved}
 
 
+@work("looking for the hub's client")
 def client_login(hub: str) -> HubLogin | None:
     """None where this interpreter lacks the client."""
     return login(hub) if importlib.util.find_spec(CLIENTS[hub]) else None
 
 
+@work("downloading weights into", limit=None, shows="path")
 def download(
     path: str, source: str, revision: str | None, exclude: list[str], mirror: str, token: str | None, umask: int
 ) -> None:
@@ -261,5 +268,6 @@ def _sizes(path: str) -> dict[str, int]:
     }
 
 
+@work("looking up its user")
 def user() -> str:
     return f"{os.getuid()}:{os.getgid()}"
