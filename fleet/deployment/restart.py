@@ -38,7 +38,7 @@ def restart(session: Session, target: str, options: Options, emit: Listener) -> 
 
         if wants_proof(record):
             client = Client(hosts.pool, hosts.survey(required=state.surveys), record, options.api_key)
-            emit(Event("note", text=f"A real request went through: {prove_launch(client, emit)}."))
+            emit(Event("note", text=f"The proof: {prove_launch(client, emit)}."))
     return Up(record["endpoint"], len(applied.touched), record["model"])
 
 

@@ -7,7 +7,7 @@ from fleet.events import Event, Listener
 from fleet.lifecycle.client import Client
 from fleet.lifecycle.endings import how_long_ago
 from fleet.lifecycle.log_sources import source_of
-from fleet.lifecycle.proof import prove
+from fleet.lifecycle.proof import prove, prove_without_proxy
 from fleet.lifecycle.state import DeploymentState
 from fleet.remote.types import DeploymentRecord
 
@@ -15,7 +15,8 @@ VERIFY_SECONDS = 300  # the first request also warms the kernels up
 
 
 def wants_proof(record: DeploymentRecord) -> bool:
-    return record["verify"] is not None and record["front"] is not None
+    has_both_sides = {"prefill", "decode"} <= {process["kind"] for process in record["processes"]}
+    return record["verify"] is not None and (record["front"] is not None or has_both_sides)
 
 
 def first_not_ready(state: DeploymentState, record: DeploymentRecord) -> Failed | None:
@@ -32,8 +33,12 @@ def first_not_ready(state: DeploymentState, record: DeploymentRecord) -> Failed 
 
 def prove_launch(client: Client, emit: Listener) -> str:
     """What was proved, in words."""
-    proof = prove(client, VERIFY_SECONDS, tries=3, emit=emit)
-    answered = f"it answered {proof.answer.strip()[:60]!r}"
+    if client.record["front"]:
+        proof = prove(client, VERIFY_SECONDS, tries=3, emit=emit)
+        answered = f"it answered {proof.answer.strip()[:60]!r}"
+    else:
+        proof = prove_without_proxy(client, VERIFY_SECONDS, emit)
+        answered = "there is no endpoint to ask"
     if proof.in_doubt:
         emit(Event("warning", text=f"{proof.kv}."))
         return f"{answered}; KV transfer not confirmed"

@@ -58,6 +58,16 @@ def said_by_up(deployment):
     return "\n".join(event.text for event in events)
 
 
+def test_the_transfer_is_proved_where_there_is_no_proxy(simulated):
+    with simulated({"prefill": on(0, tp=2), "decode": on(1, tp=2)}) as deployment:
+        assert MOVED in said_by_up(deployment)
+    with (
+        simulated({"prefill": on(0, tp=2), "decode": on(1, tp=2, env=LINK_DOWN)}) as deployment,
+        pytest.raises(fleet.Failed, match="Failed to transfer KV cache"),
+    ):
+        deployment.up()
+
+
 def test_a_decoder_that_counts_its_kv_but_logs_a_failed_pull_fails_up_and_the_probe():
     try:
         done = cli(

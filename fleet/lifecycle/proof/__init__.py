@@ -15,7 +15,7 @@ from fleet.lifecycle.proof.routes import Route, protocol_of, routes_of
 from fleet.lifecycle.proof.witness import TransferFailed, Witness
 from fleet.remote.types import ProcessSpec
 
-__all__ = ["Proof", "TransferFailed", "prove"]
+__all__ = ["Proof", "TransferFailed", "prove", "prove_without_proxy"]
 
 MOVED = "KV cache moved from prefill to decode"
 
@@ -40,7 +40,7 @@ def prove(client: Client, timeout: float, tries: int = 1, emit: Listener = ignor
             client.answer(replica, timeout)
         return Proof(answer.text)
 
-    witness = Witness(client, [spec for spec in ready if spec["kind"] in ("prefill", "decode")])
+    witness = _witness(client, ready)
     routes, doubts = routes_of(ready), _not_ready(client, ready)
     answer = witness.during(ask_front)
     if client.verify_needs_a_transfer:
@@ -50,7 +50,27 @@ def prove(client: Client, timeout: float, tries: int = 1, emit: Listener = ignor
     if len(routes) > 1 or not client.verify_needs_a_transfer:  # or else the proxy had only one route to choose
         doubts += _try_each(client, witness, routes, timeout, emit)
     witness.read_last_lines()
-    return Proof(answer.text, f"KV transfer is not confirmed: {doubts[0]}" if doubts else MOVED)
+    return Proof(answer.text, _verdict(doubts))
+
+
+def prove_without_proxy(client: Client, timeout: float, emit: Listener) -> Proof:
+    """For prefill and decode whose proxy is not fleet's: only the transfer can be proved."""
+    ready = client.ready_specs()
+    routes = routes_of(ready)
+    if not routes or not all(map(protocol_of, routes)):
+        return Proof("", _verdict(["there is no proxy, and fleet cannot pass a request between these servers itself"]))
+    witness = _witness(client, ready)
+    doubts = _not_ready(client, ready) + _try_each(client, witness, routes, timeout, emit)
+    witness.read_last_lines()
+    return Proof("", _verdict(doubts))
+
+
+def _witness(client: Client, ready: list[ProcessSpec]) -> Witness:
+    return Witness(client, [spec for spec in ready if spec["kind"] in ("prefill", "decode")])
+
+
+def _verdict(doubts: list[str]) -> str:
+    return f"KV transfer is not confirmed: {doubts[0]}" if doubts else MOVED
 
 
 def _try_each(client: Client, witness: Witness, routes: list[Route], timeout: float, emit: Listener) -> list[str]:
