@@ -129,3 +129,17 @@ WAITING = {
 @pytest.mark.parametrize(("proxy", "running", "other", "expected"), WAITING.values(), ids=WAITING)
 def test_can_wait(proxy, running, other, expected):
     assert can_wait(proxy, [wanted(other), proxy], running) is expected
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "for_an_engine"),
+    [
+        (["x", "--a", "1", "--b"], ["x", "--b", "--a", "1"], []),
+        (["x", "--a=1"], ["x", "--a", "1"], []),
+        (["--c", '{"a": 1, "b": 2}'], ["--c", '{"b": 2, "a": 1}'], []),
+        (["x", "--mode"], ["x", "--mode", "on"], ["--mode: on → 'on'"]),
+    ],
+)
+def test_any_edit_restarts_the_users_own_command_and_only_a_real_one_an_engine(before, after, for_an_engine):
+    assert list(differences(spec(argv=before), {**spec(argv=after), "engine": "vllm"})) == for_an_engine
+    assert list(differences(spec(argv=before), {**spec(argv=after), "engine": "command"}))
