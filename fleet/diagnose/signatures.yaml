@@ -112,7 +112,9 @@ signatures:
   - kind: kv-port-collision
     match: "Address already in use \\(addr='tcp://[^']*:[23]\\d{4}'"
     transient: true
-    advice: If this is the KV port, Mooncake's transport may have drawn it at random. Move the role's `kv.port` above 36000.
+    advice: >-
+      If this is the KV port, Mooncake's transport may have drawn it at random.
+      Set the role's `kv.port` to 18100 for prefill, or to 18200 for decode.
   - kind: port-in-use
     match: '[Aa]ddress already in use|EADDRINUSE|port is already allocated|held by a process that fleet did not start|地址已在使用'
     transient: true

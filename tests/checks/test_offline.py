@@ -5,6 +5,7 @@ import pytest
 
 from fleet.assets import shipped
 from fleet.checks import CODES, Finding, check_offline, merged
+from fleet.diagnose import diagnose
 from fleet.errors import BadInput
 from fleet.inventory import load_inventory
 from fleet.plan import make_plan
@@ -103,3 +104,18 @@ def test_every_code_is_documented_and_has_a_test_in_which_it_fires():
     assert re.findall(r"(?m)^\| `([a-z-]+)` \|", (here / "../../docs/checks.md").read_text()) == list(CODES)
     tests = "".join(path.read_text() for path in here.glob("test_*.py"))
     assert set(re.findall(r'"(?:error|warning) ([a-z-]+)"', tests)) == set(CODES)
+
+
+@pytest.mark.parametrize(
+    ("role", "connector"), [("prefill", "MooncakeConnectorV1"), ("decode", "MooncakeLayerwiseConnector")]
+)
+def test_check_and_diagnose_advise_the_same_quiet_kv_port(role, connector):
+    def warnings(port):
+        made = plan(IMAGE + "v0.14.0rc1", f"kv.connector={connector}", f"roles.{role}.kv.port={port}")
+        return [finding for finding in check_offline(made) if finding.code == "kv-port-range"]
+
+    line = b"zmq.error.ZMQError: Address already in use (addr='tcp://192.0.2.1:20100')\n"
+    port = int(re.search(rf"(\d+) for {role}", diagnose({"log": [line]}).cause.advice)[1])
+    assert warnings(20100)[0].fix.endswith(f"to {port}.")
+    assert not warnings(port)
+    assert port < 32768  # Linux gives the ports from there to outgoing connections
