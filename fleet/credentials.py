@@ -6,8 +6,19 @@ import re
 
 from fleet.text import MASK
 
-# A name must end with one of these words. So max_tokens, tokenizer and password_env are not secrets.
-_NAME = rb"(?:token|secret|passw(?:or)?d|passphrase|[_-]pass|[_-]pwd|credentials?|(?:api|[_-])key)"
+# These mean a secret wherever they stand in a name.
+_CLEAR_WORD = rb"secret|passw(?:or)?d|passphrase|credential|api[_-]?key"
+# These have other meanings too, so no letter may follow them: max_tokens and tokenizer are not secrets.
+_UNCLEAR_WORD = rb"(?:token|[_-](?:key|pass|pwd)|\b(?:key|pass|pwd)(?=_))(?![a-z])"
+# After an unclear word, one of these shows that the name is an engine's setting, such as image_token_id.
+_SETTING = (
+    rb"(?:ids?|index|num|count|len|length|size|limit|budget|threshold|ratio|prob|usage|latency"
+    rb"|map|tree|mode|heads|config|metrics|file|path)"
+)
+_REST = rb"[\w-]{0,60}"
+_SECRET_WORD = rb"(?:%s|%s(?!%s[_-]%s(?![a-z])))" % (_CLEAR_WORD, _UNCLEAR_WORD, _REST, _SETTING)
+# A name from its secret word to its end. password_env and api_key_env only name the variable that holds a secret.
+_NAME = rb"%s%s(?<![_-]env)" % (_SECRET_WORD, _REST)
 _QUOTED = rb"""\[[^\]\n]*\]|\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
 # Each pattern's first group is kept, and the rest of the match is masked.
 _PATTERNS = (

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleet.credentials import without_credentials
 from fleet.lifecycle.changes import Change
 from fleet.lifecycle.compare import can_wait, compare
 from fleet.lifecycle.differences import differences
@@ -143,3 +144,28 @@ def test_can_wait(proxy, running, other, expected):
 def test_any_edit_restarts_the_users_own_command_and_only_a_real_one_an_engine(before, after, for_an_engine):
     assert list(differences(spec(argv=before), {**spec(argv=after), "engine": "vllm"})) == for_an_engine
     assert list(differences(spec(argv=before), {**spec(argv=after), "engine": "command"}))
+
+
+SECRET_NAMES = """
+DB_PASSWORD_PROD PASSWORD2 PGPASSWORD dbPasswordProd SECRET_KEY_BASE VAULT_SECRET_ID APP_SECRETS HF_TOKEN_2 TOKEN_PROD
+GITHUB_TOKEN_READONLY API_KEY_OLD API_KEYS MY_KEY_VALUE KEY_PROD DB_PASS_PROD MYSQL_PWD_1 CREDENTIALS_JSON
+PASSWORD_ENV_PROD TOKEN_IDENTITY RATE_LIMIT_TOKEN --hf-token-prod --ssl-keyfile-password
+"""
+READABLE_NAMES = """
+max_tokens --max-num-batched-tokens TOKENIZERS_PARALLELISM --tokenizer --tokenizer-mode --image-token-id stop_token_ids
+--long-prefill-token-threshold --speculative-token-map SGLANG_INIT_NEW_TOKEN_RATIO num_key_value_heads pass_config
+--ssl-keyfile password_env api_key_env PWD BYPASS_CACHE KEYBOARD
+"""
+
+
+@pytest.mark.parametrize("name", SECRET_NAMES.split())
+def test_a_secret_word_counts_anywhere_in_a_name(name):
+    assert said("env", {}, {name: "value"}) == [f"{name}: (none) → ********"]
+    assert without_credentials(f"{name}=value".encode()) == f"{name}=********".encode()
+
+
+@pytest.mark.parametrize("name", READABLE_NAMES.split())
+def test_settings_that_only_resemble_secrets_stay_readable(name):
+    assert said("env", {}, {name: "value"}) == [f"{name}: (none) → value"]
+    text = f"{name}=value {name} value '{name}': 'value'".encode()
+    assert without_credentials(text) == text
