@@ -247,11 +247,18 @@ def test_the_engine_id_is_new_at_each_start(run, role, keys, engine_id):
 
 @pytest.mark.parametrize(
     ("hardware", "config", "protocol"),
-    [("ascend-a3", {}, "device_sdma"), ("ascend-a2", {}, "device_rdma"), ("ascend-a3", {"protocol": "x"}, "x")],
+    [
+        ("ascend-a3", {}, "device_sdma"),
+        ("ascend-a2", {}, "device_rdma"),
+        ("ascend-a3", {"protocol": "x"}, "x"),
+        ("ascend-a5", {}, None),
+        ("ascend-a5", {"protocol": "device_urma"}, "device_urma"),
+        ("ascend-310p", {}, None),
+    ],
 )
 def test_sglangs_pool_gets_what_its_back_end_requires(run, hardware, config, protocol):
     made = serve(engine="sglang", hardware=hardware, kv={"pool": {"backend": "memcache", "config": config}})
     argv = run(made, 1)["argv"]
     given = json.loads(argv[argv.index("--hicache-storage-backend-extra-config") + 1])
-    assert (given["protocol"], given["dram_size"]) == (protocol, "1GB")
+    assert (given.get("protocol"), given["dram_size"]) == (protocol, "1GB")
     assert "dram_size" not in " ".join(made.processes[1].argv)  # or an upgrade would restart it

@@ -245,9 +245,11 @@ def _join_pool(command: EngineCommand, placement: Placement, instance: PlacedIns
             **settings.extra,
         },
     }
-    protocol = instance.role.hardware(instance.head.host).kv.memcache_protocol
-    if protocol and not instance.role.env(instance.head.host).get(_POOL_FILE):  # the flag would override that file
-        command.at_start = partial(_with_pool_defaults, {"protocol": protocol, "dram_size": "1GB"})
+    defaults = {"dram_size": "1GB"}
+    if protocol := instance.role.hardware(instance.head.host).kv.memcache_protocol:
+        defaults["protocol"] = protocol
+    if not instance.role.env(instance.head.host).get(_POOL_FILE):  # the flag would override that file
+        command.at_start = partial(_with_pool_defaults, defaults)
 
 
 def _with_pool_defaults(defaults: dict[str, str], args: dict[str, object]) -> dict[str, object]:
