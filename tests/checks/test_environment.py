@@ -88,3 +88,15 @@ def test_a_pass_holds_until_the_environment_changes(tmp_path):
     assert probe(tmp_path, processes, passed=stamp) == {"unchanged": True}
     os.remove(tmp_path / "torch_npu.py")
     assert "torch_npu" in probe(tmp_path, processes, passed=stamp)["imports"]
+
+
+def test_an_image_with_only_sgl_router_gets_advice_that_works(tmp_path):
+    write_files(tmp_path, {"bin/sgl-router": ""})
+    proxy = [plan("engine=sglang").front]
+    (finding,) = check_environment(proxy, probe(tmp_path, proxy))
+    assert verdicts([finding]) == {"error import"} and "sglang_router" in finding.message
+    assert "`entrypoint: [sgl-router]` and `args: {model-id: NAME}`" in finding.fix
+
+    proxy = [plan("engine=sglang", "roles.proxy.entrypoint=[sgl-router]", "roles.proxy.args.model-id=NAME").front]
+    assert "--worker-urls" in proxy[0].argv
+    assert list(check_environment(proxy, probe(tmp_path, proxy))) == []
