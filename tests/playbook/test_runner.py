@@ -5,6 +5,7 @@ import pytest
 
 from fleet.errors import BadInput, Refused, Unreachable
 from fleet.playbook.task import Task
+from fleet.remote.builtin import system
 from fleet.remote.builtin.system import distribution
 from tests.playbook.support import run, texts, write
 
@@ -123,6 +124,17 @@ def test_fetch_stays_inside_its_folder(tmp_path):
 )
 def test_distributions(release, expected):
     assert list(distribution(release, "bookworm/sid").values()) == expected
+
+
+def test_a_mac_has_the_facts_that_need_no_linux(monkeypatch):
+    """What macOS lacks is hidden. Nothing here runs on macOS itself."""
+    on_linux = system.facts({})
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Darwin", "mac.local", "24.0.0", "", "arm64")))
+    monkeypatch.delattr(os, "sched_getaffinity")
+    monkeypatch.setattr(system, "_read", lambda path: "")
+    on_mac = system.facts({})
+    assert (on_mac["system"], on_mac["hostname"], on_mac["user_id"]) == ("Darwin", "mac", on_linux["user_id"])
+    assert {"processor_nproc", "memtotal_mb", "distribution", "default_ipv4"} <= on_linux.keys() - on_mac.keys()
 
 
 @pytest.mark.parametrize(

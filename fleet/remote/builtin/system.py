@@ -38,7 +38,6 @@ _DATES = {
 def facts(environment: dict[str, str]) -> dict[str, object]:
     """`environment` is the task's. Each network interface adds a key of its own name."""
     system, user = os.uname(), pwd.getpwuid(os.geteuid())
-    memory = {line.split(":")[0]: int(line.split()[1]) // 1024 for line in _read("/proc/meminfo").splitlines()}
     dates = {key: time.strftime(form) for key, form in _DATES.items()}
     return {
         "hostname": system.nodename.partition(".")[0],
@@ -49,9 +48,6 @@ def facts(environment: dict[str, str]) -> dict[str, object]:
         "architecture": system.machine,
         "machine": system.machine,
         "processor_vcpus": os.cpu_count(),
-        "processor_nproc": len(os.sched_getaffinity(0)),
-        "memtotal_mb": memory["MemTotal"],
-        "memfree_mb": memory["MemFree"],
         "python_version": ".".join(map(str, sys.version_info[:3])),
         "user_id": user.pw_name,
         "user_uid": user.pw_uid,
@@ -60,6 +56,16 @@ def facts(environment: dict[str, str]) -> dict[str, object]:
         "user_shell": user.pw_shell,
         "env": {**os.environ, **environment},
         "date_time": {**dates, "iso8601": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())},
+        **(_linux_facts() if system.sysname == "Linux" else {}),  # `localhost` may be a Mac
+    }
+
+
+def _linux_facts() -> dict[str, object]:
+    memory = {line.split(":")[0]: int(line.split()[1]) // 1024 for line in _read("/proc/meminfo").splitlines()}
+    return {
+        "processor_nproc": len(os.sched_getaffinity(0)),
+        "memtotal_mb": memory["MemTotal"],
+        "memfree_mb": memory["MemFree"],
         **distribution(_read("/etc/os-release"), _read("/etc/debian_version")),
         **_network(),
     }
