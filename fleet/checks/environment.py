@@ -83,12 +83,27 @@ def check_environment(processes: list[Process], report: ProbeReport) -> Iterator
             yield found("bad-flag", message, said, "Correct it under `args`.", certain=True)
         if engine_of(process):
             yield from _installed(EngineProcess(process), report)
+    if library := report.get("lost_jemalloc"):
+        yield from _without_jemalloc(processes, library)
     for path in report.get("unknown_models", ()):
         message = f"the installed transformers does not know the architecture of {path}"
         evidence = f"transformers {report['versions'].get('transformers', '')}"
         certain = not any("trust-remote-code" in command_line_of(process).flags for process in processes)
         yield found(
             "model-type", message, evidence, "Use a newer image, or upgrade it under `install`.", certain=certain
+        )
+
+
+def _without_jemalloc(processes: list[Process], library: str) -> Iterator[Finding]:
+    """An LD_PRELOAD under `env`, even a null one, is the user's own choice."""
+    roles = [process.role for process in processes if engine_of(process) and "LD_PRELOAD" not in process.env]
+    if roles:
+        yield found(
+            "jemalloc",
+            f"jemalloc is not preloaded for {', '.join(dict.fromkeys(roles))}, though it is in a shell there",
+            f"~/.bashrc preloads {library}, and fleet does not read that file",
+            f"Add `LD_PRELOAD: {library}` under `env`, or `LD_PRELOAD: null` to go without. "
+            "Either restarts the processes that are running.",
         )
 
 

@@ -39,9 +39,14 @@ def write_files(site, files):
             (site / name).chmod(0o755)
 
 
-def probe(site, processes, *scripts, passed=None):
+def probe(site, processes, *scripts, passed=None, **variables):
     source = remote_source("checks.inspect_env") + f"print(json.dumps(probe({request_for(processes)!r}, {passed!r})))"
-    env = {"PYTHONPATH": f"{site}:{Path(__file__).parents[2]}", "PATH": str(site / "bin")}
+    env = {
+        "PYTHONPATH": f"{site}:{Path(__file__).parents[2]}",
+        "PATH": str(site / "bin"),
+        "HOME": str(site),
+        **variables,
+    }
     return json.loads(subprocess.check_output([sys.executable, "-BS", "-c", source, *scripts], env=env, cwd="/"))
 
 
@@ -100,3 +105,22 @@ def test_an_image_with_only_sgl_router_gets_advice_that_works(tmp_path):
     proxy = [plan("engine=sglang", "roles.proxy.entrypoint=[sgl-router]", "roles.proxy.args.model-id=NAME").front]
     assert "--worker-urls" in proxy[0].argv
     assert list(check_environment(proxy, probe(tmp_path, proxy))) == []
+
+
+def test_a_jemalloc_that_only_bashrc_preloads_is_warned_of(tmp_path):
+    def findings(*overrides, **variables):
+        processes = plan(*overrides).processes[:1]
+        return list(check_environment(processes, probe(tmp_path, processes, **variables)))
+
+    library = tmp_path / "lib/libjemalloc.so.2"
+    write_files(tmp_path, {**SITE, ".bashrc": f"alias l=ls\nexport LD_PRELOAD={library}:\n"})
+    assert findings() == []  # the library is not installed
+
+    write_files(tmp_path, {"lib/libjemalloc.so.2": ""})
+    (finding,) = findings()
+    assert verdicts([finding]) == {"warning jemalloc"} and f"`LD_PRELOAD: {library}`" in finding.fix
+    assert findings(f"env.LD_PRELOAD={library}") == findings("env.LD_PRELOAD=null") == []
+    assert findings(LD_PRELOAD=str(library)) == []  # as from the image's ENV, or a script under `source`
+
+    write_files(tmp_path, {".bashrc": f"# export LD_PRELOAD={library}\n"})
+    assert findings() == []

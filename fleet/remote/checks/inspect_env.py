@@ -13,6 +13,7 @@ import importlib.util
 import io
 import json
 import os
+import re
 import shutil
 import sys
 from typing import TYPE_CHECKING, Any, Callable
@@ -21,6 +22,8 @@ from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.checks.types import ProbeReport, ProbeRequest
+
+_BASHRC = os.path.expanduser("~/.bashrc")
 
 
 @work("trying the engine's imports and command line", limit=None)
@@ -45,6 +48,7 @@ def probe(request: ProbeRequest, passed: str | None) -> ProbeReport:
     report["imports"] = {name: problem for name, problem in imports.items() if problem}
     versions = {name: _version(name) for name in request["packages"]}
     report["versions"] = {name: version for name, version in versions.items() if version}
+    report["lost_jemalloc"] = _lost_jemalloc()
     module, _, attribute = request["built_for"].partition(":")
     if module.partition(".")[0] in sys.modules:
         with contextlib.suppress(Exception):
@@ -58,6 +62,17 @@ def probe(request: ProbeRequest, passed: str | None) -> ProbeReport:
         if "load_config" in own:
             report["unknown_models"] = [path for path in request["models"] if _is_unknown(own["load_config"], path)]
     return report
+
+
+def _lost_jemalloc() -> str:
+    """The jemalloc that ~/.bashrc preloads and this environment does not, or nothing. The file is read, never run."""
+    if "jemalloc" in os.environ.get("LD_PRELOAD", ""):
+        return ""
+    with contextlib.suppress(OSError), open(_BASHRC, errors="replace") as file:
+        for path in re.findall(r"^export LD_PRELOAD=\S*?(/[\w./-]*libjemalloc[\w.]*)", file.read(), re.M):
+            if os.path.isfile(path):
+                return str(path)
+    return ""
 
 
 def _attempt(action: Callable[..., Any], *arguments: Any) -> str:
@@ -98,9 +113,9 @@ def _origin(name: str) -> str:
 
 
 def _stamp(imports: list[str], scripts: list[str]) -> str:
-    """Changes when packages are installed or removed, or the loader's path changes."""
+    """Changes when packages are installed or removed, or the loader's path or ~/.bashrc changes."""
     libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    paths = [sys.executable, *sys.path, *libraries, *scripts, *map(_origin, imports)]
+    paths = [sys.executable, *sys.path, *libraries, _BASHRC, *scripts, *map(_origin, imports)]
     return json.dumps([[path, os.path.exists(path) and os.stat(path).st_mtime] for path in paths if path])
 
 

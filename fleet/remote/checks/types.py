@@ -97,5 +97,6 @@ class ProbeReport(TypedDict, total=False):
     imports: dict[str, str]  # the problem, by module
     versions: dict[str, str]
     built_for: str
+    lost_jemalloc: str  # the library that only ~/.bashrc preloads, or ""
     rejected: dict[str, str]  # the parser's complaint, by process
     unknown_models: list[str]
