@@ -61,7 +61,9 @@ class Rollout:
 
     def prepared(self, runtimes: Mapping[str, Runtime], decide_again: bool) -> None:
         self.runtimes = {**self.runtimes, **runtimes}
-        self._needs_decision |= decide_again
+        if decide_again:
+            self._needs_decision = True
+            self._hosts_changed = self._hosts_changed or bool(self.applied.touched)
 
     def decide(self, dry_run: bool) -> Applier:
         """The change set, ready to be applied. All that would stop it is raised here, before anything has stopped."""
