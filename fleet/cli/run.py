@@ -66,7 +66,7 @@ def _split(words: list[str] | None) -> list[str]:
 
 
 class Printer:
-    """A line an event. Plain writes, since a run on many hosts prints thousands of them."""
+    """Prints a line for each event. It writes without rich, since a run on many hosts prints thousands of them."""
 
     def __init__(self, stderr: bool = False) -> None:
         self._stream = sys.stderr if stderr else sys.stdout

@@ -38,7 +38,7 @@ def find_cause(
         except FleetError as error:
             unread.setdefault(host, error)
 
-    # A server may outlive a child that the kernel killed, so that counts only once something has failed.
+    # A server can survive the kernel's killing of a child, so such a kill counts only if something has failed.
     anything_failed = bool(endings)
     for spec in specs:
         host, source = spec["host"], source_of(spec)

@@ -1,4 +1,4 @@
-"""Playbook files -> plays. Whatever we lack is refused here, with file and line, before anything runs."""
+"""Reads playbook files into plays. Anything unsupported is refused here, with file and line, before anything runs."""
 
 from __future__ import annotations
 

@@ -187,7 +187,7 @@ class _Batch:
     play_hosts: list[str]
     matched: list[str]
     notified: dict[int, set[str]] = field(default_factory=dict)
-    failed: set[str] = field(default_factory=set)  # for good
+    failed: set[str] = field(default_factory=set)  # and not rescued
     fatal: bool = False
 
     def steps(self, steps: Steps, names: list[str], rescuing: bool) -> set[str]:

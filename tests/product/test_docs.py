@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
+import fleet
 from fleet import cli
 from fleet.inventory import load_inventory
 from fleet.inventory.ansible import is_ansible
@@ -67,3 +68,15 @@ def test_the_readme_lists_every_page():
     assert [
         page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in (ROOT / "README.md").read_text()
     ] == []
+
+
+def test_the_reading_path_is_as_short_as_the_architecture_page_says():
+    text = (ROOT / "docs/architecture.md").read_text()
+    section = text[text.index("## From the command line") : text.index("## Packages")]
+    files = [ROOT / link for link in re.findall(r"\]\(\.\./([^)]+)\)", section)]
+    assert files and sum(len(file.read_text().splitlines()) for file in files) < 2000
+
+
+def test_the_api_page_has_every_public_name():
+    text = (ROOT / "docs/python-api.md").read_text()
+    assert [name for name in fleet.__all__ if not re.search(rf"`{name}\b", text)] == []

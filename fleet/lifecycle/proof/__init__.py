@@ -47,7 +47,7 @@ def prove(client: Client, timeout: float, tries: int = 1, emit: Listener = ignor
         doubts += witness.doubts(answer.id)
     elif not routes:
         doubts.append("no prefill and decode server could be tried")
-    if len(routes) > 1 or not client.verify_needs_a_transfer:  # or else the proxy had only one route to choose
+    if len(routes) > 1 or not client.verify_needs_a_transfer:  # otherwise the proxy has already used the only route
         doubts += _try_each(client, witness, routes, timeout, emit)
     witness.read_last_lines()
     return Proof(answer.text, _verdict(doubts))
@@ -93,9 +93,9 @@ def _not_ready(client: Client, ready: list[ProcessSpec]) -> list[str]:
 
 
 def _replicas(client: Client, ready: list[ProcessSpec]) -> list[ProcessSpec]:
-    """The servers that the front may not have used. Another role may serve another model, so only the first counts."""
+    """The servers that the front may not have used. Only the first role counts: another may serve another model."""
     servers = [spec for spec in ready if spec["kind"] == "serve" and spec["port"]]
-    if client.front["kind"] == "proxy":  # which may have paths and answers of its own, unlike the engines behind it
+    if client.front["kind"] == "proxy":  # a proxy may take requests that the engines behind it do not
         usual = not any(client.verify.values())
         servers = [spec for spec in servers if usual and spec["milestones"]]
     alike = [spec for spec in servers if spec["role"] == servers[0]["role"]]

@@ -83,7 +83,7 @@ class _Request:
         body = {"prompt": self.prompt, "max_tokens": tokens, "min_tokens": tokens, "stream": False, **fields}
         reply = self.client.fetch(server.spec, COMPLETIONS, self.client.with_model(body), self.timeout, headers)
         document = parsed(reply["body"])
-        # So few tokens may come out as no text, and that is no fault.
+        # One or two tokens may decode to no text, which is not a failure.
         if problem := problem_with(reply, "a choice" if _finished(document) else ""):
             raise self.client.failure(server.spec, COMPLETIONS, problem, reply["body"].decode(errors="replace"))
         return dict(document)

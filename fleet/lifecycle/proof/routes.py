@@ -94,7 +94,7 @@ def bootstrap_port(spec: ProcessSpec) -> int:
 
 
 def _as_vllm(spec: ProcessSpec) -> CommandLine:
-    """A stored process does not name its engine, and a role's own command may start either."""
+    """A role's own command may start either engine, so a command line is read both ways."""
     return CommandLine.parse(spec["settings"]["argv"], vllm.ALIASES)
 
 

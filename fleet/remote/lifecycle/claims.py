@@ -1,4 +1,4 @@
-"""Who may change a deployment, and who holds which chips and ports. Both are flocks, so both die with their holder."""
+"""The lock on a deployment, and the claims on chips and ports. Both are flocks, so both end with their holder."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fleet.remote.work import work
 if TYPE_CHECKING:
     from fleet.remote.types import Claim, ClaimRequest, LockHolder
 
-COPY = ".copy.claim"  # ends the name under which fleet 1.0 sees a claim
+COPY = ".copy.claim"  # the suffix of a claim's copy in the shared folder, where fleet 1.0 looks for claims
 
 _locks: dict[str, int] = {}
 

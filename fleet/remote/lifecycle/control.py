@@ -70,7 +70,7 @@ def _describe(attempt: Attempt, table: procs.Table) -> ProcessReport:
     ending, why = attempt.ending(), ""
     ours = [] if attempt.from_another_boot else list(table.ours(attempt.token))
     if attempt.marked("stopped") and not (attempt.marked("tidy") or attempt.from_another_boot):
-        # Only `stop` can tell that all of it has gone: this user may not see into its container.
+        # This user may not see into its container, so only a finished `stop` shows that it has ended.
         state, why = "failed", "it was told to stop, and that has not finished"
     elif ending:
         state = "stopped" if ending["how"] in ("stopped", "rebooted") else "failed"
@@ -108,12 +108,12 @@ def _health(attempt: Attempt) -> tuple[ProcessState, str]:
         return "ready", ""
     if not attempt.marked("ready"):
         return "starting", why if verdict == "foreign" else ""
-    # A busy server is slow, and a stranger on its port is no reason to throw its weights away.
+    # A server that was ready is not restarted for being slow, or because another process has its port.
     return ("ready" if verdict in ("slow", "foreign") else "failed"), why
 
 
 def _main_pid(attempt: Attempt, ours: list[int]) -> int | None:
-    """The engine as this host numbers it, where this user can see past Docker's own processes."""
+    """The engine's pid on this host. If this user cannot see into the container, the pid of Docker's client."""
     if runtime.container_of(attempt):
         for pid in ours:
             with contextlib.suppress(OSError), open(f"/proc/{pid}/comm") as file:
@@ -216,7 +216,7 @@ def _write_attempt_files(folder: str, scripts: dict[str, str], code: dict[str, s
 
 
 def _spawn(attempt: Attempt, secret: str, claim: int) -> None:
-    """The supervisor inherits two locks and nothing else: they say that it lives, and that its claim stands."""
+    """The supervisor inherits two locks and nothing else: one shows that it is alive, and the other holds its claim."""
     launch = runtime.spawn_args(attempt, bool(secret))
     job = {**launch._asdict(), "secret": secret, "claim": claims.path_of(attempt.token)}
     with open(attempt.path("alive"), "w") as alive:
@@ -237,7 +237,7 @@ def _spawn(attempt: Attempt, secret: str, claim: int) -> None:
 
 
 def _prune(earlier: list[str]) -> None:
-    """Keep the newest attempts, and the failure that began the latest run of failures: later ones are often fallout."""
+    """Keep the newest attempts. Also keep the first of the latest failures in a row, which often shows the cause."""
     first_failure, in_a_run = None, False
     for attempt in map(Attempt, earlier):
         if not attempt.marked("stopped") and not in_a_run:
@@ -268,7 +268,7 @@ def stop(name: str, process: str, grace: float = runtime.GRACE, blame: bool = Fa
 
 def _end_processes(attempt: Attempt, grace: float) -> None:
     left = runtime.stop_inside(attempt, grace)
-    # A supervisor that has only just begun starts its child after our first look.
+    # A new supervisor may start its child after we have listed the processes, so list them again.
     deadline = time.monotonic() + grace + 20
     while not left:
         if not (attempt.marked("exit.json") and attempt.supervised and time.monotonic() < deadline):

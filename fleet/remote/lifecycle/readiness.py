@@ -53,7 +53,7 @@ def probe(attempt: Attempt, timeout: float) -> tuple[Verdict, str]:
 def _has_settled(attempt: Attempt) -> bool:
     if not runtime.container_of(attempt):
         return (attempt.age or 0) >= SETTLE_SECONDS
-    if not runtime.container_runs(attempt):  # a busy Docker takes seconds to start it, and those do not count
+    if not runtime.container_runs(attempt):  # count only from when the container runs
         return False
     time.sleep(SETTLE_SECONDS)
     return runtime.container_runs(attempt) and attempt.running
@@ -110,7 +110,7 @@ class _Progress:
         self.gate_seen = False
 
     def advance(self) -> _Progress:
-        for _ in range(16):  # a flood of output must not delay the news of a death
+        for _ in range(16):  # bounded, so that a busy log does not delay noticing that the process died
             self.offset, data = logfile.read(self.folder, self.offset)
             if not data:
                 break

@@ -33,7 +33,7 @@ def shown(data: bytes) -> str:
 
 
 def last_state(line: bytes) -> bytes:
-    """A line less what was overwritten. A return at its end stays, since what comes next overwrites the line."""
+    """The part of a line after its last carriage return. A final one stays, since more output may follow it."""
     return line[line.rstrip(b"\r").rfind(b"\r") + 1 :]
 
 

@@ -83,7 +83,7 @@ class _Reader:
     def _open(self, attempt: int, offset: int) -> None:
         self.cursor: LogCursor = {"attempt": attempt, "offset": offset}
         self.position = offset
-        self.unfinished = b""  # what counts of the bytes between the cursor and the position
+        self.unfinished = b""  # the line that has been read only in part
         self.folder = self._folders().get(attempt, "")
         self.hidden = None
         if self.folder and not self.health_checks:
