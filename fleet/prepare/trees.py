@@ -22,7 +22,7 @@ CHUNK = 2**20
 @dataclass(frozen=True)
 class Tree:
     root: Path
-    files: dict[str, tuple[str, str]]  # path -> (file, program or link; hash)
+    files: dict[str, tuple[str, str]]  # by path: its mode ("file", "program" or "link") and its hash
 
     def chunks(self, path: str) -> Iterator[bytes]:
         seen = hashlib.sha256()

@@ -145,7 +145,9 @@ class _Folder:
             self._download()
         except Failed as error:
             if lacking := self._call(weights.give_up, path=self.path, exclude=self.exclude):
-                names = ", ".join(lacking[:4]) + (f" and {len(lacking) - 4} more" if len(lacking) > 4 else "")
+                names = ", ".join(lacking[:4])
+                if len(lacking) > 4:
+                    names += f" and {len(lacking) - 4} more"
                 error.fix += f" To go on without the hub, copy in {names}, or name what is not needed in model.exclude."
             raise
 

@@ -136,7 +136,7 @@ def _executable(listening: re.Match[bytes]) -> str:
 
 
 class Bootstrap:
-    """One channel's way in. Making it starts Python; `become` and `start` take it from there."""
+    """Starts Python on a new channel. Then call `become` if root is needed, and `start`."""
 
     def __init__(self, host: str, channel: Channel, python: str | None) -> None:
         """`python` is the inventory's choice, which is never replaced by another."""

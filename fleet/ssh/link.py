@@ -264,7 +264,7 @@ class Link:
 
 
 def _next_reply(replies: Replies, wait: Wait) -> tuple[int, Any, int]:
-    wait.restart()  # the time that a stream's reader took is not the host's
+    wait.restart()  # the time that a stream's reader took does not count as the host's silence
     while True:
         try:
             reply = replies.get(timeout=TICK_SECONDS)

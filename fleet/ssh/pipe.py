@@ -35,7 +35,7 @@ class Pipe:
                 count = channel.send(bytes(data[sent : sent + channel.out_max_packet_size]))
             except TimeoutError:
                 self._keep_stderr()
-                # Only a write that has to wait uses the clock: a heartbeat must not hide a quiet command.
+                # The clock starts when a write first has to wait.
                 if not blocked:
                     self._wait.restart()
                 blocked = True

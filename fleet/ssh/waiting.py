@@ -24,7 +24,7 @@ class Patience:
 
     def __init__(self) -> None:
         self.listener: Listener = ignore
-        #: If it is set, the limit of the work that has none.
+        #: A limit in seconds for work that has none of its own.
         self.longest: float | None = None
 
 

@@ -112,7 +112,9 @@ def _into_images(recipe: Recipe, targets: Targets, builders: list[str]) -> Prepa
             if name in copies:
                 image.copies[host] = copies[name]
     changes, what = [], ", ".join(package.name for package in recipe.packages)
-    for image in (image for image in images.values() if image.lacking):
+    for image in images.values():
+        if not image.lacking:
+            continue
         changes.append(f"{'copy' if image.copies else 'build'} {image.name} with {what} for {', '.join(image.lacking)}")
         if preparation.dry_run:
             continue

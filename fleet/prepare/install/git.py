@@ -106,7 +106,7 @@ def check_out(name: str, url: str, commit: str) -> tuple[Tree, tuple[str, str]]:
     with cache_path("git", name, url).with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         folder = _clone(name, url)
-        (folder / ".git" / "index.lock").unlink(missing_ok=True)  # a killed run's
+        (folder / ".git" / "index.lock").unlink(missing_ok=True)  # a killed run may have left it
         if not _git("for-each-ref", "--count=1", f"--contains={commit}", cwd=folder).stdout:
             _clone(name, url, fetch=True)
             if _git("fetch", "--quiet", "origin", f"{commit}:refs/pinned/{commit}", cwd=folder).returncode and (

@@ -38,7 +38,9 @@ def install_targets(plan: Plan) -> list[tuple[Process, Process]]:
     for process in plan.processes:
         alike = [engine for engine in engines if _environment(engine) == _environment(process)]
         if alike:
-            found.append((process, min(alike, key=lambda engine: (engine is not process, engine.host != process.host))))
+            # The process itself if it is an engine, or else an engine on its host, or else the first.
+            nearest = min(alike, key=lambda engine: (engine is not process, engine.host != process.host))
+            found.append((process, nearest))
     return found
 
 

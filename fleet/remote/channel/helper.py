@@ -60,7 +60,7 @@ def _clean_up() -> None:
 
 
 def _free_locks(null: int) -> None:
-    """An exit does not free them while a thread waits in the kernel, where even SIGKILL may not reach it."""
+    """Exiting does not free flocks while a thread waits in the kernel, where even SIGKILL may not reach it."""
     for descriptor in os.listdir("/proc/self/fdinfo"):
         with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{descriptor}", "rb") as info:
             if b"FLOCK" in info.read():

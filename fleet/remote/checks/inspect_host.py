@@ -217,7 +217,7 @@ def _dial(address: str, port: int) -> str:
     try:
         socket.create_connection((address, port), DIAL_SECONDS).close()
     except ConnectionRefusedError:
-        return ""  # a refusal came from there
+        return ""  # the host refused, so it can be reached
     except OSError as error:
         return error.strerror or "no answer"
     return ""

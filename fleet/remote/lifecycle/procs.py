@@ -49,7 +49,7 @@ def _stat(pid: int) -> tuple[int, int] | None:
 
 
 class Table:
-    """One look at /proc."""
+    """The processes that /proc lists at one moment."""
 
     def __init__(self) -> None:
         self.started: dict[int, int] = {}

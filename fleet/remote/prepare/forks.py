@@ -25,7 +25,8 @@ def package_of(step: PinStep | WheelStep, folder: str) -> str:
     """What to hand pip for a pin or a wheel."""
     if step["kind"] == "wheel":
         trees.sync(step["name"], step["files"], folder)
-        return os.path.join(folder, *step["files"])
+        (wheel,) = step["files"]
+        return os.path.join(folder, wheel)
     requirement = step["requirement"]
     if requirement.startswith("/") and os.path.isdir(requirement):
         shutil.rmtree(folder, ignore_errors=True)
@@ -37,9 +38,8 @@ def project_folder(step: TreeStep, tree: str) -> str:
     """The folder for pip to build, with the pyproject.toml for this hardware in place."""
     project = os.path.normpath(os.path.join(tree, step["project"]))
     if step["pyproject"]:
-        trees.replace_file(
-            os.path.join(project, "pyproject.toml"), trees.read(os.path.join(project, step["pyproject"]))
-        )
+        chosen = trees.read(os.path.join(project, step["pyproject"]))
+        trees.replace_file(os.path.join(project, "pyproject.toml"), chosen)
     return project
 
 
@@ -65,11 +65,8 @@ def restore_for_vllm_ascend(before: dict[str, str]) -> None:
     """vLLM and vllm-ascend want different versions of numpy and more. Upstream lets vllm-ascend win."""
     now = distributions.installed()
     moved = {name for name in before if now.get(name) != before[name]}
-    requirements = [
-        each
-        for each in distributions.installed_requirements("vllm-ascend")
-        if distributions.project_name(each) in moved
-    ]
+    required = distributions.installed_requirements("vllm-ascend")
+    requirements = [each for each in required if distributions.project_name(each) in moved]
     if requirements:
         pip.run("restoring the requirements of vllm-ascend", "install", *requirements)
 
