@@ -34,8 +34,8 @@ def test_a_misspelt_function_argument_or_result_key_fails_mypy(tmp_path, kind):
     caller.write_text(MISSPELT.format(kind=kind))
     mypy = [sys.executable, "-m", "mypy", f"--cache-dir={tmp_path.parent}/mypy", caller]
     said = subprocess.run(mypy, cwd=ROOT, capture_output=True, text=True).stdout
-    errors = re.findall(r"caller\.py:(\d+): error: .*\[([\w-]+)\]", said)
-    assert errors == [("8", "attr-defined"), ("9", "call-arg"), ("10", "typeddict-item")], said
+    errors = re.findall(r'caller\.py:(\d+): error: [^"]*"(\w+)"', said)
+    assert errors == [("8", "inspect_foldr"), ("9", "revison"), ("10", "hole")], said
 
 
 def calls_to_hosts():
