@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from fleet.credentials import masked_value
 from fleet.plan.command_line import CommandLine, as_map, json_object
+from fleet.plan.engines import ENGINES
 from fleet.remote.types import ProcessSpec
 
 _SWITCH = "on"  # how a flag without a value is shown
@@ -34,19 +35,23 @@ def differences(old: ProcessSpec, new: ProcessSpec, ignore: Collection[str] = ()
 
 
 def _command_line_changes(old: ProcessSpec, new: ProcessSpec) -> list[str]:
-    """The order of flags means nothing to an engine. To the user's own command it may."""
-    changes = list(_changed(_flags(old["settings"]["argv"]), _flags(new["settings"]["argv"])))
+    """The order and spelling of flags mean nothing to an engine. To the user's own command they may."""
+    engine = ENGINES.get(new.get("engine", ""))
+    aliases = engine.flags.aliases if engine else {}
+    changes = list(_changed(_flags(old["settings"]["argv"], aliases), _flags(new["settings"]["argv"], aliases)))
     if not changes and new.get("engine") == "command":
         return ["command: the same flags, in another order or form"]
     return changes
 
 
-def _flags(argv: list[str]) -> dict[str, str]:
-    line = CommandLine.parse(argv)
+def _flags(argv: list[str], aliases: Mapping[str, str]) -> dict[str, str]:
+    line = CommandLine.parse(argv, aliases)
     flags = {"command": " ".join(map(_canonical, line.positional))}
     for flag in line.given:
-        name = flag.written
-        while name in flags:
+        has_aliases = flag.name in aliases.values()
+        name = f"--{flag.name}" if has_aliases else flag.written
+        # A repeat may add to a list. A flag with aliases takes one value, so its last use is the one that counts.
+        while name in flags and not has_aliases:
             name += " again"
         flags[name] = " ".join(map(_canonical, flag.words)) or _SWITCH
     return flags

@@ -169,3 +169,23 @@ def test_settings_that_only_resemble_secrets_stay_readable(name):
     assert said("env", {}, {name: "value"}) == [f"{name}: (none) → value"]
     text = f"{name}=value {name} value '{name}': 'value'".encode()
     assert without_credentials(text) == text
+
+
+@pytest.mark.parametrize(
+    ("engine", "before", "after", "expected"),
+    [
+        ("vllm", "--data-parallel-size-local 2 -dpl 2", "-dpl 2", []),
+        ("vllm", "--data-parallel-rpc-port 29550 -dpp 1234", "--data-parallel-rpc-port 1234", []),
+        ("sglang", "--dist-init-addr a:5000 --nccl-init-addr a:5555", "--nccl-init-addr a:5555", []),
+        ("vllm", "-tp 2", "--tensor-parallel-size 4", ["--tensor-parallel-size: 2 → 4"]),
+        (
+            "vllm",
+            "--middleware a --middleware b",
+            "--middleware b",
+            ["--middleware: a → b", "--middleware again: b → (none)"],
+        ),
+    ],
+)
+def test_an_engines_flags_are_compared_as_it_reads_them(engine, before, after, expected):
+    """Release 1.0 passed a flag that it derived, and the user's alias for it too. An upgrade must restart neither."""
+    assert list(differences(spec(argv=before.split()), {**spec(argv=after.split()), "engine": engine})) == expected
