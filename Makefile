@@ -12,6 +12,7 @@ test: .venv/.dev system
 
 test-slow: .venv/.dev system  ## Docker, faults and packaging
 	scripts/install-docker.sh
+	scripts/fetch-old-pips.sh
 	$(BIN)/pytest -n 3 -q -m slow
 
 lint: .venv/.dev

@@ -3,11 +3,13 @@
 import json
 import platform
 import shutil
+import uuid
 
 import pytest
 
 from fleet.errors import Failed
-from tests.lab import BASE_IMAGE, wait_for
+from tests.lab import BASE_IMAGE, CACHE, wait_for
+from tests.lab.support import unavailable
 from tests.prepare.support import PYPROJECT, commit, git, prepare, project, serving, wheel, write
 
 pytestmark = pytest.mark.slow
@@ -136,6 +138,46 @@ def test_a_requirement_or_build_tool_that_pip_compiles_keeps_its_own_version(mod
     done = prepare(serving(module_lab, "scm", [host], image=BASE_IMAGE, **keys), "image", "install")
     code = "import importlib.metadata as m, json; print(json.dumps([*map(m.version, ['fork', 'isolated', 'needed'])]))"
     assert in_image(host, done, code) == ["1.2", "1.2", "5"]
+
+
+def image_with_pip(host, version):
+    file = CACHE / f"old-pips/pip-{version}-py3-none-any.whl"
+    if not file.exists():
+        unavailable("the test needs an old pip: run scripts/fetch-old-pips.sh")
+    host.write(f"/srv/pips/{file.name}", file.read_bytes())
+    name, image = uuid.uuid4().hex, f"lab/pip:{version}"
+    install = ["pip", "install", "--no-index", f"/srv/{file.name}"]
+    host.docker("run", f"--name={name}", "--network=none", "--volume=/srv/pips:/srv", BASE_IMAGE, *install)
+    host.docker("commit", name, image)
+    assert host.docker("run", "--rm", "--network=none", image, "pip", "--version").split()[1] == version
+    return image
+
+
+# The older pip installs a tree as an egg, with `setup.py develop`, which runs another of the build's commands.
+@pytest.mark.parametrize(("version", "command"), [("21.2.4", "build_ext"), ("22.0.4", "build_py")])
+def test_with_an_old_pip_requirements_keep_their_versions_and_reach_the_build(
+    module_lab, host, tmp_path, version, command
+):
+    keys = clashing(tmp_path)
+    write(tmp_path / "vllm-ascend", {"csrc/kernel.c": COMPILES.replace("build_py", command)})
+    source_package(tmp_path, "needed")
+    requires = ["numpy>=2", "needed==5; python_version > '3'", "absent; python_version < '3'"]
+    write(tmp_path / "vllm", project("vllm", requires, extra="extras_require={'audio': ['absent']},"))
+    path = serving(module_lab, "old", [host], image=image_with_pip(host, version), **keys)
+    done = prepare(path, "image", "install")
+    assert in_image(host, done, NUMPYS) == ["1.2", "1.2"]
+    assert in_image(host, done, "import importlib.metadata as m; print(m.version('needed'))") == 5
+
+
+def test_a_pin_of_pip_lets_an_old_image_compile_with_the_trees_requirements(module_lab, host, tmp_path):
+    keys, image = clashing(tmp_path), image_with_pip(host, "22.0.4")
+    write(
+        tmp_path / "vllm-ascend", {"csrc/kernel.c": COMPILES.replace("numpy\n", "numpy; assert numpy.VERSION < '2'\n")}
+    )
+    shutil.copy(CACHE / "old-pips/pip-23.0.1-py3-none-any.whl", tmp_path / "wheels")
+    keys["install"]["pip"] = {"pip": "pip>=23"}
+    done = prepare(serving(module_lab, "newer", [host], image=image, **keys), "image", "install")
+    assert in_image(host, done, NUMPYS) == ["1.2", "1.2"]
 
 
 def test_the_build_alone_sees_canns_stubs_and_it_reuses_the_images_downloads(module_lab, host, tmp_path):

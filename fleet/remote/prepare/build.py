@@ -62,13 +62,30 @@ def _install_tree(step: TreeStep, pins: list[str], scratch: str) -> None:
     trees.copy_folders(downloads, scratch, tree)
     project = forks.project_folder(step, tree)
     if not pip.has_reports():
-        pip.build_tree(step, project, ["install", "--editable"], {})
+        _install_with_old_pip(step, project, pins)
         return
     # pip would compile first and install the requirements afterwards, so with whatever numpy the last tree left.
-    requirements = pip.tree_requirements(step, project)
+    _install_requirements(name, pip.tree_requirements(step, project), pins)
+    _compile(step, project)
+
+
+def _install_with_old_pip(step: TreeStep, project: str, pins: list[str]) -> None:
+    """A tree's requirements are known only once it is built. If they replace a package, it is built again."""
+    _compile(step, project)
+    compiled_with = set(distributions.installed().values())
+    _install_requirements(step["name"], distributions.editable_requirements(project), pins)
+    if not compiled_with <= set(distributions.installed().values()):
+        _compile(step, project)
+
+
+def _install_requirements(name: str, requirements: list[str], pins: list[str]) -> None:
     if requirements:
         pip.run(f"installing the requirements of {name}", "install", *requirements)
         _restore_pins(pins)
+
+
+def _compile(step: TreeStep, project: str) -> None:
+    """Without its requirements, since those that pip compiles would take the tree's pretended version."""
     pip.build_tree(step, project, ["install", "--no-deps", "--editable"], {})
 
 
