@@ -4,7 +4,7 @@ import pytest
 
 import fleet
 from tests.deployment.servers import inventory, server, states
-from tests.lab import BASE_IMAGE, wait_for
+from tests.lab import BASE_IMAGE, image_archive, require, wait_for
 
 pytestmark = pytest.mark.slow
 STRAY = "(setsid env -i bash -c 'trap \"\" TERM; exec -a renamed sleep 999' &)"
@@ -104,3 +104,33 @@ def test_an_image_that_has_gone_is_not_pulled(lab, host):
         with pytest.raises(fleet.Failed, match="No such image") as failure:
             deployment.restart("a")
         assert "Unable to find image" not in str(failure.value)
+
+
+def test_an_existing_container_of_podmans_is_used_like_dockers(lab):
+    require("podman")
+    host = lab.add("h1")
+    host.write("/etc/containers/storage.conf", '[storage]\ndriver = "vfs"\nrunroot = "/run/c"\ngraphroot = "/srv/c"\n')
+    host.write("/etc/containers/containers.conf", '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n')
+    host.run("ln -s /usr/bin/podman /usr/local/bin/docker")
+    host.write("/srv/base.tar", image_archive().read_bytes())
+    host.run("docker load -i /srv/base.tar")
+    limits = "--ulimit=nofile=1024 --ulimit=nproc=4096"  # Podman's own defaults may be above this machine's
+    options = f"--net=host --cgroups=no-conmon --cgroup-parent=/{lab.folder.name} {limits}"
+    host.run(f"docker run -d --name mine {options} {BASE_IMAGE} sleep 12345")
+    role = server(8001, before=STRAY, container={"existing": "mine"})
+    with fleet.load(inventory(lab, {"a": role})) as deployment:
+        deployment.up()
+        assert host.processes("renamed 999")
+        assert deployment.up().changed == 0
+        assert "sleep" in lab.fleet("exec", "a", "--once", "--", "cat /proc/1/comm").stdout
+        deployment.down()
+        assert [line.text for line in deployment.logs()] == ["serving"]
+    assert host.processes("sleep 12345") and not host.processes("renamed 999")
+
+    host.run("docker stop --time=0 mine")
+    with fleet.load(inventory(lab, {"a": role})) as deployment:
+        with pytest.raises(fleet.Refused, match="container mine is exited"):
+            deployment.up()
+        host.run("docker rm mine")
+        with pytest.raises(fleet.Failed, match="has no container named mine"):
+            deployment.up()
