@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from fleet.api.inventories import which_text
 from fleet.api.sessions import find_session, hosts_session, is_simulated
-from fleet.deployment.exec import ExecTargets, OnOutput, in_deployment, on_hosts
+from fleet.deployment.exec import Command, ExecTargets, OnOutput, in_deployment, on_hosts
 from fleet.deployment.results import CommandResult
 from fleet.errors import BadInput
 from fleet.events import Listener, ignore
@@ -19,7 +20,7 @@ from fleet.ssh import Pool
 
 def execute(
     target: str,
-    command: str | Sequence[str],
+    command: Command,
     *,
     which: str | Path | None = None,
     name: str | None = None,
@@ -29,13 +30,13 @@ def execute(
     on_event: Listener = ignore,
 ) -> dict[str, CommandResult]:
     """Like `Deployment.exec`. With a pattern of hosts as the target, nothing has to be launched there."""
-    with _targets(target, None if which is None else str(which), name, become, on_event) as targets:
+    with _targets(target, which_text(which), name, become, on_event) as targets:
         return targets.exec(command, once, on_output)
 
 
 def shell(target: str, *, which: str | Path | None = None, name: str | None = None, on_event: Listener = ignore) -> int:
     """Give this program's terminal to a shell in the target. Returns the shell's exit code."""
-    with _targets(target, None if which is None else str(which), name, False, on_event) as targets:
+    with _targets(target, which_text(which), name, False, on_event) as targets:
         if not sys.stdin.isatty():
             fix = f"In a script, use `fleet exec {target} --once -- COMMAND`."
             raise BadInput("fleet shell needs a terminal", fix=fix)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
-from fleet.api.inventories import InventorySource, read_inventory
+from fleet.api.inventories import InventorySource, read_inventory, which_text
 from fleet.api.sessions import find_session
 from fleet.api.simulated import SimulatedSession
 from fleet.deployment.deployment import Deployment
@@ -46,6 +46,6 @@ def find(
 
     Without `which`, it is the one that is up. If none is, it is the last that was, unless `include_down` is false.
     """
-    session = find_session(None if which is None else str(which), name, on_event, include_down)
+    session = find_session(which_text(which), name, on_event, include_down)
     session.listener, session.on_prompt = on_event, on_prompt
     return Deployment(session)

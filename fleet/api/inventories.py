@@ -21,8 +21,17 @@ def read_inventory(source: InventorySource, overrides: str | Iterable[str], name
     if not isinstance(source, Mapping):
         return load_inventory(Path(source), settings)
     if not (name or source.get("name")):  # a default would make two scripts replace each other's deployments
-        raise BadInput("an inventory that is a dict needs a name", fix="Add the key 'name', or pass name=.")
+        raise BadInput("an inventory that is a dict needs a name", fix="Add the key 'name'.")
     return inventory_from_data(source, "inventory", settings)
+
+
+def which_text(which: str | Path | None) -> str | None:
+    """What a caller passed in place of -i."""
+    if isinstance(which, Mapping):
+        raise BadInput(
+            "only `load` and `render` take an inventory as a dict", fix="Use fleet.load(...) and its methods."
+        )
+    return None if which is None else str(which)
 
 
 def render(path: InventorySource, *, set: Iterable[str] = ()) -> Rendered:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fleet.api.inventories import which_text
 from fleet.errors import BadInput
 from fleet.events import Event, Listener, ignore
 from fleet.playbook.hosts import read_hosts
@@ -36,7 +37,7 @@ def run(
 ) -> Recap:
     """Like `Deployment.run`. `extra_vars` may also be the words that -e takes."""
     variables = extra_vars if isinstance(extra_vars, Mapping) else extra_variables(as_words(extra_vars))
-    overrides = as_words(set)
+    overrides, which = as_words(set), which_text(which)
     file = Path(which) if which and os.path.exists(which) else None
     if sim and not file:
         raise BadInput("--sim needs an inventory file to simulate", fix="Name one with -i.")

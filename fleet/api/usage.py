@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 from pathlib import Path
 
+from fleet.api.inventories import which_text
 from fleet.api.sessions import sessions_with_hosts
 from fleet.deployment.ls import usage_on
 from fleet.deployment.results import Usage
@@ -16,7 +17,7 @@ def ls(which: str | Path | None = None, *, on_event: Listener = ignore) -> Usage
     """Who holds which chips and ports, on the hosts of `which` or of all your deployments."""
     usage = Usage([], [], {})
     asked: set[str] = set()
-    for session in sessions_with_hosts(None if which is None else str(which), on_event):
+    for session in sessions_with_hosts(which_text(which), on_event):
         session.listener = on_event
         with closing(session):
             hosts = session.all_hosts()

@@ -27,9 +27,10 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Run a command everywhere in TARGET, and fold identical output."""
+    line_or_argv = words[0] if len(words) == 1 else words
     on_output = _pass_on if once and not as_json else None
     results = fleet.execute(
-        target, words, which=which, name=name, once=once, become=become, on_output=on_output, on_event=warn
+        target, line_or_argv, which=which, name=name, once=once, become=become, on_output=on_output, on_event=warn
     )
     errors = [result.error for result in results.values() if result.error]
     if as_json:

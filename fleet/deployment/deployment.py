@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from fleet.text import as_words
 
 if TYPE_CHECKING:
     from fleet.checks import Finding
-    from fleet.deployment.exec import OnOutput
+    from fleet.deployment.exec import Command, OnOutput
     from fleet.deployment.logs import Logs
     from fleet.diagnose import Diagnosis
     from fleet.lifecycle.changes import Change
@@ -144,7 +144,7 @@ class Deployment:
     def exec(
         self,
         target: str,
-        command: str | Sequence[str],
+        command: Command,
         *,
         once: bool = False,
         become: bool = False,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from fleet.deployment.results import CommandResult
@@ -19,6 +20,7 @@ from fleet.remote.types import ProcessRef
 from fleet.ssh import Link, Pool
 from fleet.text import masked
 
+Command = str | Sequence[str | Path]
 OnOutput = Callable[[str, Literal["stdout", "stderr"], bytes], None]
 
 # Without the start-up files, which could undo the launch environment.
@@ -39,7 +41,7 @@ class ExecTargets:
     by_host: dict[str, ExecTarget]
     api_key: str = ""
 
-    def exec(self, command: str | Sequence[str], once: bool, on_output: OnOutput | None) -> dict[str, CommandResult]:
+    def exec(self, command: Command, once: bool, on_output: OnOutput | None) -> dict[str, CommandResult]:
         line = _shell_line(command)
         hosts = list(self.by_host)[:1] if once else list(self.by_host)
         results = self.pool.each(hosts, lambda host: self._run(host, line, on_output))
@@ -105,12 +107,13 @@ def in_deployment(launched: Launched, target: str, become: bool) -> ExecTargets:
     return ExecTargets(pool, by_host, key)
 
 
-def _shell_line(command: str | Sequence[str]) -> str:
-    """One word is a line for bash. Several are a program and its arguments, exactly as given."""
-    words = [command] if isinstance(command, str) else command
-    if not words:
+def _shell_line(command: Command) -> str:
+    """Text is a line for bash. A list is a program and its arguments, exactly as given."""
+    if isinstance(command, str):
+        return command
+    if not command:
         raise BadInput("there is no command to run", fix="Give a line for bash, or a program and its arguments.")
-    return words[0] if len(words) == 1 else f"exec {shlex.join(words)}"
+    return f"exec {shlex.join(map(str, command))}"
 
 
 def _on_host(pool: Pool, host: str, become: bool) -> ExecTarget:

@@ -61,6 +61,7 @@ class Logs(Iterator[LogLine]):
         return self._batches
 
     def close(self) -> None:
+        self._lines.close()
         self._batches.close()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from fleet.deployment.curl import curl_command
 from fleet.deployment.results import Up
 from fleet.deployment.session import Session, api_key, require_record
 from fleet.errors import BadInput, suggest
@@ -39,7 +40,7 @@ def restart(session: Session, target: str, options: Options, emit: Listener) -> 
         if wants_proof(record):
             client = Client(hosts.pool, hosts.survey(required=state.surveys), record, options.api_key)
             emit(Event("note", text=f"The proof: {prove_launch(client, emit)}."))
-    return Up(record["endpoint"], len(applied.touched), record["model"])
+    return Up(record["endpoint"], len(applied.touched), record["model"], curl_command(record))
 
 
 def _chosen(record: DeploymentRecord, target: str) -> list[ProcessRef]:

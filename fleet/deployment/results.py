@@ -15,7 +15,7 @@ class Up:
     endpoint: str | None  # None where no role takes requests, or `only` left some down
     changed: int  # processes started or stopped, and other steps that changed something
     model: str | None = None
-    curl: str = field(default="", compare=False)  # from `up`: a command that sends the endpoint a request
+    curl: str = field(default="", compare=False)  # a command that sends the endpoint a request
 
 
 @dataclass(frozen=True)

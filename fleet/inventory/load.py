@@ -138,6 +138,8 @@ def _tidy(value: Any, path: KeyPath, folder: Path, places: Places) -> Any:
         return {names[name]: _tidy(item, (*path, names[name]), folder, places) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_tidy(item, (*path, index), folder, places) for index, item in enumerate(value)]
+    if isinstance(value, Path):  # from a script's own dict
+        value = str(value)
     if not isinstance(value, str) or not value:
         return value
     if _CONTROLLER_PATH.fullmatch(key) or (re.fullmatch(r"install/[^/]+/git", key) and value.startswith((".", "~"))):

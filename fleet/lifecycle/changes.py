@@ -28,6 +28,7 @@ class Wave:
     stop: Sequence[ObservedProcess] = ()
     instances: Sequence[InstanceSpec] = ()  # all that must be ready at the end, in starting order
     start: frozenset[str] = frozenset()  # the ids of those to start; the others run already
+    unchecked: bool = False  # no check has looked at their chips, so each waits until its own are free
 
     @property
     def starting(self) -> list[InstanceSpec]:

@@ -50,7 +50,7 @@ def decide_restart(instances: Sequence[InstanceSpec], state: DeploymentState) ->
     waves = []
     for instance in instances:
         ranks = [process for process in state.processes if process.instance == instance.id and process.needs_stopping]
-        waves.append(Wave(ranks, [instance], frozenset([instance.id])))
+        waves.append(Wave(ranks, [instance], frozenset([instance.id]), unchecked=True))
     return ChangeSet(state, [Change(instance.id, "restart") for instance in instances], waves)
 
 

@@ -52,6 +52,7 @@ class Launcher:
     ) -> None:
         self.pool, self.name, self.wave, self.options, self.emit = hosts.pool, hosts.name, wave, options, emit
         self.touched = set(touched)  # the processes that we have stopped or started
+        self.to_start = set(wave.start)
         self.shared_chips = shared_chips
         self.deadline = None if options.timeout is None else time.monotonic() + options.timeout
         self.explainer = Explainer(hosts.pool, hosts.name, options.api_key, emit)
@@ -91,9 +92,10 @@ class Launcher:
             next_may_begin.set()
 
     def _attempt(self, instance: InstanceSpec, number: int, tries: int, next_may_begin: threading.Event) -> None:
-        if any(spec["id"] in self.touched for spec in instance.specs):
-            self._wait_for_chips(instance)
-        if number > 1 or instance.id in self.wave.start:
+        starts = number > 1 or instance.id in self.to_start
+        if starts:
+            if self.wave.unchecked or any(spec["id"] in self.touched for spec in instance.specs):
+                self._wait_for_chips(instance)
             self._wait_for_dependencies(instance, next_may_begin)
             if self.over.is_set():
                 return
@@ -109,6 +111,12 @@ class Launcher:
             self._report(instance, "stopped", "stopped")
             tail = self.explainer.announce(died)
             all_gone = self._stop(instance)
+            if died.before_watch and all_gone and not starts:
+                # It died while the hosts were being prepared. That was not an attempt of ours, so start it now.
+                self.touched.update(spec["id"] for spec in instance.specs)
+                self.to_start.add(instance.id)
+                self._attempt(instance, number, tries, next_may_begin)
+                return
             error = self.explainer.explain(instance, died, tail, number, tries, may_retry=all_gone)
             if isinstance(error, WorthRetrying):
                 self._report(instance, "waiting", f"attempt {number + 1} of {tries} is next")

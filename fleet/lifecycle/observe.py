@@ -25,9 +25,7 @@ class Observed:
 
 def observe(hosts: DeploymentHosts, plan: Plan | None, options: Options, emit: Listener, lock: bool) -> Observed:
     """With `lock`, also make sure that the deployment is ours to change."""
-    state = hosts.survey(lock_for=options.owner if lock else None, required=plan.hosts if plan else ())
-    if lock:
-        state.require_owner(options.owner, options.take_over)
+    state = _survey(hosts, plan, options, lock)
     if plan is None:
         return Observed(state, None, lock)
     for host, error in state.errors.items():
@@ -40,6 +38,18 @@ def observe(hosts: DeploymentHosts, plan: Plan | None, options: Options, emit: L
     if layout(fitted) != layout(plan):
         emit(Event("note", "layout", "\n".join(["With the chips as they are now:", *layout(fitted)])))
     return Observed(state, fitted, lock)
+
+
+def observe_again(hosts: DeploymentHosts, earlier: Observed, options: Options, lock: bool) -> Observed:
+    """The plan stays as it is, since containers may have been prepared for its chips."""
+    return Observed(_survey(hosts, earlier.plan, options, lock), earlier.plan, lock or earlier.locked)
+
+
+def _survey(hosts: DeploymentHosts, plan: Plan | None, options: Options, lock: bool) -> DeploymentState:
+    state = hosts.survey(lock_for=options.owner if lock else None, required=plan.hosts if plan else ())
+    if lock:
+        state.require_owner(options.owner, options.take_over)
+    return state
 
 
 def _fit_to_chips(plan: Plan, state: DeploymentState, pool: Pool) -> Plan:

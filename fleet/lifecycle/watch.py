@@ -21,8 +21,8 @@ STALL_SECONDS = 300
 
 
 class Died(Exception):
-    def __init__(self, spec: ProcessSpec, ending: Ending) -> None:
-        self.spec, self.ending = spec, ending
+    def __init__(self, spec: ProcessSpec, ending: Ending, before_watch: bool) -> None:
+        self.spec, self.ending, self.before_watch = spec, ending, before_watch
 
 
 class PortTaken(Exception):
@@ -38,6 +38,7 @@ class _Rank:
     stage: str = "starting"
     percent: float | None = None
     why: str = ""
+    seen_running: bool = False
     passed: bool = False
     shown: Event | None = None
 
@@ -101,10 +102,11 @@ def _absorb(rank: _Rank, report: Readiness | FleetError) -> None:
     if isinstance(report, FleetError):
         raise report
     if report["ending"]:
-        raise Died(rank.spec, report["ending"])
+        raise Died(rank.spec, report["ending"], before_watch=not rank.seen_running)
     if report["verdict"] == "foreign":
         raise PortTaken(rank.spec, report["why"])
     rank.stage, rank.percent, rank.why = report["stage"], report["percent"], report["why"]
+    rank.seen_running = True
     rank.passed = report["verdict"] == "ready"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from fleet.playbook.local import LocalLink, Sandbox
 from fleet.playbook.model import Block, Play, Step, Steps, walk
 from fleet.playbook.options import as_list, boolean
 from fleet.playbook.recap import ChangedTask, PlaybookRun, Recap
-from fleet.playbook.scope import changes_deployment, require_same_condition, require_whole
+from fleet.playbook.scope import changes_deployment, host_to_run_on, require_whole
 from fleet.playbook.selection import batches, selected
 from fleet.playbook.task import Call
 from fleet.playbook.templating import Scope, holds, render
@@ -53,9 +54,9 @@ def run_plays(
     allowed = set(hosts.match(options.limit, strict=True)) if options.limit else None
     if allowed == set():
         raise BadInput(f"--limit {options.limit} leaves no hosts", fix="Widen the pattern.")
-    run = _Run(hosts, pool, options, emit, context, allowed)
+    run = _Run(hosts, pool, options, emit, context, allowed, deployment)
     run.check_tags(plays)
-    run.check_scopes(plays, deployment)
+    run.check_scopes(plays)
     try:
         for play in plays:
             if not run.play(play) or (options.stop_at_failure and run.recap.errors):
@@ -91,6 +92,7 @@ class _Run:
     emit: Listener
     context: object
     allowed: set[str] | None  # by --limit
+    deployment: Collection[str]
     recap: Recap = field(default_factory=Recap)
     changed: list[ChangedTask] = field(default_factory=list)
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # gathered
@@ -125,16 +127,20 @@ class _Run:
         ):
             self.emit(Event("warning", text=f"No task has the tag '{tag}'. {suggest(tag, known)}"))
 
-    def check_scopes(self, plays: Sequence[Play], deployment: Collection[str]) -> None:
+    def check_scopes(self, plays: Sequence[Play]) -> None:
         """This comes before the first play, so that a refused playbook has changed nothing."""
         for play in plays:
-            steps = [*filter(self.is_selected, walk(play.steps)), *play.handlers]
-            for step in filter(changes_deployment, steps):
-                scope = self.play_scope(play)
-                _, matched = self.hosts_of(play, scope)
-                if matched:
-                    count = len(list(batches(matched, render(play.serial, scope), play.where)))
-                    require_whole(step, matched, count, deployment)
+            with suppress(Failed):  # its hosts come from an earlier play's facts, so it is checked when it starts
+                self.check_scope(play)
+
+    def check_scope(self, play: Play) -> None:
+        steps = [*filter(self.is_selected, walk(play.steps)), *play.handlers]
+        for step in filter(changes_deployment, steps):
+            scope = self.play_scope(play)
+            _, matched = self.hosts_of(play, scope)
+            if matched:
+                count = len(list(batches(matched, render(play.serial, scope), play.where)))
+                require_whole(step, matched, count, self.deployment)
 
     def is_selected(self, step: Step) -> bool:
         return selected(step.settings.tags, set(self.options.tags), set(self.options.skip_tags))
@@ -149,6 +155,7 @@ class _Run:
 
     def play(self, play: Play) -> bool:
         """Whether the run goes on."""
+        self.check_scope(play)
         scope = self.play_scope(play)
         pattern, matched = self.hosts_of(play, scope)
         names = [name for name in matched if name not in self.out]
@@ -238,9 +245,10 @@ class _Batch:
         first = run.scope(names[0], variables)
         title = _title(step.name, first)
         once = boolean(render(step.settings.run_once, first), step.where)
+        running = names[:1] if once else names
         if not once and step.task and step.task.scope == "deployment":
-            self.check_condition(step, names, variables)
             once = True
+            running = [host_to_run_on(step, {name: run.scope(name, variables) for name in names})]
         run.emit(Event("task", title))
         link = partial(run.link, self.play.folder)
 
@@ -257,7 +265,7 @@ class _Batch:
                     run.emit(Event("result", title, turn.text, name, turn.state))
             return outcome
 
-        outcomes = run.pool.all(names[:1] if once else names, work)
+        outcomes = run.pool.all(running, work)
         turns = [turn for outcome in outcomes.values() for turn in outcome.turns]
         run.changed += [ChangedTask(self.play, title, turn.text) for turn in turns if turn.state == "changed"]
         # Results are recorded only now, so that no host sees through hostvars what another did in this same step.
@@ -268,16 +276,6 @@ class _Batch:
         if not rescuing:
             self.failed |= failed
         return failed
-
-    def check_condition(self, step: Step, names: list[str], variables: Mapping[str, Any]) -> None:
-        if not (changes_deployment(step) and step.settings.when):
-            return
-        try:
-            scopes = {name: self.run.scope(name, variables) for name in names}
-            chosen = [name for name in names if all(holds(one, scopes[name]) for one in step.settings.when)]
-        except Failed:  # it uses a loop's item, or has a mistake that the step itself will report
-            return
-        require_same_condition(step, chosen, names)
 
     def record(self, step: Step, name: str, outcome: Outcome, sharing: list[str], rescuing: bool) -> bool:
         run, state, result = self.run, outcome.state, outcome.result

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from fleet.errors import BadInput
+from fleet.errors import BadInput, Failed
 from fleet.playbook.model import Step
+from fleet.playbook.templating import Scope, holds
 
 _CONTROLLER = ("localhost", "127.0.0.1")
 _ROLES = "To act on a part of it, name roles: `fleet up --only ROLE` or `fleet restart ROLE`."
@@ -26,10 +27,19 @@ def require_whole(step: Step, matched: Sequence[str], batch_count: int, deployme
         raise _refused(step, "cannot be delegated", "Remove `delegate_to`.")
 
 
-def require_same_condition(step: Step, chosen: Sequence[str], hosts: Sequence[str]) -> None:
-    """`chosen` are the hosts on which its `when` holds."""
-    if chosen and len(chosen) < len(hosts):
+def host_to_run_on(step: Step, scopes: Mapping[str, Scope]) -> str:
+    """The first host on which the task's `when` holds. If there is none, any host will skip it."""
+    hosts = list(scopes)
+    if len(hosts) == 1:
+        return hosts[0]
+    try:
+        chosen = [host for host in hosts if all(holds(condition, scopes[host]) for condition in step.settings.when)]
+    except Failed as error:  # it uses a loop's item, or a variable that some host lacks
+        problem = f"its `when` cannot be worked out for every host ({error.message})"
+        raise _refused(step, problem, "With `run_once`, the first host decides.") from None
+    if changes_deployment(step) and chosen and chosen != hosts:
         raise _refused(step, f"its `when` holds only on {', '.join(chosen)}", "Give every host the same condition.")
+    return chosen[0] if chosen else hosts[0]
 
 
 def _refused(step: Step, problem: str, fix: str) -> BadInput:

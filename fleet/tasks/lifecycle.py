@@ -16,6 +16,8 @@ def claim(call: Call) -> Result:
     """Lock the hosts, see what runs, and make sure that it is ours to change."""
     rollout = rollout_of(call)
     state = rollout.observe(call.check).state
+    if not rollout.has_plan:
+        return {"changed": False, "anything_new": False}
     instances = instance_specs(rollout.plan, rollout.runtimes, rollout.options.api_key)
     return {"changed": False, "anything_new": is_anything_new(rollout.plan, instances, state, rollout.options)}
 
@@ -42,14 +44,14 @@ def stop(call: Call) -> Result:
 
 def launch(call: Call) -> Result:
     rollout = rollout_of(call)
-    changes = rollout.decide(call.check).changes
+    changes, touched = rollout.decide(call.check).changes, rollout.applied.touched
     if not call.check:
         for process in filter(runs_in_image, rollout.plan.processes):
             runtime = rollout.runtimes.get(process.id)
             if not (runtime and runtime.image and runtime.options):
                 raise BadInput(f"{process.role} has an image", fix="Run the tasks image and container before launch.")
         rollout.apply()
-    return {"changed": bool(changes.changes)}
+    return {"changed": bool(changes.changes) or rollout.applied.touched != touched}
 
 
 def verify(call: Call) -> Result:

@@ -20,6 +20,8 @@ from fleet.tasks.rollout import rollout_of
 
 def check(call: Call) -> Result:
     rollout = rollout_of(call)
+    if not rollout.has_plan:
+        return _result(call, None)
     surveys, skip = rollout.observe(dry_run=True).state.surveys, rollout.options.skip_checks
     preparation = rollout.preparation(call.emit, call.check)
     if call.args.get("stage", "hosts") == "hosts":
@@ -80,6 +82,8 @@ def tune(call: Call) -> Result:
 def _run_step(call: Call, step: Callable[[Preparation], Prepared | None], decide_again: bool = True) -> Prepared | None:
     """Run a step, and keep the runtimes that it returns for the tasks that follow."""
     rollout = rollout_of(call)
+    if not rollout.has_plan:
+        return None
     prepared = step(rollout.preparation(call.emit, call.check))
     if prepared:
         rollout.prepared(prepared.runtimes, decide_again)

@@ -16,7 +16,7 @@ from fleet.lifecycle.apply import Applied, Applier
 from fleet.lifecycle.conflicts import require_unclaimed
 from fleet.lifecycle.decide import decide_down, decide_up
 from fleet.lifecycle.hosts import DeploymentHosts
-from fleet.lifecycle.observe import Observed, observe
+from fleet.lifecycle.observe import Observed, observe, observe_again
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.specs import instance_specs
 from fleet.lifecycle.state import DeploymentState
@@ -40,6 +40,10 @@ class Rollout:
         self._hosts_changed = False
 
     @property
+    def has_plan(self) -> bool:
+        return self._wanted is not None
+
+    @property
     def plan(self) -> Plan:
         plan = self.observed.plan if self.observed else self._wanted
         if plan is None:
@@ -51,8 +55,11 @@ class Rollout:
         return self._applier.applied if self._applier else Applied()
 
     def observe(self, dry_run: bool) -> Observed:
-        if self.observed is None or self._hosts_changed or not (dry_run or self.observed.locked):
-            self.observed = observe(self.hosts, self._wanted, self.options, self.emit, lock=not dry_run)
+        lock = not dry_run
+        if self.observed is None:
+            self.observed = observe(self.hosts, self._wanted, self.options, self.emit, lock)
+        elif self._hosts_changed or (lock and not self.observed.locked):
+            self.observed = observe_again(self.hosts, self.observed, self.options, lock)
             self._hosts_changed, self._needs_decision = False, True
         return self.observed
 

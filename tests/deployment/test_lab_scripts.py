@@ -1,6 +1,7 @@
 """What a lab script can do through `import fleet` alone, over real sshd."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ def test_a_dict_is_launched_listed_entered_and_rendered(lab):
     h1, h2 = lab.add_all(2)
     data = {
         "name": "scripted",
-        "ssh": {key: str(value) for key, value in lab.ssh().items()},
+        "ssh": {**lab.ssh(), "key": Path(lab.key)},
         "hosts": {"h1": {"address": h1.address}, "h2": {"address": h2.address}},
         "roles": {"a": server(8001, hosts=["h1", "h2"], env={"WHO": "角色", "COUNT": 3})},
     }
@@ -26,7 +27,12 @@ def test_a_dict_is_launched_listed_entered_and_rendered(lab):
 
         results = deployment.exec("a", "echo $WHO $COUNT $MORE; hostname >&2; exit 3")
         assert results == {host: fleet.CommandResult(3, "角色 3 set\n", f"{host}\n") for host in ("h1", "h2")}
-        assert deployment.exec("h2", ["echo", "$WHO"])["h2"].stdout == "$WHO\n"
+        assert deployment.exec("h2", ["echo", "$WHO", Path("/")])["h2"].stdout == "$WHO /\n"
+        assert deployment.exec("h2", ["echo no"])["h2"].rc == 127
+        logs = deployment.logs()
+        assert next(logs).text == "serving" and logs.labels == ["a.0.0", "a.1.0"]
+        logs.close()
+        assert list(logs) == []
         pieces = []
         deployment.exec("a", r"printf '\377\n'", once=True, on_output=lambda *piece: pieces.append(piece))
         assert pieces == [("h1", "stdout", b"\xff\n")]
@@ -66,6 +72,12 @@ def test_a_playbook_gives_back_what_it_registered(lab, tmp_path):
 def test_a_wrong_dict_is_bad_input(data, problem):
     with pytest.raises(fleet.BadInput, match=problem):
         fleet.load(data)
+
+
+@pytest.mark.parametrize("call", [fleet.find, fleet.ls, lambda data: fleet.run("play.yaml", data)])
+def test_a_dict_in_place_of_which_is_bad_input(call):
+    with pytest.raises(fleet.BadInput, match="only `load` and `render`"):
+        call({"name": "x", "hosts": {}})
 
 
 def test_find_can_leave_out_what_is_down(lab):
