@@ -9,20 +9,23 @@ import tempfile
 from pathlib import Path
 
 PEERS_FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fleet-bench/peers"
-PARTS = ("peers", "scale", "idle", "logs", "image_push", "diagnose", "check", "transport", "jump")
+PARTS = ("peers", "scale", "idle", "release", "logs", "image_push", "diagnose", "check", "transport", "jump")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--runs", type=int, default=3, help="timed runs of each command (default: 3)")
+    parser.add_argument(
+        "--against", action="append", metavar="COMMIT", help="for `release` (default: the last release)"
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     if os.geteuid():
         parser.error("the lab's hosts need root")
 
-    from bench import deployment, playbook
+    from bench import deployment, playbook, release
 
     # An installed program has its byte code, and writes to a pipe through a buffer.
     for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "SSH_AUTH_SOCK"):
@@ -31,6 +34,7 @@ def main():
         "peers": lambda: playbook.peers(PEERS_FOLDER, options.runs),
         "scale": lambda: playbook.scale(options.runs),
         "idle": lambda: deployment.idle(options.runs),
+        "release": lambda: release.compare(options.against or [release.RELEASE], options.runs),
         "logs": deployment.logs,
     }
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

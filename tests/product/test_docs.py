@@ -34,6 +34,9 @@ def test_links_commands_and_whole_files(page, tmp_path):
     text = page.read_text()
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", text):
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / link if link else page).read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
     commands = typer.main.get_command(cli.build(list(cli.VERBS))).commands
     lines = re.findall(r"`fleet ([a-z][^`]*)`", text)
