@@ -68,8 +68,10 @@ class View:
             self.live.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         self.over, self.task, self.notices = True, "", {}
+        if error is None:
+            self._drop_progress()
         if self.live:
             self.live.stop()
             self.out.print(self.draw(), soft_wrap=False)
@@ -101,13 +103,17 @@ class View:
                 self._update(event)
             elif event.kind == "task":
                 self.task = event.subject
-                self.rows = {key: row for key, row in self.rows.items() if row.event.kind == "process"}
+                self._drop_progress()
             elif event.kind == "result" and event.text and event.state in ("ok", "changed", "ignored"):
                 self._say(*_MARKS[event.state], f"{event.subject}: {event.text}")
             elif event.kind == "warning":
                 self._say("!", "yellow", event.text)
             elif event.kind == "note":
                 self.out.print(plain(event.text), style=None if event.subject == "layout" else "dim")
+
+    def _drop_progress(self) -> None:
+        """The work of a task is over when the task is. Its processes stay in the table."""
+        self.rows = {key: row for key, row in self.rows.items() if row.event.kind == "process"}
 
     def _say(self, mark: str, style: str, text: str) -> None:
         self.out.print(Text.assemble((mark, style), " ", plain(text).replace("\n", "\n  ")))
@@ -129,14 +135,15 @@ class View:
         self.rows = {**self.rows, key: row}  # replaced whole, as the live display reads it from its own thread
 
     def draw(self) -> RenderableType:
-        wide = self.out.width >= 100
-        table = Table.grid(padding=(0, 2 if wide else 1))
+        gap, bar_width = (2, 36) if self.out.width >= 100 else (1, 16)
+        table = Table.grid(padding=(0, gap))
         rows = list(self.rows.values())
         room = max(self.out.height - 4, 4)
         if len(rows) > room and not self.over:  # what is still moving matters most
             rows = sorted(rows, key=lambda row: row.ended is not None)[:room]
         for _ in range(7):
             table.add_column(no_wrap=True)
+        text_width = _room_for_text(rows, self.out.width - 6 * gap, bar_width)
         for row in rows:
             event = row.event
             mark = _MARKS.get(event.state, ("·", "dim") if self.over else None)
@@ -145,14 +152,23 @@ class View:
                 Text(*mark) if mark else self.spinner,
                 Text(plain(event.subject), "bold"),
                 Text(event.host, "dim"),
-                Text(plain(event.text).partition("\n")[0][: 70 if wide else 36].ljust(22)),
-                ProgressBar(1, event.fraction or 0, width=36 if wide else 16) if moving else "",
+                Text(plain(event.text).partition("\n")[0].ljust(22)[:text_width]),
+                ProgressBar(1, event.fraction or 0, width=bar_width) if moving else "",
                 f"{event.fraction:4.0%}" if moving else "",
                 Text(row.elapsed, "dim"),
             )
         below = [f"{self.task}…"] if self.task else []
         below += self.notices.values()
         return Group(table, *(Text(plain(line), "dim") for line in below))
+
+
+def _room_for_text(rows: list[_Row], width: int, bar_width: int) -> int:
+    """The text is cut, so that the names, the bar and the time stay whole."""
+    taken = len("✓100%10:00") + max((len(row.event.subject) for row in rows), default=0)
+    taken += max((len(row.event.host) for row in rows), default=0)
+    if any(row.event.fraction is not None for row in rows):
+        taken += bar_width
+    return min(max(width - taken, 12), 70)
 
 
 @contextmanager

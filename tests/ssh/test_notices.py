@@ -52,3 +52,16 @@ def test_the_table_stays_away_until_the_last_prompt_is_over(monkeypatch):
                 pass
             assert not view.live.is_started
         assert view.live.is_started
+
+
+@pytest.mark.parametrize("width", [80, 100, 120])
+def test_a_long_text_leaves_the_time_whole_and_finished_work_leaves_the_table(monkeypatch, width):
+    view, _ = view_on(monkeypatch, terminal=True)
+    view.out.width = width
+    screen = Console(file=io.StringIO(), width=width)
+    with view:
+        view(Event("process", "prefill", "ready", "a3-0", "ready"))
+        view(Event("progress", "KV transfer", "trying " * 20, fraction=0.75))
+        screen.print(view.draw())
+    assert "75%" in screen.file.getvalue() and "…" not in screen.file.getvalue()
+    assert "prefill" in table_of(view) and "KV transfer" not in table_of(view)
