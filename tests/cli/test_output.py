@@ -80,7 +80,7 @@ def test_down_names_the_deployment_even_when_nothing_is_up():
 @pytest.mark.slow
 @pytest.mark.parametrize("sink", ["full", "unread"])
 def test_every_verb_finishes_its_work(sink, request):
-    assert {line.split()[0] for line in IN_ORDER} == VERBS.keys() - {"shell"}  # which needs a terminal
+    assert {line.split()[0] for line in IN_ORDER} == set(VERBS) - {"shell"}  # which needs a terminal
     try:
         for line in IN_ORDER:
             done = fleet(line, request.getfixturevalue(sink))

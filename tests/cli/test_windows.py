@@ -15,9 +15,9 @@ from fleet.cli import main
 main()
 """
 SAMPLE = assets.shipped("inventories") / "a3-2node.yaml"
-WORKING = ["--help", "init", "schema", "render SAMPLE", "diagnose launch.sh"]
+WORKING = ["--help", "init", "schema", "render SAMPLE", "diagnose launch.sh", "import launch.sh -o new.yaml"]
 REFUSED = ["up SAMPLE --sim", "status", "logs", "ask x", "down", "restart x", "plan SAMPLE --sim", "check SAMPLE --sim"]
-REFUSED += ["diagnose", "ls", "show", "exec x -- true", "shell x", "import launch.sh -o new.yaml"]
+REFUSED += ["diagnose", "ls", "show", "exec x -- true", "shell x"]
 
 
 def fleet(line, folder):
