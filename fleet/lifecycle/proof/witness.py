@@ -11,6 +11,7 @@ from typing import TypeVar
 from fleet.errors import Failed
 from fleet.lifecycle.client import Client
 from fleet.lifecycle.log_sources import lines_in, source_of
+from fleet.lifecycle.metrics import totals
 from fleet.lifecycle.proof.handoff import in_background
 from fleet.lifecycle.proof.routes import Route, is_sglang_pd
 from fleet.records import instance_of
@@ -147,13 +148,10 @@ class Witness:
         """The sum of each counter that all of these servers have."""
         by_id = {spec["id"]: spec for spec in decoders}
         pages = self._pool.all(by_id, lambda process: self._client.fetch(by_id[process], "/metrics", None, 5)["body"])
-        sums = {}
-        for name in (PROMISED_TOKENS, NIXL_BYTES):
-            sample = re.compile(rb"^%b(?:_total)?(?:\{.*\})? ([\d.e+]+)$" % name.encode(), re.MULTILINE)
-            values = [sample.findall(page) for page in pages.values()]
-            if values and all(values):
-                sums[name] = sum(float(value) for found in values for value in found)
-        return sums
+        names = (PROMISED_TOKENS, NIXL_BYTES)
+        servers = [totals(page, names) for page in pages.values()]
+        shared = [name for name in names if servers and all(name in server for server in servers)]
+        return {name: sum(server[name] for server in servers) for name in shared}
 
     def _failure(self, spec: ProcessSpec, logged: bytes, route: Route | None) -> TransferFailed:
         from fleet.diagnose.signatures import load_knowledge  # slow to import, and only a failure needs it
