@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fleet.deployment.results import Rendered
 from fleet.errors import BadInput
 from fleet.inventory import Inventory, inventory_from_data, json_schema, load_inventory
 from fleet.text import as_words
+
+if TYPE_CHECKING:
+    from fleet.deployment.results import Rendered
 
 InventorySource = str | Path | Mapping[str, object]
 
