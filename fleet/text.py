@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -72,6 +73,7 @@ def report_encoding(name: str, encoding: str) -> None:
     logger.warning("%s is not UTF-8, so it was read as %s.", name, _ENCODINGS[encoding])
 
 
+@lru_cache(maxsize=16)  # a template is read once for each host
 def _detect(data: bytes) -> CharsetMatch | None:
     from charset_normalizer import from_bytes  # imported late, as many commands read no file of the user's
 
