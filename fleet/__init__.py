@@ -21,16 +21,16 @@ _LAZY = {
     "api.usage": ("ls",),
     "checks": ("Finding",),
     "deployment.deployment": ("Deployment",),
-    "deployment.logs": ("Logs",),
-    "deployment.results": (
-        "ChipUsage", "CommandResult", "Down", "LogBatch", "LogLine", "ProcessStatus", "Rendered", "RenderedProcess",
-        "Status", "Up", "Usage",
-    ),
+    "deployment.exec": ("CommandResult",),
+    "deployment.logs": ("LogBatch", "LogLine", "Logs"),
+    "deployment.ls": ("ChipUsage", "Usage"),
+    "deployment.render": ("Rendered", "RenderedProcess"),
+    "deployment.results": ("Down", "ProcessStatus", "Status", "Up"),
     "diagnose": ("Cause", "Diagnosis"),
     "diagnose.given": ("diagnose_files",),
     "lifecycle.changes": ("Change",),
     "playbook.recap": ("Recap",),
-}  # fmt: skip
+}
 
 __all__ = [
     "BadInput", "Cause", "Change", "ChipUsage", "CommandResult", "Deployment", "Diagnosis", "Down", "Event", "Failed",
@@ -49,20 +49,11 @@ if TYPE_CHECKING:
     from fleet.api.usage import ls
     from fleet.checks import Finding
     from fleet.deployment.deployment import Deployment
-    from fleet.deployment.logs import Logs
-    from fleet.deployment.results import (
-        ChipUsage,
-        CommandResult,
-        Down,
-        LogBatch,
-        LogLine,
-        ProcessStatus,
-        Rendered,
-        RenderedProcess,
-        Status,
-        Up,
-        Usage,
-    )
+    from fleet.deployment.exec import CommandResult
+    from fleet.deployment.logs import LogBatch, LogLine, Logs
+    from fleet.deployment.ls import ChipUsage, Usage
+    from fleet.deployment.render import Rendered, RenderedProcess
+    from fleet.deployment.results import Down, ProcessStatus, Status, Up
     from fleet.diagnose import Cause, Diagnosis
     from fleet.diagnose.given import diagnose_files
     from fleet.lifecycle.changes import Change

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from fleet.api.inventories import which_text
 from fleet.api.sessions import find_session, hosts_session, is_simulated
-from fleet.deployment.exec import Command, ExecTargets, OnOutput, in_deployment, on_hosts
-from fleet.deployment.results import CommandResult
+from fleet.deployment.exec import Command, CommandResult, ExecTargets, OnOutput, in_deployment, on_hosts
 from fleet.errors import BadInput
 from fleet.events import Listener, ignore
 from fleet.inventory.schema import KINDS

@@ -12,7 +12,7 @@ from fleet.inventory import Inventory, inventory_from_data, json_schema, load_in
 from fleet.text import as_words
 
 if TYPE_CHECKING:
-    from fleet.deployment.results import Rendered
+    from fleet.deployment.render import Rendered
 
 InventorySource = str | Path | Mapping[str, object]
 

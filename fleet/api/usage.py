@@ -7,8 +7,7 @@ from pathlib import Path
 
 from fleet.api.inventories import which_text
 from fleet.api.sessions import sessions_with_hosts
-from fleet.deployment.ls import usage_on
-from fleet.deployment.results import Usage
+from fleet.deployment.ls import Usage, usage_on
 from fleet.errors import FleetError
 from fleet.events import Listener, ignore
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fleet import records
-from fleet.deployment.results import CommandResult, Down, Rendered, Status, Up
+from fleet.deployment.results import Down, Status, Up
 from fleet.deployment.session import Session
 from fleet.errors import NothingUp
 from fleet.events import Listener, ignore
@@ -16,8 +16,9 @@ from fleet.text import as_words
 
 if TYPE_CHECKING:
     from fleet.checks import Finding
-    from fleet.deployment.exec import Command, OnOutput
+    from fleet.deployment.exec import Command, CommandResult, OnOutput
     from fleet.deployment.logs import Logs
+    from fleet.deployment.render import Rendered
     from fleet.diagnose import Diagnosis
     from fleet.lifecycle.changes import Change
     from fleet.playbook.recap import Recap

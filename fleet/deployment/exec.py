@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fleet.deployment.results import CommandResult
 from fleet.deployment.session import Launched, api_key
 from fleet.errors import BadInput, Failed, FleetError
 from fleet.playbook.hosts import Hosts
@@ -25,6 +24,14 @@ OnOutput = Callable[[str, Literal["stdout", "stderr"], bytes], None]
 
 # Without the start-up files, which could undo the launch environment.
 _SHELL = r"PS1='(fleet) \u@\h:\w\$ ' exec bash --norc -i"
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    rc: int | None  # None if the command could not be run, or its host was lost
+    stdout: str
+    stderr: str
+    error: FleetError | None = None  # why `rc` is None
 
 
 @dataclass(frozen=True)

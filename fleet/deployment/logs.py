@@ -8,7 +8,7 @@ import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tenacity import (
     RetryCallState,
@@ -19,7 +19,6 @@ from tenacity import (
     wait_exponential,
 )
 
-from fleet.deployment.results import LogBatch, LogLine
 from fleet.deployment.session import Launched
 from fleet.deployment.status import listed
 from fleet.errors import BadInput, Failed, FleetError, Unreachable, suggest
@@ -32,6 +31,25 @@ from fleet.ssh import LoginFailed
 
 if TYPE_CHECKING:
     from fleet.ssh.link import Stream
+
+
+class LogLine(NamedTuple):
+    role: str
+    instance: int
+    rank: int
+    host: str
+    text: str
+
+
+class LogBatch(NamedTuple):
+    """Lines of one process that arrived together."""
+
+    role: str
+    instance: int
+    rank: int
+    host: str
+    label: str  # the role alone if it has one process, and otherwise ROLE.INSTANCE.RANK
+    lines: list[str]
 
 
 @dataclass(frozen=True)

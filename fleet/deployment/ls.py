@@ -2,12 +2,33 @@
 
 from __future__ import annotations
 
-from fleet.deployment.results import ChipUsage
+from dataclasses import dataclass
+
 from fleet.errors import FleetError
 from fleet.lifecycle.chips import listed_chips
 from fleet.plan.hardware import HARDWARE
 from fleet.remote.lifecycle import claims
 from fleet.ssh import Pool
+
+
+@dataclass(frozen=True)
+class ChipUsage:
+    """Chips and ports that one process holds on a host. Without a deployment, fleet did not start it."""
+
+    host: str
+    devices: list[int]
+    ports: list[int]
+    deployment: str | None
+    process: str
+    owner: str | None
+    uptime: float | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    hosts: list[str]  # all that were asked
+    holdings: list[ChipUsage]
+    unknown: dict[str, str]  # why, for each host that did not answer
 
 
 def usage_on(pool: Pool, hosts: list[str]) -> dict[str, list[ChipUsage] | FleetError]:

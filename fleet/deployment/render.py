@@ -2,12 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from fleet.deployment.results import Rendered, RenderedProcess
 from fleet.inventory import Inventory
 from fleet.plan import make_plan, render_script, shown
 from fleet.plan.model import Plan, Process
+
+
+@dataclass(frozen=True)
+class RenderedProcess:
+    id: str
+    role: str
+    instance: int
+    rank: int
+    host: str
+    port: int | None
+    devices: list[int]
+    files: dict[str, str]
+    argv: list[str]
+    env: dict[str, str]
+    unset: list[str]
+    script: str
+
+
+@dataclass(frozen=True)
+class Rendered:
+    name: str
+    endpoint: str | None
+    processes: list[RenderedProcess]
 
 
 def render(inventory: Inventory) -> Rendered:

@@ -1,11 +1,9 @@
-"""What the verbs return."""
+"""What `up`, `restart`, `down` and `status` return. Every other verb has its results in its own file."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
-
-from fleet.errors import FleetError
+from typing import Literal
 
 State = Literal["starting", "ready", "failed", "stopped", "unknown"]
 
@@ -52,73 +50,3 @@ class Status:
     @property
     def ready(self) -> bool:
         return all(process.state == "ready" for process in self.processes) and self.answering is not False
-
-
-class LogLine(NamedTuple):
-    role: str
-    instance: int
-    rank: int
-    host: str
-    text: str
-
-
-class LogBatch(NamedTuple):
-    """Lines of one process that arrived together."""
-
-    role: str
-    instance: int
-    rank: int
-    host: str
-    label: str  # the role alone if it has one process, and otherwise ROLE.INSTANCE.RANK
-    lines: list[str]
-
-
-@dataclass(frozen=True)
-class CommandResult:
-    rc: int | None  # None if the command could not be run, or its host was lost
-    stdout: str
-    stderr: str
-    error: FleetError | None = None  # why `rc` is None
-
-
-@dataclass(frozen=True)
-class RenderedProcess:
-    id: str
-    role: str
-    instance: int
-    rank: int
-    host: str
-    port: int | None
-    devices: list[int]
-    files: dict[str, str]
-    argv: list[str]
-    env: dict[str, str]
-    unset: list[str]
-    script: str
-
-
-@dataclass(frozen=True)
-class Rendered:
-    name: str
-    endpoint: str | None
-    processes: list[RenderedProcess]
-
-
-@dataclass(frozen=True)
-class ChipUsage:
-    """Chips and ports that one process holds on a host. Without a deployment, fleet did not start it."""
-
-    host: str
-    devices: list[int]
-    ports: list[int]
-    deployment: str | None
-    process: str
-    owner: str | None
-    uptime: float | None
-
-
-@dataclass(frozen=True)
-class Usage:
-    hosts: list[str]  # all that were asked
-    holdings: list[ChipUsage]
-    unknown: dict[str, str]  # why, for each host that did not answer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import shutil
@@ -47,6 +46,8 @@ def place_of(attempt: Attempt) -> Place:
 def container_of(attempt: Attempt) -> str | None:
     place = place_of(attempt)
     if _shares(attempt):
+        import hashlib  # slow to import, and most deployments share no container
+
         # Each rank comes to the same name by itself, and no other account or deployment does.
         key = hashlib.sha256(json.dumps([attempt.deployment_folder, place["ranks"]]).encode()).hexdigest()
         return f"fleet-{_instance(attempt)}-{key[:12]}"
