@@ -22,10 +22,12 @@ _LAZY = {
     "checks": ("Finding",),
     "deployment.deployment": ("Deployment",),
     "deployment.exec": ("CommandResult",),
+    "deployment.history": ("Revision",),
     "deployment.logs": ("LogBatch", "LogLine", "Logs"),
     "deployment.ls": ("ChipUsage", "Usage"),
     "deployment.render": ("Rendered", "RenderedProcess"),
     "deployment.results": ("Down", "ProcessStatus", "Status", "Up"),
+    "deployment.watch": ("Watched",),
     "diagnose": ("Cause", "Diagnosis"),
     "diagnose.given": ("diagnose_files",),
     "lifecycle.changes": ("Change",),
@@ -35,8 +37,8 @@ _LAZY = {
 __all__ = [
     "BadInput", "Cause", "Change", "ChipUsage", "CommandResult", "Deployment", "Diagnosis", "Down", "Event", "Failed",
     "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine", "Logs", "NothingUp", "ProcessStatus",
-    "Recap", "Refused", "Rendered", "RenderedProcess", "Status", "Unreachable", "Up", "Usage", "diagnose_files",
-    "execute", "find", "import_files", "load", "ls", "render", "run", "samples", "schema", "shell",
+    "Recap", "Refused", "Rendered", "RenderedProcess", "Revision", "Status", "Unreachable", "Up", "Usage", "Watched",
+    "diagnose_files", "execute", "find", "import_files", "load", "ls", "render", "run", "samples", "schema", "shell",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -50,10 +52,12 @@ if TYPE_CHECKING:
     from fleet.checks import Finding
     from fleet.deployment.deployment import Deployment
     from fleet.deployment.exec import CommandResult
+    from fleet.deployment.history import Revision
     from fleet.deployment.logs import LogBatch, LogLine, Logs
     from fleet.deployment.ls import ChipUsage, Usage
     from fleet.deployment.render import Rendered, RenderedProcess
     from fleet.deployment.results import Down, ProcessStatus, Status, Up
+    from fleet.deployment.watch import Watched
     from fleet.diagnose import Cause, Diagnosis
     from fleet.diagnose.given import diagnose_files
     from fleet.lifecycle.changes import Change

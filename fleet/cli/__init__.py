@@ -17,8 +17,8 @@ from fleet.cli.common import LoggedWarnings, report
 from fleet.errors import BadInput, FleetError, needing_unix
 
 GROUPS = {
-    "Launch, change and stop": ("up", "restart", "down"),
-    "See what runs": ("status", "logs", "ask", "diagnose", "show", "ls"),
+    "Launch, change and stop": ("up", "restart", "rollback", "watch", "down"),
+    "See what runs": ("status", "logs", "ask", "diagnose", "show", "history", "ls"),
     "Look before you launch": ("check", "plan", "render"),
     "Write an inventory": ("init", "import", "schema"),
     "Work on the hosts": ("exec", "shell", "run"),

@@ -17,8 +17,10 @@ from fleet.text import as_words
 if TYPE_CHECKING:
     from fleet.checks import Finding
     from fleet.deployment.exec import Command, CommandResult, OnOutput
+    from fleet.deployment.history import Revision
     from fleet.deployment.logs import Logs
     from fleet.deployment.render import Rendered
+    from fleet.deployment.watch import Watched
     from fleet.diagnose import Diagnosis
     from fleet.lifecycle.changes import Change
     from fleet.playbook.recap import Recap
@@ -108,6 +110,33 @@ class Deployment:
 
         options = Options(records.whoami(), timeout=timeout, take_over=take_over)
         return restart(self._session, role, options, self._listen(on_event))
+
+    def history(self) -> list[Revision]:
+        """The revisions that the hosts keep, oldest first."""
+        from fleet.deployment.history import history
+
+        self._listen(ignore)
+        return history(self._session)
+
+    def rollback(
+        self,
+        revision: int | None = None,
+        *,
+        timeout: float | None = None,
+        take_over: bool = False,
+        on_event: Listener = ignore,
+    ) -> Up:
+        """Go back to a stored revision: by default, the last verified one before the current one."""
+        from fleet.deployment.rollback import rollback
+
+        options = Options(records.whoami(), timeout=timeout, take_over=take_over)
+        return rollback(self._session, revision, options, self._listen(on_event))
+
+    def watch(self, *, once: bool = False, on_event: Listener = ignore) -> Watched:
+        """Mend what dies or hangs, as it was launched. Without `once`, it returns only when it is interrupted."""
+        from fleet.deployment.watch import watch
+
+        return watch(self._session, Options(records.whoami()), once, self._listen(on_event))
 
     def down(self, *, take_over: bool = False, forget: bool = False, on_event: Listener = ignore) -> Down:
         """Stop everything in reverse order, verify it, and restore the kernel settings."""

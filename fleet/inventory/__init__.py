@@ -3,7 +3,9 @@
 from fleet.inventory.document import to_yaml
 from fleet.inventory.load import inventory_from_data, json_schema, load_inventory, parse_inventory, to_data
 from fleet.inventory.schema import (
+    Alerts,
     Container,
+    Gateway,
     Host,
     Image,
     Install,
@@ -25,7 +27,7 @@ from fleet.inventory.schema import (
 from fleet.inventory.values import Raw
 
 __all__ = [
-    "Container", "Host", "Image", "Install", "Inventory", "Kv", "KvPool", "Model", "Nic", "PerHost", "Pip", "Raw",
-    "Ready", "Role", "RoleKv", "Ssh", "Templates", "Tuning", "Verify",
+    "Alerts", "Container", "Gateway", "Host", "Image", "Install", "Inventory", "Kv", "KvPool", "Model", "Nic",
+    "PerHost", "Pip", "Raw", "Ready", "Role", "RoleKv", "Ssh", "Templates", "Tuning", "Verify",
     "inventory_from_data", "json_schema", "load_inventory", "parse_inventory", "to_data", "to_yaml",
 ]  # fmt: skip

@@ -177,6 +177,16 @@ class Verify(Section):
         return self
 
 
+class Gateway(Section):
+    drain: Seconds = 300  # how long the requests on a replaced proxy may take to end
+
+
+class Alerts(Section):
+    url_env: Variable
+    secret_env: Variable | None = None
+    format: Literal["feishu", "dingtalk", "wecom", "slack", "json"] = "json"
+
+
 class Ready(Section):
     http: Word | None = None
     tcp: Port | None = None
@@ -257,6 +267,13 @@ def _verify(value: Any) -> Verify | bool:
     return Verify.model_validate(value)
 
 
+def _gateway(value: Any) -> Gateway | bool:
+    switch = typed(value)
+    if isinstance(switch, bool):
+        return Gateway() if switch else False
+    return Gateway.model_validate(value)
+
+
 def _hooks(value: Any) -> Any:
     known = [f"{when}_{step}" for step in STEPS for when in ("before", "after")]
     if not isinstance(value, Mapping):
@@ -302,6 +319,11 @@ class Inventory(Settings):
         PlainValidator(_verify, json_schema_input_type=Verify | bool),
     ] = Verify()
     api_key_env: Variable | None = None
+    gateway: Annotated[
+        Gateway | Literal[False],
+        PlainValidator(_gateway, json_schema_input_type=Gateway | bool),
+    ] = False
+    alerts: Alerts | None = None
     roles: Annotated[dict[RoleName, Role], Present] = {}
     hooks: Annotated[
         dict[str, Many[Line]],

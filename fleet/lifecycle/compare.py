@@ -8,7 +8,7 @@ from fleet.lifecycle.changes import Change
 from fleet.lifecycle.differences import differences
 from fleet.lifecycle.endings import how_long_ago
 from fleet.lifecycle.specs import InstanceSpec
-from fleet.lifecycle.state import ObservedProcess
+from fleet.lifecycle.state import DeploymentState, ObservedProcess
 
 
 def compare(
@@ -26,6 +26,20 @@ def compare(
     wanted = {instance.id for instance in instances}
     gone = dict.fromkeys(process.instance for process in processes if process.alive and process.instance not in wanted)
     return changes + [Change(instance, "remove", ("no longer in the inventory",)) for instance in gone]
+
+
+def outdated(wanted: Sequence[InstanceSpec], state: DeploymentState) -> list[Change]:
+    """The instances that run, but not as wanted. One that has only died or was never started is not among them."""
+    specs = {spec["id"]: spec for instance in wanted for spec in instance.specs}
+    changes = []
+    for process in state.processes:
+        if not (process.alive and process.spec):
+            continue
+        if process.id not in specs:
+            changes.append(Change(process.instance, "remove", ("no longer in the inventory",)))
+        elif reasons := tuple(differences(process.spec, specs[process.id])):
+            changes.append(Change(process.instance, "restart", reasons))
+    return changes
 
 
 def _reasons(instance: InstanceSpec, ranks: list[ObservedProcess], ignore: Collection[str]) -> Iterator[str]:

@@ -12,10 +12,16 @@ from fleet.lifecycle.record import inventory_text, new_record
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState
 from fleet.plan.model import Plan
+from fleet.remote.types import DeploymentRecord
 
 
 def decide_up(
-    plan: Plan, instances: Sequence[InstanceSpec], state: DeploymentState, options: Options, now: float
+    plan: Plan,
+    instances: Sequence[InstanceSpec],
+    state: DeploymentState,
+    options: Options,
+    now: float,
+    stored: Sequence[InstanceSpec] = (),
 ) -> ChangeSet:
     """One wave: stop what is outdated, then start what is missing."""
     differing = compare(instances, state.processes)
@@ -43,6 +49,23 @@ def decide_up(
     in_use = {*plan.hosts, *state.errors, *(process.host for process in staying)}
     vacated = [host for host in record["hosts"] if host not in in_use]
     return ChangeSet(state, changes, [wave], held_back, record, vacated)
+
+
+def decide_stored(
+    wanted: Sequence[InstanceSpec],
+    stored: Sequence[InstanceSpec],
+    state: DeploymentState,
+    *,
+    record: DeploymentRecord | None = None,
+    leave: Collection[str] = (),
+) -> ChangeSet:
+    """For `rollback` and `watch`, which want instances that were launched before. `leave` names those not to touch."""
+    changes = [change for change in compare(wanted, state.processes) if change.subject not in leave]
+    changing = {change.subject for change in changes}
+    stop = [process for process in state.processes if process.needs_stopping and process.instance in changing]
+    awaited = [instance for instance in wanted if instance.id not in leave]
+    wave = Wave(stop, awaited, frozenset(changing), unchecked=True)
+    return ChangeSet(state, changes, [wave], record=record)
 
 
 def decide_restart(instances: Sequence[InstanceSpec], state: DeploymentState) -> ChangeSet:

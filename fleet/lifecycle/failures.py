@@ -11,7 +11,7 @@ from fleet.events import Event, Listener
 from fleet.lifecycle.endings import after_how_long
 from fleet.lifecycle.log_sources import lines_in, source_of
 from fleet.lifecycle.specs import InstanceSpec
-from fleet.lifecycle.watch import Died
+from fleet.lifecycle.startup import Died
 from fleet.plan.script import SCRIPT_REFUSED
 from fleet.remote.logs import reader
 from fleet.ssh import Pool

@@ -28,7 +28,7 @@ from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.log_sources import source_of
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.specs import InstanceSpec
-from fleet.lifecycle.watch import Died, PortTaken, watch
+from fleet.lifecycle.startup import Died, PortTaken, follow_startup
 from fleet.remote.lifecycle import control, supervisor
 from fleet.remote.logs import oom, reader
 from fleet.remote.types import ProcessSpec
@@ -183,8 +183,8 @@ class Launcher:
                         oom.note_processes, name=self.name, process=spec["id"]
                     )
                     streams.enter_context(notes)
-            readiness = streams.enter_context(closing(watch(self.pool, self.name, instance, self.deadline, self.emit)))
-            for ready in readiness:
+            readiness = follow_startup(self.pool, self.name, instance, self.deadline, self.emit)
+            for ready in streams.enter_context(closing(readiness)):
                 if ready:
                     self.ready.add(instance.id)
                 if self.over.is_set() or len(self.ready) == len(self.wave.instances):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from fleet.errors import BadInput, Failed
 from fleet.events import Listener
 from fleet.inventory import parse_inventory
@@ -10,6 +12,7 @@ from fleet.lifecycle.log_sources import source_of
 from fleet.lifecycle.specs import InstanceSpec, instance_specs
 from fleet.lifecycle.state import DeploymentState
 from fleet.plan import make_plan
+from fleet.plan.model import BACK_ENDS
 from fleet.prepare.container import fit_containers
 from fleet.prepare.preparation import Preparation, Runtime, runs_in_image
 from fleet.records import instance_of
@@ -33,6 +36,28 @@ def as_launched(
         instances.setdefault(instance_of(process.id), []).append({**process.spec, "host": process.host})
         scripts[process.id] = pool.link(process.host).call(control.scripts, name=state.name, process=process.id)
     return [InstanceSpec(instance, specs, lambda process: scripts[process]) for instance, specs in instances.items()]
+
+
+def stored_instances(pool: Pool, state: DeploymentState) -> list[InstanceSpec]:
+    """Each instance's latest attempt, in starting order. A script is fetched from its host when it is first needed."""
+    recorded = {process["id"] for process in state.record["processes"]} if state.record else set()
+    specs: dict[str, ProcessSpec] = {}
+    for process in sorted(state.processes, key=lambda process: process.alive):  # a live one wins over a leftover
+        if process.spec and (process.alive or process.id in recorded):
+            specs[process.id] = {**process.spec, "host": process.host}
+
+    @cache
+    def scripts(process: str) -> dict[str, str]:
+        return pool.link(specs[process]["host"]).call(control.scripts, name=state.name, process=process)
+
+    ranks: dict[str, list[ProcessSpec]] = {}
+    for spec in sorted(specs.values(), key=lambda spec: (spec["order"], spec["instance"], spec["rank"])):
+        ranks.setdefault(instance_of(spec["id"]), []).append(spec)
+    back_ends = tuple(instance for instance, own in ranks.items() if own[0]["kind"] in BACK_ENDS)
+    return [
+        InstanceSpec(instance, own, scripts, after=back_ends if own[0]["kind"] == "proxy" else ())
+        for instance, own in ranks.items()
+    ]
 
 
 def with_new_defaults(

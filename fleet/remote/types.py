@@ -137,6 +137,7 @@ class DeploymentRecord(_DeploymentRecord, total=False):
     """A deployment as launched."""
 
     here: str | None  # only in a host's copy: what `hosts` calls that host
+    revision: int  # the stored revision that it launches. fleet 1.0 kept none
 
 
 class Ending(TypedDict):

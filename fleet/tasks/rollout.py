@@ -18,6 +18,7 @@ from fleet.lifecycle.decide import decide_down, decide_up
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.observe import Observed, observe, observe_again
 from fleet.lifecycle.options import Options
+from fleet.lifecycle.replan import stored_instances
 from fleet.lifecycle.specs import instance_specs
 from fleet.lifecycle.state import DeploymentState
 from fleet.plan.model import Plan
@@ -77,7 +78,8 @@ class Rollout:
         state = self.observe(dry_run).state
         if self._applier is None or self._needs_decision:
             instances = instance_specs(self.plan, self.runtimes, self.options.api_key)
-            changes = decide_up(self.plan, instances, state, self.options, time.time())
+            stored = stored_instances(self.hosts.pool, state)
+            changes = decide_up(self.plan, instances, state, self.options, time.time(), stored)
             for instance in changes.starting:
                 for spec in instance.specs:
                     instance.scripts(spec["id"])  # raises for a mistake in a template

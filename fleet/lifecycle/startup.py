@@ -46,7 +46,7 @@ class _Rank:
 _Reports = queue.SimpleQueue[tuple[_Rank, Readiness | FleetError]]
 
 
-def watch(
+def follow_startup(
     pool: Pool, name: str, instance: InstanceSpec, deadline: float | None, emit: Listener
 ) -> Generator[bool, None, None]:
     """Yield whether the whole instance is ready, several times a second. Raises Died, PortTaken or Failed."""

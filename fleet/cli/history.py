@@ -1,0 +1,6 @@
+"""fleet history."""
+
+
+def command() -> None:
+    """Not built yet."""
+    raise NotImplementedError

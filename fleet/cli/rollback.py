@@ -1,0 +1,6 @@
+"""fleet rollback."""
+
+
+def command() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""fleet watch."""
+
+
+def command() -> None:
+    """Not built yet."""
+    raise NotImplementedError
