@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import time
 from typing import Any
 
 from . import web
@@ -65,9 +66,10 @@ def _completion(body: Any, chat: bool, head: dict[str, object], garbled: bool) -
         return [{"index": 0, **content, "finish_reason": finish}]
 
     if not body.get("stream"):
+        time.sleep(len(words) * web.token_seconds())
         usage = {"prompt_tokens": tokens(body), "completion_tokens": len(words)}
         return web.document({**head, "choices": choices("message", "".join(words), "stop"), "usage": usage})
     events = [
         json.dumps({**head, "choices": choices("delta", word, None if word else "stop")}) for word in [*words, ""]
     ]
-    return web.Reply(200, "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode(), "text/event-stream")
+    return web.Reply(200, "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode(), web.EVENTS)

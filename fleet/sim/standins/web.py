@@ -8,11 +8,14 @@ import http.server
 import json
 import socket
 import threading
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from . import host, life
+
+EVENTS = "text/event-stream"
 
 
 class Request(NamedTuple):
@@ -42,6 +45,20 @@ NOT_FOUND = document({"detail": "Not Found"}, 404)
 UNAUTHORIZED = document({"error": "Unauthorized"}, 401)
 
 
+def token_seconds() -> float:
+    return float(life.knob("TOKEN_SECONDS", "0"))
+
+
+def _paced(reply: Reply) -> Iterator[bytes]:
+    """A body in one part, or a stream's events one by one if tokens are to take time."""
+    if reply.kind != EVENTS or not token_seconds():
+        yield reply.body
+        return
+    for event in reply.body.split(b"\n\n")[:-1]:
+        time.sleep(token_seconds())
+        yield event + b"\n\n"
+
+
 def serve(listener: socket.socket, app: Callable[[Request], Reply]) -> None:
     """Start to listen, and answer in the background."""
 
@@ -62,7 +79,8 @@ def serve(listener: socket.socket, app: Callable[[Request], Reply]) -> None:
             self.send_header("Content-Length", str(len(reply.body)))
             with contextlib.suppress(OSError):
                 self.end_headers()
-                self.wfile.write(reply.body)
+                for part in _paced(reply):
+                    self.wfile.write(part)
 
         do_POST = do_GET
 
