@@ -1,0 +1,1 @@
+"""The HTTP front that owns the endpoint's port, and the calls that point it at a proxy."""

@@ -1,0 +1,165 @@
+"""One socket, for coroutines. It reads only when asked, so a slow reader slows the sender and nothing piles up.
+
+asyncio's streams would not do: after a failed write they drop what the peer had sent, which is often the reason.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import os
+import socket
+import struct
+
+from fleet.remote.gateway import limits
+
+READ_BYTES = 65536
+
+
+class Connection:
+    """Every method raises OSError if the socket fails, and TimeoutError, which is one, if its time runs out."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.sock = sock
+        self.unread = b""
+        self._loop = asyncio.get_running_loop()
+        self._reader: asyncio.Future[None] | None = None
+        self._watched = False
+        self._ended = False
+        self._error: OSError | None = None
+        if sock.family != socket.AF_UNIX:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # A peer that lost its power or its network is noticed within two minutes, even while nothing is sent.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 15), (socket.TCP_KEEPCNT, 4)):
+                sock.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    async def receive(self, seconds: float | None = None) -> bytes:
+        """The next bytes, or none at the end. Put what belongs to a later message back in `unread`."""
+        if not self.unread:
+            await self.read_ahead(seconds)
+        data, self.unread = self.unread, b""
+        return data
+
+    async def read_ahead(self, seconds: float | None = None) -> bool:
+        """Add the next bytes to `unread`. False means that the peer has closed."""
+        if not self._ended:
+            if not self._watched:
+                self._loop.add_reader(self.sock.fileno(), self._read)
+                self._watched = True
+            self._reader = self._loop.create_future()
+            await (self._reader if seconds is None else self._within(seconds, self._reader))
+        if self._error:
+            raise self._error
+        return not self._ended
+
+    def _read(self) -> None:
+        # The socket stays watched from one read to the next, which saves two system calls for each token.
+        if not self._reader or self._reader.done():
+            self._loop.remove_reader(self.sock.fileno())
+            self._watched = False
+            return
+        try:
+            data = self.sock.recv(READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            data, self._error = b"", error
+        self.unread += data
+        self._ended = not data
+        self._reader.set_result(None)
+
+    async def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self.sock.send(rest) :]
+            except BlockingIOError:
+                await self._writable(limits.STALL_SECONDS)
+
+    async def connect(self, address: tuple[object, ...]) -> None:
+        code = self.sock.connect_ex(address)
+        if code == errno.EINPROGRESS:
+            await self._writable(limits.CONNECT_SECONDS)
+            code = self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+
+    async def _writable(self, seconds: float) -> None:
+        ready: asyncio.Future[None] = self._loop.create_future()
+        self._loop.add_writer(self.sock.fileno(), _finish, ready)
+        try:
+            await self._within(seconds, ready)
+        finally:
+            if self.sock.fileno() >= 0:
+                self._loop.remove_writer(self.sock.fileno())
+
+    async def _within(self, seconds: float, future: asyncio.Future[None]) -> None:
+        timer = self._loop.call_later(seconds, _finish, future, TimeoutError(errno.ETIMEDOUT, "timed out"))
+        try:
+            await future
+        finally:
+            timer.cancel()
+
+    def has_closed(self) -> bool:
+        try:
+            return not self.sock.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return False
+
+    async def linger(self) -> None:
+        """Let the peer finish sending. Closing with unread bytes resets the connection, and our answer is lost."""
+        self.sock.shutdown(socket.SHUT_WR)
+        deadline, allowed = self._loop.time() + limits.LINGER_SECONDS, 2 * limits.BODY_BYTES
+        while allowed > 0 and self._loop.time() < deadline:
+            data = await self.receive(deadline - self._loop.time())
+            if not data:
+                return
+            allowed -= len(data)
+
+    def reset_on_close(self, reset: bool = True) -> None:
+        """The peer then sees an error instead of an end, even if this process is killed."""
+        with contextlib.suppress(OSError):
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+
+    def close(self) -> None:
+        if self.sock.fileno() >= 0:
+            self._loop.remove_reader(self.sock.fileno())
+            self._loop.remove_writer(self.sock.fileno())
+            self.sock.close()
+
+
+def _finish(future: asyncio.Future[None], error: OSError | None = None) -> None:
+    if future.done():
+        return
+    if error:
+        future.set_exception(error)
+    else:
+        future.set_result(None)
+
+
+async def connect(host: str, port: int) -> Connection:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    for family, _, _, _, address in found[:-1]:
+        with contextlib.suppress(OSError):
+            return await _connect_to(family, address)
+    return await _connect_to(found[-1][0], found[-1][4])
+
+
+async def _connect_to(family: int, address: tuple[object, ...]) -> Connection:
+    connection = Connection(socket.socket(family))
+    try:
+        await connection.connect(address)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def reason(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()
