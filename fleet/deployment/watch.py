@@ -1,18 +1,133 @@
-"""fleet watch."""
+"""fleet watch: round after round, mend what has died or hangs, from what the hosts have stored.
+
+take turns   with other watchers, and skip the round while a person's command runs
+examine      survey the hosts, and probe the engines                 heal/hangs.py
+triage       what to restart now, and what to leave                  heal/triage.py
+mend         lock, save the evidence, decide, apply and prove        heal/round.py
+announce     what is new, and what is over                           heal/alerts.py
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field, replace
 
-from fleet.deployment.session import Session
-from fleet.events import Listener
+from fleet.deployment.session import Session, api_key, require_record
+from fleet.errors import BadInput, FleetError, NothingUp, Refused
+from fleet.events import Event, Listener
+from fleet.inventory import parse_inventory
+from fleet.lifecycle.heal.alerts import Announcer
+from fleet.lifecycle.heal.memory import Busy, MemoryStore, recent_commands, taking_turns
+from fleet.lifecycle.heal.round import Round
+from fleet.lifecycle.heal.triage import Problem
+from fleet.lifecycle.heal.webhook import Webhook
+from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.options import Options
+from fleet.lifecycle.revisions import current_instances
+from fleet.lifecycle.specs import digest
+from fleet.lifecycle.state import DeploymentState, NotOurs
+from fleet.text import duration
+
+ROUND_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Watched:
-    mended: list[str]
+    """What one round did and found."""
+
+    mended: list[str]  # instances, as ROLE.N
+    problems: list[str] = field(default_factory=list)  # what is still wrong
+    unreachable: list[str] = field(default_factory=list)  # hosts
+    down: bool = False  # `down` has stopped it, so there is nothing to watch
 
 
 def watch(session: Session, options: Options, once: bool, emit: Listener) -> Watched:
-    raise NotImplementedError
+    if once:
+        return _round(session, options, None, emit)
+    emit(Event("note", text=f"Watching {session.name}, every {duration(ROUND_SECONDS)}."))
+    has_begun, said = False, ""
+    while True:
+        news = ""
+        try:
+            if _round(session, options, ROUND_SECONDS, emit).down:
+                news = f"{session.name} is down, and is left so."
+            has_begun = True
+        except (BadInput, NotOurs, NothingUp) as error:
+            if not has_begun:
+                raise
+            news = str(error)
+        except Busy as error:
+            news = error.message
+        except Exception as error:  # whatever it was, the service still needs its watcher
+            news = f"This round failed: {error if isinstance(error, FleetError) else repr(error)}"
+        if news and news != said:
+            emit(Event("note", text=news))
+        said = news
+        time.sleep(ROUND_SECONDS)
+
+
+def _round(session: Session, options: Options, every: float | None, emit: Listener) -> Watched:
+    hosts = session.hosts_as_launched()
+    with session.changing(hosts), taking_turns(hosts, options.owner):
+        commands, busy = _recent_commands(hosts)  # before the survey, so that no command can slip in unseen
+        state = hosts.survey()
+        record = require_record(hosts, state)
+        _require_owner(state, options.owner)
+        store = MemoryStore(hosts, list(state.surveys), session.local_key)
+        store.begin_round(options.owner, every)
+        try:
+            if record["down"]:
+                store.memory.update({"problems": [], "announced": []})
+                return Watched([], down=True)
+            if busy:
+                raise busy
+            store.note_commands(commands)
+            return _watch_over(hosts, state, store, options, every is None, emit)
+        finally:
+            store.save()
+
+
+def _recent_commands(hosts: DeploymentHosts) -> tuple[set[str], Busy | None]:
+    try:
+        return recent_commands(hosts, hosts.entries), None
+    except Busy as busy:
+        return set(), busy
+
+
+def _watch_over(
+    hosts: DeploymentHosts, state: DeploymentState, store: MemoryStore, options: Options, once: bool, emit: Listener
+) -> Watched:
+    record = require_record(hosts, state)
+    inventory = parse_inventory(record["inventory"], state.name)
+    webhook = Webhook.of(inventory.alerts) if inventory.alerts else None
+    secrets = [api_key(record["api_key_env"], needed=False), *hosts.pool.secrets]
+    announcer = Announcer(state.name, store.memory, webhook, secrets, emit)
+    try:
+        options = replace(options, api_key=api_key(record["api_key_env"]))
+        wanted = current_instances(hosts.pool, state) if state.surveys else []
+        keys = {spec["settings"]["api key"] for instance in wanted for spec in instance.specs} - {""}
+        if keys and digest(options.api_key, state.name) not in keys:
+            raise BadInput(
+                f"{record['api_key_env']} does not hold the API key that {state.name} was launched with",
+                fix="Give the watcher that key, and start it again.",
+            )
+        this_round = Round(hosts, state, store, announcer, options, emit)
+        problems = this_round.run(inventory, wanted, always_probe=once)
+    except Busy:
+        raise
+    except FleetError as error:
+        announcer.report([Problem("the watcher", "failed", f"The watcher cannot do its work: {error}")], complete=False)
+        announcer.deliver()
+        raise
+    hosts.unlock()
+    announcer.report(problems, this_round.saw_everything)
+    announcer.deliver()
+    return Watched(this_round.mended, list(store.memory["problems"]), list(state.errors))
+
+
+def _require_owner(state: DeploymentState, owner: str) -> None:
+    try:
+        state.require_owner(owner)
+    except Refused as error:
+        fix = "A watcher mends only its owner's deployment. If both names are yours, set FLEET_OWNER to the first."
+        raise NotOurs(error.message, fix=fix) from None

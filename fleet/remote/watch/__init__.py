@@ -1,0 +1,1 @@
+"""What `fleet watch` keeps, reads and saves on a host."""
