@@ -56,8 +56,7 @@ class Clients:
         with contextlib.suppress(OSError):  # the client has gone, or is too slow
             await client.read_ahead(limits.HEAD_SECONDS)
             while await self._serve_request(client, address):
-                if not client.unread:
-                    await client.read_ahead(limits.IDLE_SECONDS)
+                await _wait_for_next_request(client)
 
     async def _serve_request(self, client: Connection, address: str) -> bool:
         """Returns whether the connection can take another."""
@@ -89,7 +88,7 @@ class Clients:
                 with contextlib.closing(upstream):
                     await exchange.run(address)
             except HttpError as error:
-                if not exchange.begun:
+                if not exchange.sent:
                     raise HttpError(error.status, error.message, error.cause and f"{name}: {error.cause}") from None
                 self.problems.say(f"broke off the answer for {rules.describe(request)}: {name}: {error.cause or error}")
                 await exchange.break_off(error)
@@ -97,6 +96,14 @@ class Clients:
         if not exchange.reusable:
             await client.linger()
         return exchange.reusable
+
+
+async def _wait_for_next_request(client: Connection) -> None:
+    """Some clients send an empty line after a body. It must not start the clock for the next head."""
+    while not client.unread.strip(b"\r\n"):
+        client.unread = b""
+        if not await client.read_ahead(limits.IDLE_SECONDS):
+            return
 
 
 async def _read_request(client: Connection) -> Request | None:

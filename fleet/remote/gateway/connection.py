@@ -92,6 +92,9 @@ class Connection:
         self._loop.add_writer(self.sock.fileno(), _finish, ready)
         try:
             await self._within(seconds, ready)
+        except TimeoutError:
+            self.reset_on_close()  # or the kernel would go on holding what the peer does not read
+            raise
         finally:
             if self.sock.fileno() >= 0:
                 self._loop.remove_writer(self.sock.fileno())

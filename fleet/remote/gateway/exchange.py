@@ -21,7 +21,7 @@ async def read_head(peer: Connection, seconds: float | None) -> bytes:
         if not more:
             return b""
         searched = len(data)
-        data += more if data else more.lstrip(b"\r\n")  # some clients send an empty line after a body
+        data += more if data else more.lstrip(b"\r\n")
         length = heads.head_length(data, searched)
     peer.unread = bytes(data[length:])
     return bytes(data[:length])
@@ -33,13 +33,14 @@ class Exchange:
         self.upload = ChunkedBody() if request.chunked else Body(request.length or 0)
         #: Whether the client's connection can take another request afterwards.
         self.reusable = request.keeps_alive
-        #: The response, once its head has gone to the client. From then on a failure cannot change the status.
-        self.begun: Response | None = None
+        #: What the client has of the response, once it has the head. From then on the status cannot change.
+        self.sent: rules.Content | None = None
         self._chunked = False
-        self._tail = b"\n\n"  # the end of the content so far
 
     async def run(self, client_address: str) -> None:
         """Raises OSError if the client has gone. Both directions run at once, because either side may end it."""
+        if self.request.expects_continue:
+            await self.client.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         sending = asyncio.ensure_future(self._send_request(client_address))
         answering = asyncio.ensure_future(self._send_response())
         try:
@@ -53,8 +54,6 @@ class Exchange:
 
     async def _send_request(self, client_address: str) -> None:
         """Ends only with an exception: after the body, it waits for the client to go."""
-        if self.request.expects_continue:
-            await self.client.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         if await self._offer(heads.request_head(self.request, client_address)):
             await self._send_body()
         while await self.client.read_ahead():
@@ -106,16 +105,16 @@ class Exchange:
                 content = await self._read_content(body)
             if not content:
                 raise bad_gateway("it answered 200 with an empty body")
-        head = self._begin(response)
+        head, self.sent = self._head_for_client(response), rules.Content(self.request, response)
         while True:
-            self._tail = (self._tail + content)[-rules.TAIL_BYTES :]
-            is_whole = body.done and not rules.lacks_done(self.request, response, self._tail)
+            self.sent.add(content)
+            is_whole = body.done and not self.sent.lacks_done
             await self.client.send(head + (chunk(content, is_whole) if self._chunked else content))
             if body.done:
                 break
             head, content = b"", await self._read_content(body)
         if not is_whole:
-            raise bad_gateway("its stream ended before [DONE]")
+            raise bad_gateway("its stream ended before it was complete")
         self.client.reset_on_close(False)
 
     async def _read_response_head(self) -> Response:
@@ -146,8 +145,7 @@ class Exchange:
             raise bad_gateway("its answer was cut short")
         return b""
 
-    def _begin(self, response: Response) -> bytes:
-        self.begun = response
+    def _head_for_client(self, response: Response) -> bytes:
         self.reusable = self.reusable and self.upload.done
         if rules.has_body(self.request, response) and response.length is None:
             self._chunked = not self.request.is_http_1_0
@@ -157,6 +155,6 @@ class Exchange:
 
     async def break_off(self, error: HttpError) -> None:
         """Tell a client whose response has begun. No last chunk comes, so even one that reads no events knows."""
-        if error.status == 502 and self.begun and rules.is_event_stream(self.begun):
-            event = (b"" if self._tail.endswith(b"\n\n") else b"\n\n") + error.event()
+        if error.status == 502 and self.sent and self.sent.is_event_stream:
+            event = (b"" if self.sent.is_between_events else b"\n\n") + error.event()
             await self.client.send(chunk(event) if self._chunked else event)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import posixpath
 import re
 from urllib.parse import unquote
 
@@ -17,18 +16,21 @@ COMPLETION_PATHS = ("/v1/completions", "/v1/chat/completions")
 _PROXY_ADMIN = re.compile(r"/(instances|add_worker|remove_worker|v1/metaserver)(/|$)")
 _ROUTER_WORKERS = re.compile(r"/workers(/|$)")
 _DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
-TAIL_BYTES = 128
+_DATA = b"data:"
+_TAIL_BYTES = 128
 
 
 def path_of(request: Request) -> str:
     """The path as the most lenient server would read it, so that no other spelling gets past a rule."""
-    return posixpath.normpath("/" + unquote(request.target.partition("?")[0]).lstrip("/")).lower()
+    return re.sub("/+", "/", unquote(request.target.partition("?")[0])).lower()
 
 
 def admit(request: Request, key: bytes) -> None:
     if key and not _is_open(request) and not _has_key(request, key):
         raise HttpError(401, "The API key is missing or wrong. Send the header Authorization: Bearer KEY.")
     path = path_of(request)
+    if {".", ".."}.intersection(re.split(r"[/\\]", path)):  # servers differ in how they resolve these
+        raise HttpError(400, "The path must not have . or .. as a part.")
     if _PROXY_ADMIN.match(path) or (_ROUTER_WORKERS.match(path) and request.method not in ("GET", "HEAD")):
         raise HttpError(
             403, "This route is the proxy's own. To change the servers, edit the inventory and run fleet up."
@@ -63,16 +65,36 @@ def needs_content(request: Request, response: Response) -> bool:
     return path_of(request).startswith("/v1/") or (request.method == "POST" and response.length is None)
 
 
-def is_event_stream(response: Response) -> bool:
-    """Whether the gateway can read the body's events, and add one."""
-    is_events = any(kind.startswith("text/event-stream") for kind in response.headers.words("content-type"))
-    return is_events and response.length is None and not response.headers.values("content-encoding")
+class Content:
+    """The first and last bytes of an answer's content. They tell whether it is a stream, and whether it is whole."""
 
+    def __init__(self, request: Request, response: Response) -> None:
+        self.request, self.response = request, response
+        self.start = b""
+        self.tail = b"\n\n"
 
-def lacks_done(request: Request, response: Response, tail: bytes) -> bool:
-    """When a decoder dies, vllm-ascend's proxy ends the stream as if all were well. Only this last event is missing."""
-    must_have_it = response.status == 200 and is_event_stream(response) and path_of(request) in COMPLETION_PATHS
-    return must_have_it and not _DONE.search(tail)
+    def add(self, data: bytes) -> None:
+        if len(self.start) < len(_DATA):
+            self.start = (self.start + data)[: len(_DATA)]
+        self.tail = (self.tail + data)[-_TAIL_BYTES:]
+
+    @property
+    def is_event_stream(self) -> bool:
+        """Whether the gateway can read the events, and add one. Older vllm-ascend proxies label them as JSON."""
+        headers = self.response.headers
+        is_labelled = any(kind.startswith("text/event-stream") for kind in headers.words("content-type"))
+        is_open_ended = self.response.length is None and not headers.values("content-encoding")
+        return is_open_ended and (is_labelled or self.start == _DATA)
+
+    @property
+    def lacks_done(self) -> bool:
+        """When a decoder dies, vllm-ascend's proxy ends the stream as if all were well, but for this last event."""
+        is_completion = self.request.method == "POST" and path_of(self.request) in COMPLETION_PATHS
+        return is_completion and self.response.status == 200 and self.is_event_stream and not _DONE.search(self.tail)
+
+    @property
+    def is_between_events(self) -> bool:
+        return self.tail.endswith((b"\n\n", b"\r\n\r\n"))
 
 
 def describe(request: Request) -> str:
