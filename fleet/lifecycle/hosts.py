@@ -56,6 +56,17 @@ class DeploymentHosts:
         self.entries[host] = entry
         self.pool.add(host, Ssh(**entry["ssh"]))
 
+    def with_our_login(self, entry: HostEntry, may_be_ours: bool = True) -> HostEntry:
+        """A colleague's record names their key files, so we take only the route from it."""
+        files = filter(None, [entry["ssh"].get("key"), entry["ssh"].get("known_hosts")])
+        with contextlib.suppress(OSError):
+            if may_be_ours and self.local_record and all(Path(file).exists() for file in files):
+                return entry
+        ours = next(iter(self.entries.values()))["ssh"]
+        login = {key: value for key, value in ours.items() if key not in ("host", "port", "python")}
+        route = {key: value for key, value in entry["ssh"].items() if key in ("host", "port", "user", "python")}
+        return HostEntry(address=entry["address"], ssh=cast(SshSettings, {**login, **route}))
+
     def survey(self, lock_for: str | None = None, required: Collection[str] = ()) -> DeploymentState:
         """Ask every host, and any other that their records name. Only the `required` hosts must answer.
 
@@ -149,21 +160,10 @@ class DeploymentHosts:
             for host, entry in record["hosts"].items():
                 name = f"{host}@{entry['address']}" if host in self.entries else host
                 if state.match(host, entry) is None and name not in self.entries:
-                    self.add(name, self._with_our_login(entry))
+                    self.add(name, self.with_our_login(entry))
                     added.append(name)
                     state = replace(state, hosts=dict(self.entries))
         return added
-
-    def _with_our_login(self, entry: HostEntry) -> HostEntry:
-        """A colleague's record names their key files, so we take only the route from it."""
-        files = filter(None, [entry["ssh"].get("key"), entry["ssh"].get("known_hosts")])
-        with contextlib.suppress(OSError):
-            if self.local_record and all(Path(file).exists() for file in files):
-                return entry
-        ours = next(iter(self.entries.values()))["ssh"]
-        login = {key: value for key, value in ours.items() if key not in ("host", "port", "python")}
-        route = {key: value for key, value in entry["ssh"].items() if key in ("host", "port", "user", "python")}
-        return HostEntry(address=entry["address"], ssh=cast(SshSettings, {**login, **route}))
 
     def _store(self, copies: Mapping[str, DeploymentRecord]) -> list[FleetError]:
         def write(host: str) -> None:

@@ -53,7 +53,7 @@ def probe_environments(preparation: Preparation) -> Probed:
     """One probe for each image or host environment, on the first host that has it."""
     groups: dict[str, list[Process]] = {}
     for process in preparation.plan.processes:
-        if process.engine != "command":
+        if process.engine not in ("command", "gateway"):
             groups.setdefault(_environment_of(preparation, process), []).append(process)
 
     def probe(host: str) -> list[Probed]:

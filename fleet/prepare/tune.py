@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fleet.errors import Failed
 from fleet.events import Event, Listener
+from fleet.inventory import Inventory
 from fleet.plan.model import Plan
 from fleet.remote.prepare.tuning import GOVERNOR, apply_request, record_request
 from fleet.ssh import Pool, RemoteError, SudoPasswordRejected
@@ -26,9 +27,11 @@ class Tuning:
 
 
 def wanted_on(plan: Plan, host: str) -> dict[str, str]:
-    if not plan.on(host):
-        return {}
-    tuning = plan.inventory.tuning
+    return knobs_of(plan.inventory) if plan.on(host) else {}
+
+
+def knobs_of(inventory: Inventory) -> dict[str, str]:
+    tuning = inventory.tuning
     governor = {GOVERNOR: tuning.governor} if tuning.governor else {}
     return {**governor, **tuning.sysctl}
 

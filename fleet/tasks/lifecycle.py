@@ -5,6 +5,7 @@ from __future__ import annotations
 from fleet.errors import BadInput
 from fleet.lifecycle.client import Client
 from fleet.lifecycle.decide import is_anything_new
+from fleet.lifecycle.revisions.running import note_outcome
 from fleet.lifecycle.specs import instance_specs
 from fleet.lifecycle.verify import first_not_ready, prove_launch, wants_proof
 from fleet.playbook.task import Call, Result, Task
@@ -28,7 +29,7 @@ def decide(call: Call) -> Result:
 
 def record(call: Call) -> Result:
     if not call.check:
-        rollout_of(call).decide(dry_run=False).write_record()
+        rollout_of(call).record()
     return {"changed": False}
 
 
@@ -38,7 +39,7 @@ def stop(call: Call) -> Result:
         return {"changed": rollout.stop_everything(call.check)}
     applier = rollout.decide(call.check)
     if not call.check:
-        applier.stop_first_wave()
+        rollout.record().stop_first_wave()
     return {"changed": any(process.alive for process in applier.changes.waves[0].stop)}
 
 
@@ -60,6 +61,7 @@ def verify(call: Call) -> Result:
         return {"changed": False, "skipped": True}
     state = rollout.current_state()
     if state.record is None or not wants_proof(state.record):
+        note_outcome(rollout.hosts.pool, state, "ready", rollout.emit)
         return {"changed": False, "skipped": True}
     if not_ready := first_not_ready(state, state.record):
         if not rollout.options.only:
@@ -67,7 +69,9 @@ def verify(call: Call) -> Result:
         rollout.is_partly_up = True
         return {"changed": False, "msg": "left out, as not every role is up"}
     client = Client(rollout.hosts.pool, state, state.record, rollout.options.api_key)
-    return {"changed": False, "msg": prove_launch(client, rollout.emit)}
+    proved = prove_launch(client, rollout.emit)
+    note_outcome(rollout.hosts.pool, state, "verified", rollout.emit)
+    return {"changed": False, "msg": proved}
 
 
 TASKS = {

@@ -8,18 +8,23 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fleet.errors import BadInput
 from fleet.events import Event, Listener
 from fleet.facts import HostFacts
 from fleet.lifecycle.apply import Applied, Applier
+from fleet.lifecycle.changes import ChangeSet
 from fleet.lifecycle.conflicts import require_unclaimed
 from fleet.lifecycle.decide import decide_down, decide_up
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.observe import Observed, observe, observe_again
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.replan import stored_instances
-from fleet.lifecycle.specs import instance_specs
+from fleet.lifecycle.revisions.history import Draft, History
+from fleet.lifecycle.revisions.launch import launch_of
+from fleet.lifecycle.revisions.running import instances_after
+from fleet.lifecycle.specs import InstanceSpec, instance_specs
 from fleet.lifecycle.state import DeploymentState
 from fleet.plan.model import Plan
 from fleet.playbook.task import Call
@@ -37,6 +42,7 @@ class Rollout:
         self.is_partly_up = False  # `verify` found that --only left a part of the service down
         self._wanted = wanted
         self._applier: Applier | None = None
+        self._unstored: tuple[History, Draft] | None = None  # the revision that the change set launches
         self._needs_decision = True
         self._hosts_changed = False
 
@@ -75,7 +81,8 @@ class Rollout:
 
     def decide(self, dry_run: bool) -> Applier:
         """The change set, ready to be applied. All that would stop it is raised here, before anything has stopped."""
-        state = self.observe(dry_run).state
+        observed = self.observe(dry_run)
+        state = observed.state
         if self._applier is None or self._needs_decision:
             instances = instance_specs(self.plan, self.runtimes, self.options.api_key)
             stored = stored_instances(self.hosts.pool, state)
@@ -87,12 +94,33 @@ class Rollout:
                 require_unclaimed(changes)
             for change in changes.held_back:
                 self.emit(Event("warning", text=f"--only leaves {change.subject} as it is: {change.reasons[0]}"))
+            if observed.locked:
+                changes = self._with_revision(changes, instances, stored)
             self._applier = Applier(self.hosts, changes, self.options, self.emit, self.applied)
             self._needs_decision = False
         return self._applier
 
-    def apply(self) -> None:
+    def _with_revision(self, changes: ChangeSet, wanted: list[InstanceSpec], stored: list[InstanceSpec]) -> ChangeSet:
+        assert changes.record
+        history = History(self.hosts.pool, changes.state)
+        instances = instances_after(changes, wanted, stored, history.current)
+        hosts = {**(history.current.record["hosts"] if history.current else {}), **changes.state.hosts}
+        draft = history.draft(launch_of(changes.record, instances, hosts), self.options.owner, changes.record["time"])
+        self._unstored = history, draft
+        return replace(changes, record={**changes.record, "revision": draft.summary["number"]})
+
+    def record(self) -> Applier:
+        """Store the revision, and then the record that names it. Both come before anything stops."""
         applier = self.decide(dry_run=False)
+        if self._unstored:
+            history, draft = self._unstored
+            history.store(draft)
+            self._unstored = None
+        applier.write_record()
+        return applier
+
+    def apply(self) -> None:
+        applier = self.record()
         try:
             applier.apply()
         finally:

@@ -59,8 +59,7 @@ class Package:
         )
 
     def step_id(self, settings: str) -> str:
-        """`settings` stands for what else decides how it is compiled."""
-        return key_of(self.id, settings)
+        return step_id(self.id, settings)
 
     def step(self, settings: str, hardware: str) -> Step:
         """What a host needs to install it. Call `fetch` first."""
@@ -85,6 +84,11 @@ class Package:
             "project": project,
             "pyproject": pyproject,
         }
+
+
+def step_id(package_id: str, settings: str) -> str:
+    """Names one build of a package. `settings` stands for what else decides how it is compiled."""
+    return key_of(package_id, settings)
 
 
 def _stated_release(tree: Tree) -> str | None:

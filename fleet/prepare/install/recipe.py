@@ -33,9 +33,10 @@ def install_targets(plan: Plan) -> list[tuple[Process, Process]]:
 
     A process is skipped if no engine uses its image or its environment.
     """
-    engines = [process for process in plan.processes if process.kind not in ("helper", "proxy")] or plan.processes
+    processes = [process for process in plan.processes if process.engine != "gateway"]
+    engines = [process for process in processes if process.kind not in ("helper", "proxy")] or processes
     found = []
-    for process in plan.processes:
+    for process in processes:
         alike = [engine for engine in engines if _environment(engine) == _environment(process)]
         if alike:
             # The process itself if it is an engine, or else an engine on its host, or else the first.

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         DockerInfo,
         DockerProblem,
         DockerVersion,
+        ImageFacts,
         Images,
         Member,
         Room,
@@ -49,6 +50,26 @@ def inspect_images(names: list[str], sudo: bool = True, platform: str | None = N
     if not isinstance(inspected, tuple):
         return inspected
     return {"docker": inspected[0], "found": inspected[1]}
+
+
+@work("waiting for Docker", limit="slow", hung="docker")
+def find_image(name: str, digest: str | None) -> str | DockerProblem | None:
+    """The name, if it stands for the image with this digest. Otherwise that image's id, or None if it is not here."""
+    named = inspect_images([name])
+    if "problem" in named:
+        return named
+    facts, docker = named["found"][name], named["docker"]
+    if digest is None:
+        return name if facts else None
+    if facts and _digest(facts) == digest:
+        return name
+    ids = sorted(set(_run(*docker, "images", "--all", "--quiet", "--no-trunc").stdout.split()))
+    every = json.loads(_run(*docker, "image", "inspect", *ids).stdout or "[]") if ids else []
+    return next((each["Id"] for each in every if _digest(each) == digest), None)
+
+
+def _digest(facts: ImageFacts) -> str:
+    return layers.digest(facts["RootFS"].get("Layers") or [], facts.get("Config") or {})
 
 
 @work("waiting for Docker", hung="docker")

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from fleet.remote import shell, store
+from fleet.remote.revisions import files
 from fleet.remote.work import work
 
 if TYPE_CHECKING:
@@ -56,8 +57,9 @@ def record_and_prune(name: str, pins: dict[str, str], current: list[str], docker
     ready = [image for image in record["images"] if image not in compiled]
     others = [store.read_record(path) for path in glob.glob(_path("*")) if path != _path(name)]
     wanted_by_others = {image for other in others if other for image in other["images"]}
+    needed = {*current, *record["current"], *files.needed_images()}
     for image in [*ready[:-KEPT_IMAGES], *compiled[:-KEPT_IMAGES]]:
-        if image in current or image in record["current"]:
+        if image in needed:
             continue
         if image in wanted_by_others or "conflict" not in shell.run([*docker, "rmi", image], timeout=300).stderr:
             record["images"].remove(image)

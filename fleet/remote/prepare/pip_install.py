@@ -46,6 +46,12 @@ def inspect_environment(ids: dict[str, str]) -> LiveEnvironment:
     return {"missing": [name for name in ids if not _holds(name, ids[name])], "sources": _home("src")}
 
 
+@work("looking at what is installed", limit=None)
+def installed_ids(names: list[str]) -> dict[str, object]:
+    """The step that we installed under each name, or None."""
+    return {name: _installed(name, "id") for name in names}
+
+
 @work("building the forks", limit=None)
 def prepare(deployment: str, steps: list[Step], wheels: Files) -> None:
     os.makedirs(_home(), exist_ok=True)
