@@ -25,6 +25,7 @@ _LAZY = {
     "deployment.history": ("Revision",),
     "deployment.logs": ("LogBatch", "LogLine", "Logs"),
     "deployment.ls": ("ChipUsage", "Usage"),
+    "deployment.plan": ("Changes",),
     "deployment.render": ("Rendered", "RenderedProcess"),
     "deployment.results": ("Down", "ProcessStatus", "Status", "Up"),
     "deployment.watch": ("Watched",),
@@ -35,10 +36,11 @@ _LAZY = {
 }
 
 __all__ = [
-    "BadInput", "Cause", "Change", "ChipUsage", "CommandResult", "Deployment", "Diagnosis", "Down", "Event", "Failed",
-    "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine", "Logs", "NothingUp", "ProcessStatus",
-    "Recap", "Refused", "Rendered", "RenderedProcess", "Revision", "Status", "Unreachable", "Up", "Usage", "Watched",
-    "diagnose_files", "execute", "find", "import_files", "load", "ls", "render", "run", "samples", "schema", "shell",
+    "BadInput", "Cause", "Change", "Changes", "ChipUsage", "CommandResult", "Deployment", "Diagnosis", "Down", "Event",
+    "Failed", "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine", "Logs", "NothingUp",
+    "ProcessStatus", "Recap", "Refused", "Rendered", "RenderedProcess", "Revision", "Status", "Unreachable", "Up",
+    "Usage", "Watched", "diagnose_files", "execute", "find", "import_files", "load", "ls", "render", "run", "samples",
+    "schema", "shell",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
     from fleet.deployment.history import Revision
     from fleet.deployment.logs import LogBatch, LogLine, Logs
     from fleet.deployment.ls import ChipUsage, Usage
+    from fleet.deployment.plan import Changes
     from fleet.deployment.render import Rendered, RenderedProcess
     from fleet.deployment.results import Down, ProcessStatus, Status, Up
     from fleet.deployment.watch import Watched

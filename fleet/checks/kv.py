@@ -108,9 +108,10 @@ def _settings(
         if other != name:
             message = "prefill and decode use different connectors"
             yield found("connector", message, f"{name}, {other}", "Set kv.connector once, at the top.", certain=True)
-    if plan.front and plan.front.engine == _WRONG_PROXY.get(name):
+    proxy = next((other for other in plan.processes if other.kind == "proxy"), None)
+    if proxy and proxy.engine == _WRONG_PROXY.get(name):
         message = f"the proxy sends requests in the wrong order for {name}"
-        yield found("connector", message, plan.front.engine, "Let fleet choose the proxy.", certain=True)
+        yield found("connector", message, proxy.engine, "Let fleet choose the proxy.", certain=True)
     problems = []
     if engine_id is not None and any(_engine_id(peer) == engine_id for peer in peers if peer.mooncake):
         problems.append(("prefill and decode have the same engine id", f"engine_id: {engine_id}", "Remove engine_id."))

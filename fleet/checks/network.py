@@ -17,7 +17,7 @@ def peers_of(plan: Plan, host: str) -> dict[str, int]:
     wanted = [i.processes[0] for i in plan.instances if any(process.host == host for process in i.processes)]
     kinds = {process.kind for process in plan.on(host)}
     for process in plan.processes:
-        behind_our_proxy = "proxy" in kinds and process.port and process.kind != "helper"
+        behind_our_proxy = "proxy" in kinds and process.port and process.kind not in ("helper", "gateway")
         exchanges_kv = process.kind in ("prefill", "decode") and {"prefill", "decode"} <= kinds | {process.kind}
         if behind_our_proxy or exchanges_kv:
             wanted.append(process)

@@ -17,7 +17,7 @@ from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
 
 # By a port's use, the key that sets it in a role and in the KV pool. An engine names its own flags.
-_ROLE_KEYS = {"http": "port", "kv": "kv.port", "ready": "ready.tcp", "metrics": "args.prometheus-port"}
+_ROLE_KEYS = {"http": "port", "slot": "port", "kv": "kv.port", "ready": "ready.tcp", "metrics": "args.prometheus-port"}
 _POOL_KEYS = {"pool": "kv.pool.port", "metrics": "kv.pool.master.metrics_port", "config-store": "kv.pool.host"}
 
 
@@ -25,6 +25,8 @@ def port_setting(plan: Plan, process: Process, use: str) -> str:
     """What to change in the inventory to move one of a process's ports."""
     if "pool" in process.ports.values():
         return _POOL_KEYS[use]
+    if process.kind == "gateway":  # it has the port that the inventory gives to the proxy
+        return port_setting(plan, next(other for other in plan.processes if other.slots), use)
     role = plan.inventory.roles.get(process.role) or Role()
     on_host = role.per_host.get(process.host) or PerHost()
     if use == "http" and on_host.port:

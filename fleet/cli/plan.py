@@ -24,13 +24,19 @@ def command(
     with fleet.load(inventory, set=overrides or (), name=name, sim=sim) as deployment:
         changes = deployment.plan(only=only or (), update=update, on_event=warn)
     if as_json:
-        print_json({"changes": [asdict(change) for change in changes]})
+        effects = {"outage": changes.outage, "outage_reason": changes.outage_reason, "waves": changes.waves}
+        print_json({"changes": [asdict(change) for change in changes], **effects})
         return
+    if changes.outage:
+        console().print(f"! {changes.outage_reason}", style="bold yellow")
     for change in changes:
         sign, style = _SIGNS[change.action]
         verb = "" if change.action == "prepare" else f"{change.action} "
         console().print(f"{sign} {verb}{change.subject}", style=style)
         for reason in change.reasons:
             console().print(f"    {plain(reason)}")
+    if len(changes.waves) > 1:
+        for number, wave in enumerate(changes.waves, 1):
+            console().print(f"Wave {number}: {', '.join(wave)}")
     if not changes:
         console().print("Nothing would change.")

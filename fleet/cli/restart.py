@@ -18,7 +18,7 @@ def command(
     take_over: TakeOver = False,
     as_json: Json = False,
 ) -> None:
-    """Restart a role an instance at a time, with the settings as launched."""
+    """Restart a role's instances in turn, with the settings as launched."""
     from fleet.cli.view import View, watched
 
     view = View(stderr=as_json)

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from fleet.deployment.exec import Command, CommandResult, OnOutput
     from fleet.deployment.history import Revision
     from fleet.deployment.logs import Logs
+    from fleet.deployment.plan import Changes
     from fleet.deployment.render import Rendered
     from fleet.deployment.watch import Watched
     from fleet.diagnose import Diagnosis
-    from fleet.lifecycle.changes import Change
     from fleet.playbook.recap import Recap
 
 
@@ -71,9 +71,7 @@ class Deployment:
         )
         return up(self._session, options, down_on_failure, self._listen(on_event))
 
-    def plan(
-        self, *, only: str | Iterable[str] = (), update: bool = False, on_event: Listener = ignore
-    ) -> list[Change]:
+    def plan(self, *, only: str | Iterable[str] = (), update: bool = False, on_event: Listener = ignore) -> Changes:
         """What `up` would change, and why."""
         from fleet.deployment.plan import plan
 
@@ -105,7 +103,7 @@ class Deployment:
     def restart(
         self, role: str, *, timeout: float | None = None, take_over: bool = False, on_event: Listener = ignore
     ) -> Up:
-        """Restart a role an instance at a time, with the settings as launched."""
+        """Restart a role with the settings as launched: an instance at a time, or behind a gateway in two waves."""
         from fleet.deployment.restart import restart
 
         options = Options(records.whoami(), timeout=timeout, take_over=take_over)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet.deployment.playbooks import plays_of, run_builtin_playbook
@@ -15,7 +16,15 @@ from fleet.playbook.hosts import hosts_of
 from fleet.tasks.rollout import Rollout
 
 
-def plan(session: Session, options: Options, emit: Listener) -> list[Change]:
+class Changes(list[Change]):
+    """What `up` would change, and what that would mean for those who use the service."""
+
+    outage: bool = False  # requests would fail
+    outage_reason: str = ""  # with its remedy
+    waves: Sequence[Sequence[str]] = ()  # the instances that would load together, wave after wave
+
+
+def plan(session: Session, options: Options, emit: Listener) -> Changes:
     wanted = make_plan(session.inventory(emit))
     options = replace(options, api_key=api_key(wanted.inventory.api_key_env))
     rollout = Rollout(session.hosts_to_launch(wanted), wanted, options, emit)
@@ -26,4 +35,8 @@ def plan(session: Session, options: Options, emit: Listener) -> list[Change]:
         change_set.state.require_owner(options.owner)
     except NotOurs as refusal:
         emit(Event("warning", text=str(refusal)))
-    return [*other_changes, *change_set.changes]
+    changes = Changes([*other_changes, *change_set.changes])
+    if outage := change_set.outage:
+        changes.outage, changes.outage_reason = True, str(outage)
+    changes.waves = [[instance.id for instance in wave.starting] for wave in change_set.waves if wave.starting]
+    return changes

@@ -1,4 +1,4 @@
-"""fleet restart: a role's instances, one at a time, with the settings as launched."""
+"""fleet restart: a role's instances in turn, with the settings as launched."""
 
 from __future__ import annotations
 
@@ -10,15 +10,19 @@ from fleet.deployment.session import Session, api_key, require_record
 from fleet.errors import BadInput, suggest
 from fleet.events import Event, Listener
 from fleet.lifecycle.apply import Applier
+from fleet.lifecycle.changes import ChangeSet
 from fleet.lifecycle.client import Client
 from fleet.lifecycle.conflicts import require_free_after_crash
-from fleet.lifecycle.decide import decide_restart
+from fleet.lifecycle.decide import decide_restart, decide_stored
 from fleet.lifecycle.options import Options
-from fleet.lifecycle.replan import as_launched, with_new_defaults
+from fleet.lifecycle.replan import as_launched, stored_instances, with_new_defaults
+from fleet.lifecycle.revisions import current_instances
 from fleet.lifecycle.specs import InstanceSpec, digest
+from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.verify import prove_launch, wants_proof
 from fleet.records import instance_of, select
 from fleet.remote.types import DeploymentRecord, ProcessRef
+from fleet.ssh import Pool
 
 
 def restart(session: Session, target: str, options: Options, emit: Listener) -> Up:
@@ -28,12 +32,11 @@ def restart(session: Session, target: str, options: Options, emit: Listener) -> 
         record = require_record(hosts, state)
         state.require_owner(options.owner, options.take_over)
 
-        launched = as_launched(hosts.pool, state, record, _chosen(record, target))
+        chosen = as_launched(hosts.pool, state, record, _chosen(record, target))
         options = replace(options, api_key=api_key(record["api_key_env"]))
-        _require_same_key(launched, digest(options.api_key, state.name))
-        instances = with_new_defaults(hosts.pool, record, launched, options.api_key, emit)
+        _require_same_key(chosen, digest(options.api_key, state.name))
 
-        applier = Applier(hosts, decide_restart(instances, state), options, emit)
+        applier = Applier(hosts, _decide(hosts.pool, state, record, chosen, options, emit), options, emit)
         require_free_after_crash(applier.changes, applier.shared_chips)
         applied = applier.apply()
 
@@ -41,6 +44,23 @@ def restart(session: Session, target: str, options: Options, emit: Listener) -> 
             client = Client(hosts.pool, hosts.survey(required=state.surveys), record, options.api_key)
             emit(Event("note", text=f"The proof: {prove_launch(client, emit)}."))
     return Up(record["endpoint"], len(applied.touched), record["model"], curl_command(record))
+
+
+def _decide(
+    pool: Pool,
+    state: DeploymentState,
+    record: DeploymentRecord,
+    chosen: list[InstanceSpec],
+    options: Options,
+    emit: Listener,
+) -> ChangeSet:
+    if not any(process["kind"] == "gateway" for process in record["processes"]):
+        return decide_restart(with_new_defaults(pool, record, chosen, options.api_key, emit), state)
+    # The latest attempts may be of two revisions, if a change was interrupted.
+    wanted = with_new_defaults(pool, record, current_instances(pool, state), options.api_key, emit)
+    stored, restart = stored_instances(pool, state), {instance.id for instance in chosen}
+    others = {instance.id for instance in [*wanted, *stored] if instance.kind not in ("proxy", "gateway")} - restart
+    return decide_stored(wanted, stored, state, restart=restart, leave=others)
 
 
 def _chosen(record: DeploymentRecord, target: str) -> list[ProcessRef]:

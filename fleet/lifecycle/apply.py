@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from fleet.errors import raise_worst
-from fleet.events import Listener
-from fleet.lifecycle.changes import ChangeSet, Wave
+from fleet.errors import Failed, FleetError, Refused, raise_worst
+from fleet.events import Event, Listener
+from fleet.lifecycle.changes import ChangeSet, Undo, Wave
 from fleet.lifecycle.chips import held_by_others
+from fleet.lifecycle.decide import decide_undo
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.launch import Launcher
 from fleet.lifecycle.options import Options
+from fleet.lifecycle.replan import stored_instances
+from fleet.lifecycle.rolling.switch import Switcher
+from fleet.lifecycle.state import ObservedProcess
 from fleet.lifecycle.stop import stop_all
 from fleet.remote.types import DeploymentRecord
 
@@ -39,6 +45,7 @@ class Applier:
         self.state = changes.state  # with the new record, once that is written
         self.applied = earlier or Applied()
         self._hosts, self._options, self._emit = hosts, options, emit
+        self._switcher = Switcher(hosts, changes, options.api_key, emit, self._start, self._stop)
         self._has_recorded = self._has_stopped = False
         # The checks decide whether to share chips with another job. After a stop, only these may stay busy.
         specs = [spec for instance in changes.starting for spec in instance.specs]
@@ -47,19 +54,27 @@ class Applier:
 
     def apply(self) -> Applied:
         self.write_record()
-        self.stop_first_wave()
-        self._drop_vacated_hosts()
         first, *later = self.changes.waves
-        self._start(first)
+        with self._undoing_on_failure():
+            self._empty_first_wave()
+            self._drop_vacated_hosts(after=first)
+            self._start(first)
+            self._switcher.prove_and_point(first.let_in)
+        self._switcher.retire(first.let_in)
         for wave in later:
-            self._stop(wave)
+            self._stop(wave.stop)
+            self._drop_vacated_hosts(after=wave)
             self._start(wave)
+            self._switcher.prove_and_point(wave.let_in)
+            self._switcher.retire(wave.let_in)
         return self.applied
 
     def write_record(self) -> None:
         """This comes first, so that `down` finds whatever happens after it."""
         if self._has_recorded:
             return
+        if self.changes.outage:
+            self._emit(Event("warning", text=str(self.changes.outage)))
         if self.changes.record:
             self.state = self._hosts.record_launch(self.state, self.changes.record)
             self.applied = replace(self.applied, record=self.changes.record)
@@ -68,21 +83,60 @@ class Applier:
         self._has_recorded = True
 
     def stop_first_wave(self) -> None:
+        """What can be undone is left to `apply`, which sees it through."""
+        if not self.changes.undo:
+            self._empty_first_wave()
+
+    def _empty_first_wave(self) -> None:
         if not self._has_stopped:
-            self._stop(self.changes.waves[0])
+            self._switcher.retire_unused()
+            self._switcher.take_out(self.changes.waves[0].take_out)
+            self._stop(self.changes.waves[0].stop)
             self._has_stopped = True
 
-    def _drop_vacated_hosts(self) -> None:
+    @contextmanager
+    def _undoing_on_failure(self) -> Iterator[None]:
+        """After an interrupt or a silent host nothing is undone: the old half serves, and the next command goes on."""
+        undo = self.changes.undo
+        if undo is None:
+            yield
+            return
+        for instance in undo.instances:
+            for spec in instance.specs:
+                instance.scripts(spec["id"])  # new attempts are about to take their place on the hosts
+        try:
+            yield
+        except (Failed, Refused) as error:
+            self._emit(Event("warning", text=f"{error.message}. The first wave is being put back as it was."))
+            try:
+                self._put_back(undo)
+            except FleetError as second:
+                outcome = f"It could not be put back: {second.message}. `fleet status` shows what still serves."
+            else:
+                outcome = "Since then, everything was put back as it was. For the failed start: fleet logs --previous"
+            raise Failed(error.message, evidence=error.evidence, fix=f"{error.fix}\n{outcome}".strip()) from None
+
+    def _put_back(self, undo: Undo) -> None:
+        state = self._hosts.survey()
+        changes = decide_undo(undo, stored_instances(self._hosts.pool, state), state)
+        applier = Applier(self._hosts, changes, replace(self._options, timeout=None), self._emit, self.applied)
+        applier.shared_chips = self.shared_chips
+        try:
+            applier.apply()
+        finally:
+            self.state, self.applied = applier.state, applier.applied
+
+    def _drop_vacated_hosts(self, after: Wave) -> None:
         record = self.changes.record
-        if record and self.changes.vacated:
+        if record and self.changes.vacated and after is self.changes.waves[-1]:
             kept = {host: entry for host, entry in record["hosts"].items() if host not in self.changes.vacated}
             self.state = self._hosts.record_launch(
                 self.state, {**record, "hosts": kept, "serial": record["serial"] + 1}
             )
 
-    def _stop(self, wave: Wave) -> None:
-        self._touch({process.id for process in wave.stop if process.alive})
-        raise_worst(stop_all(self._hosts.pool, self._hosts.name, wave.stop, self._emit))
+    def _stop(self, processes: Sequence[ObservedProcess]) -> None:
+        self._touch({process.id for process in processes if process.alive})
+        raise_worst(stop_all(self._hosts.pool, self._hosts.name, processes, self._emit))
 
     def _start(self, wave: Wave) -> None:
         launcher = Launcher(self._hosts, wave, self._options, self._emit, self.applied.touched, self.shared_chips)

@@ -9,12 +9,16 @@ from fleet.lifecycle.differences import differences
 from fleet.lifecycle.endings import how_long_ago
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState, ObservedProcess
+from fleet.records import role_of
 
 
 def compare(
     instances: Sequence[InstanceSpec], processes: Sequence[ObservedProcess], ignore: Collection[str] = ()
 ) -> list[Change]:
-    """`ignore` names the settings to leave out."""
+    """`ignore` names the settings to leave out. A proxy behind a gateway is left out too: rolling/ compares it."""
+    proxies = proxies_behind_gateway(instances, processes)
+    processes = [process for process in processes if process not in proxies]
+    instances = [instance for instance in instances if "behind" not in instance.specs[0]]
     changes = []
     for instance in instances:
         ranks = [process for process in processes if process.instance == instance.id]
@@ -31,15 +35,28 @@ def compare(
 def outdated(wanted: Sequence[InstanceSpec], state: DeploymentState) -> list[Change]:
     """The instances that run, but not as wanted. One that has only died or was never started is not among them."""
     specs = {spec["id"]: spec for instance in wanted for spec in instance.specs}
+    proxies = proxies_behind_gateway(wanted, state.processes)
+    if state.routed_proxy and state.routed_proxy in proxies:
+        specs[state.routed_proxy.id] = next(spec for spec in specs.values() if "behind" in spec)
     changes = []
     for process in state.processes:
-        if not (process.alive and process.spec):
+        if not (process.alive and process.spec) or (process in proxies and process is not state.routed_proxy):
             continue
         if process.id not in specs:
             changes.append(Change(process.instance, "remove", ("no longer in the inventory",)))
         elif reasons := tuple(differences(process.spec, specs[process.id])):
             changes.append(Change(process.instance, "restart", reasons))
     return changes
+
+
+def proxies_behind_gateway(
+    wanted: Sequence[InstanceSpec], processes: Sequence[ObservedProcess]
+) -> list[ObservedProcess]:
+    """Every proxy, in either slot or in none, if a gateway is wanted."""
+    role = next((instance.specs[0]["role"] for instance in wanted if "behind" in instance.specs[0]), None)
+    if role is None:
+        return []
+    return [process for process in processes if process.kind == "proxy" or role_of(process.id) == role]
 
 
 def _reasons(instance: InstanceSpec, ranks: list[ObservedProcess], ignore: Collection[str]) -> Iterator[str]:

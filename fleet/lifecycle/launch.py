@@ -29,9 +29,10 @@ from fleet.lifecycle.log_sources import source_of
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.startup import Died, PortTaken, follow_startup
+from fleet.remote.gateway import server
 from fleet.remote.lifecycle import control, supervisor
 from fleet.remote.logs import oom, reader
-from fleet.remote.types import ProcessSpec
+from fleet.remote.types import ProcessSpec, Program
 from fleet.ssh.bootstrap import sources_for
 from fleet.ssh.link import Stream
 
@@ -165,7 +166,7 @@ class Launcher:
             name=self.name,
             spec=spec,
             scripts=instance.scripts(spec["id"]),
-            code=sources_for(supervisor.main),
+            programs=_programs_for(spec),
             token=uuid.uuid4().hex,
             start_id=start_id,
             owner=self.options.owner,
@@ -215,3 +216,8 @@ class Launcher:
     def _report(self, instance: InstanceSpec, state: str, stage: str) -> None:
         for spec in instance.specs:
             self.emit(Event("process", spec["label"], stage, spec["host"], state))
+
+
+def _programs_for(spec: ProcessSpec) -> dict[str, Program]:
+    mains = {"supervisor": supervisor.main, **({"gateway": server.main} if spec["kind"] == "gateway" else {})}
+    return {name: Program(main=main.__module__, modules=sources_for(main)) for name, main in mains.items()}

@@ -38,7 +38,7 @@ def new_record(
         endpoint = previous["endpoint"]
     # A host that left the inventory stays on record until it is known to run nothing.
     in_use = {*plan.hosts, *state.errors, *(process.host for process in state.processes if process.needs_stopping)}
-    return DeploymentRecord(
+    record = DeploymentRecord(
         name=plan.name,
         owner=options.owner,
         serial=previous["serial"] + 1 if previous else 1,
@@ -54,6 +54,9 @@ def new_record(
         verify=None if verify is False else {"path": verify.path, "body": typed(verify.body), "expect": verify.expect},
         api_key_env=plan.inventory.api_key_env,
     )
+    if plan.inventory.gateway:
+        record["drain"] = plan.inventory.gateway.drain
+    return record
 
 
 def _ref(spec: ProcessSpec) -> ProcessRef:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from fleet.plan import render_script, shown
-from fleet.plan.model import Instance, Plan, Process
+from fleet.plan.model import BACK_ENDS, Instance, Plan, Process
 from fleet.plan.script import own_template
 from fleet.prepare.preparation import Runtime
-from fleet.remote.types import Gate, Place, ProcessSpec, Settings
+from fleet.records import instance_of
+from fleet.remote.types import Behind, Gate, Place, ProcessSpec, Settings
 
 _ENTER = ("bash", "-c", 'eval "$FLEET_COMMAND"')
 
@@ -26,6 +27,11 @@ class InstanceSpec:
     scripts: Callable[[str], dict[str, str]]  # of a process, by its id. They are rendered only when they are needed
     after: tuple[str, ...] = ()
     awaits_install: bool = False
+    installs_live: bool = False  # and that install changes the environment that it runs in now
+
+    @property
+    def kind(self) -> str:
+        return self.specs[0]["kind"]
 
 
 def instance_specs(plan: Plan, runtimes: Mapping[str, Runtime], api_key: str) -> list[InstanceSpec]:
@@ -34,10 +40,13 @@ def instance_specs(plan: Plan, runtimes: Mapping[str, Runtime], api_key: str) ->
     counts = Counter(process.role for process in plan.processes)
     roles = list(counts)
     template, key = digest(own_template(plan), plan.name), digest(api_key, plan.name)
+    back_ends: dict[str, str] = {
+        instance_of(process.id): process.kind for process in plan.processes if process.kind in BACK_ENDS
+    }
 
     def spec(instance: Instance, process: Process) -> ProcessSpec:
         runtime, gate = runtime_of[process.id], process.gate
-        return ProcessSpec(
+        made = ProcessSpec(
             id=process.id,
             label=process.role if counts[process.role] == 1 else process.id,
             role=process.role,
@@ -57,8 +66,11 @@ def instance_specs(plan: Plan, runtimes: Mapping[str, Runtime], api_key: str) ->
             milestones=[[milestone.stage, milestone.pattern] for milestone in process.milestones],
             place=_place(process, runtime),
             checkouts=runtime.checkouts,
-            settings=_settings(instance, process, runtime, template, key),
+            settings=_settings(instance, process, runtime, "" if process.kind == "gateway" else template, key),
         )
+        if process.slots:
+            made["behind"] = Behind(slots=[dict(slot) for slot in process.slots], back_ends=back_ends, args="")
+        return made
 
     @cache
     def scripts(process_id: str) -> dict[str, str]:
@@ -74,6 +86,7 @@ def instance_specs(plan: Plan, runtimes: Mapping[str, Runtime], api_key: str) ->
             scripts,
             instance.after,
             awaits_install=any(runtime_of[process.id].pending for process in instance.processes),
+            installs_live=any(runtime_of[process.id].install_pending for process in instance.processes),
         )
         for instance in plan.instances
     ]

@@ -39,6 +39,12 @@ class ObservedProcess:
     age: float | None
     owner: str | None
     spec: ProcessSpec | None
+    route: str | None = None
+
+    @property
+    def kind(self) -> str:
+        """Empty if its record is damaged."""
+        return self.spec["kind"] if self.spec else ""
 
     @property
     def instance(self) -> str:
@@ -70,7 +76,26 @@ class DeploymentState:
         candidates = list(self.stored.values())
         if self.local_record and (self.errors or not candidates):
             candidates.append(self.local_record)
-        return max(candidates, key=lambda record: record["serial"], default=None)
+        newest = max(candidates, key=lambda record: record["serial"], default=None)
+        if newest is None or "drain" not in newest:  # only a record with a gateway has that key
+            return newest
+        return {**newest, "processes": [self._in_its_slot(process) for process in newest["processes"]]}
+
+    @cached_property
+    def routed_proxy(self) -> ObservedProcess | None:
+        """The proxy that the gateway sends requests to."""
+        routes = {(process.host, process.route) for process in self.processes}
+        return next((process for process in self.processes if (process.host, process.id) in routes), None)
+
+    def _in_its_slot(self, recorded: ProcessRef) -> ProcessRef:
+        """A proxy behind a gateway changes slots, and the record is not written again for that."""
+        if recorded["kind"] != "proxy":
+            return recorded
+        slots = [process for process in self.processes if process.spec and "behind" in process.spec]
+        in_use = self.routed_proxy or min(slots, key=lambda process: process.age or 0, default=None)
+        if not (in_use and in_use.spec and in_use.spec["role"] == recorded["role"]):
+            return recorded
+        return {**recorded, "id": in_use.id, "instance": in_use.spec["instance"], "port": in_use.spec["port"]}
 
     @cached_property
     def processes(self) -> list[ObservedProcess]:

@@ -9,6 +9,7 @@ from fleet.inventory import Inventory
 from fleet.inventory.values import as_json
 from fleet.plan import chips
 from fleet.plan.engines import ENGINES, program_of
+from fleet.plan.gateway import add_gateway, proxy_behind_gateway, slot_requests
 from fleet.plan.instances import PlacedInstance
 from fleet.plan.model import BACK_ENDS, Instance, Plan, Process
 from fleet.plan.placement import Placement
@@ -19,6 +20,7 @@ from fleet.plan.topology import place_instances
 
 # Flags that decide what a block of KV looks like.
 _KV_LAYOUT = ("dtype", "kv-cache-dtype", "block-size", "page-size", "quantization")
+_FRONTS = ("gateway", "proxy", "serve")  # clients talk to the first of these kinds that there is
 
 
 def make_plan(inventory: Inventory, free: chips.Chips | None = None, held: chips.Chips | None = None) -> Plan:
@@ -26,8 +28,8 @@ def make_plan(inventory: Inventory, free: chips.Chips | None = None, held: chips
     roles = _in_starting_order(_roles(inventory))
     placed = [instance for role in roles for instance in place_instances(role)]
     chips.assign(placed, free or {}, held or {})
-    requests = [(one, request) for one in placed for request in program_of(one, placed).port_requests(one, placed)]
-    placement = Placement(placed, Ports(requests))
+    behind = proxy_behind_gateway(inventory, placed)
+    placement = Placement(placed, _ports(placed, behind))
     shared = _shared(placement)
     waits = {role.name: _waits_for(role, roles) for role in roles}
     instances = tuple(
@@ -41,9 +43,19 @@ def make_plan(inventory: Inventory, free: chips.Chips | None = None, held: chips
         )
         for instance in placed
     )
+    if behind:
+        instances = tuple(add_gateway(instances, placement, behind))
     processes = [process for instance in instances for process in instance.processes]
-    front = next((one for kind in ("proxy", "serve") for one in processes if one.kind == kind and one.port), None)
+    front = next((one for kind in _FRONTS for one in processes if one.kind == kind and one.port), None)
     return Plan(inventory.name, inventory, instances, front, _model_name(processes))
+
+
+def _ports(placed: Sequence[PlacedInstance], behind_gateway: PlacedInstance | None) -> Ports:
+    requests = []
+    for instance in placed:
+        own = list(program_of(instance, placed).port_requests(instance, placed))
+        requests += [(instance, request) for request in (slot_requests(own) if instance is behind_gateway else own)]
+    return Ports(requests)
 
 
 def _roles(inventory: Inventory) -> list[RoleView]:

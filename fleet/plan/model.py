@@ -8,13 +8,18 @@ from typing import Literal
 
 from fleet.inventory import Container, Image, Inventory, Model
 
-Kind = Literal["helper", "encode", "prefill", "decode", "serve", "proxy"]
+Kind = Literal["helper", "encode", "prefill", "decode", "serve", "proxy", "gateway"]
 BACK_ENDS: tuple[Kind, ...] = ("encode", "prefill", "decode", "serve")  # the kinds that stand behind a proxy
 START_ID = "FLEET_START_ID"  # a variable that is new at each start of an instance, and the same for all its ranks
+PROXY_ARGS = "FLEET_PROXY_ARGS"  # tells a proxy behind a gateway its slot and its back ends, at each start
 
 
 class Expanding(str):
     """A word or file in which `$NAME` expands on the host and `$$` is a dollar. All other words are plain text."""
+
+
+class ShellWords(str):
+    """Shell text that becomes several words on the host. fleet writes it, and it never holds the user's text."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,7 @@ class Process:
     # These two are not in the fingerprint. A release can correct them, and that applies at the next start.
     default_env: Mapping[str, str] = field(default_factory=dict)  # `env` wins over it
     start_argv: tuple[str, ...] = ()  # where it differs from argv
+    slots: tuple[Mapping[str, str | int], ...] = ()  # of a proxy behind a gateway: where it listens in each, as flags
 
     def with_defaults(self) -> Process:
         """The process as its script starts it."""

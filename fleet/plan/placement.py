@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fleet.plan.addresses import joined
 from fleet.plan.instances import PlacedInstance
+from fleet.plan.model import BACK_ENDS
 from fleet.plan.ports import Ports
 
 
@@ -14,13 +15,27 @@ from fleet.plan.ports import Ports
 class Server:
     """A process that takes requests."""
 
-    instance: PlacedInstance
+    kind: str
     address: str
     port: int
+    bootstrap_port: int | None = None  # of an SGLang prefill server
 
     @property
     def url(self) -> str:
         return f"http://{joined(self.address, self.port)}"
+
+
+@dataclass(frozen=True)
+class BackEnds:
+    """The servers that a proxy is given."""
+
+    all: Sequence[Server]
+
+    def servers(self, *kinds: str) -> list[Server]:
+        return [server for server in self.all if server.kind in kinds]
+
+    def urls(self, *kinds: str) -> list[str]:
+        return [server.url for server in self.servers(*kinds)]
 
 
 @dataclass(frozen=True)
@@ -31,13 +46,13 @@ class Placement:
     def of_kind(self, *kinds: str) -> list[PlacedInstance]:
         return [instance for instance in self.instances if instance.role.kind in kinds]
 
-    def servers(self, *kinds: str) -> list[Server]:
-        return [
-            Server(instance, instance.role.address(rank.host), port)
-            for instance in self.of_kind(*kinds)
-            for rank in instance.ranks
-            if rank.serves and (port := self.ports.of(instance, "http", rank.number))
-        ]
-
-    def urls(self, *kinds: str) -> list[str]:
-        return [server.url for server in self.servers(*kinds)]
+    @property
+    def back_ends(self) -> BackEnds:
+        return BackEnds(
+            [
+                Server(instance.role.kind, instance.role.address(rank.host), port, self.ports.of(instance, "bootstrap"))
+                for instance in self.of_kind(*BACK_ENDS)
+                for rank in instance.ranks
+                if rank.serves and (port := self.ports.of(instance, "http", rank.number))
+            ]
+        )

@@ -23,6 +23,7 @@ MEMFABRIC_STORE = 24667
 POOL = {"mooncake": 50088, "memcache": 5007}
 POOL_CONFIG_STORE = 6007
 POOL_METRICS = 9003
+PROXY_SLOTS = range(10000, 20000, 2)  # the endpoint's port picks a pair, so that two deployments get different ones
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from fleet.inventory.values import as_json
 from fleet.plan.addresses import is_ip, is_loopback
 from fleet.plan.engines import ENGINES
 from fleet.plan.hardware import HARDWARE
-from fleet.plan.model import Expanding, Plan, Process
+from fleet.plan.model import Expanding, Plan, Process, ShellWords
 from fleet.plan.process import from_home
 from fleet.text import read_text
 
@@ -67,7 +67,7 @@ def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = Non
         "proxy_script": process.proxy_script if "FLEET_PROXY_DIR" in used else None,
     }
     own = plan.inventory.templates.launch
-    if own is None:
+    if own is None or process.kind == "gateway":
         return _environment(None).get_template(TEMPLATE).render(context)
     source = read_text(Path(own))
     try:
@@ -122,6 +122,8 @@ def _environment(folder: Path | None) -> Environment:
 
 def quoted(word: object) -> str:
     """One word for bash."""
+    if isinstance(word, ShellWords):
+        return word
     if isinstance(word, Expanding):
         return f'"{_expanding(word)}"'
     text = str(word)

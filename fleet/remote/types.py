@@ -74,6 +74,14 @@ Settings = TypedDict(
 )
 
 
+class Behind(TypedDict):
+    """What a proxy behind a gateway has besides."""
+
+    slots: list[dict[str, str | int]]  # where it listens in each slot, as flags: host, port and perhaps more ports
+    back_ends: dict[str, str]  # the instances that it sends requests to, each with its kind
+    args: str  # its slot and those instances as flags. If empty, its script has them
+
+
 class _FirstProcessSpec(ProcessRef):
     ports: list[int]
     hardware: str
@@ -90,6 +98,7 @@ class ProcessSpec(_FirstProcessSpec, total=False):
 
     engine: str
     checkouts: dict[str, str]  # by fork, for `status`
+    behind: Behind
 
 
 class SshSettings(TypedDict, total=False):
@@ -138,6 +147,7 @@ class DeploymentRecord(_DeploymentRecord, total=False):
 
     here: str | None  # only in a host's copy: what `hosts` calls that host
     revision: int  # the stored revision that it launches. fleet 1.0 kept none
+    drain: float  # with a gateway: the seconds that a replaced proxy gets to finish its requests
 
 
 class Ending(TypedDict):
@@ -170,6 +180,7 @@ class ProcessReport(TypedDict):
     age: float | None
     owner: str | None
     spec: ProcessSpec | None  # None if its record is damaged
+    route: str | None  # of a gateway: the proxy that it sends requests to
 
 
 class ClaimRequest(TypedDict):
@@ -216,6 +227,13 @@ class AttemptRecord(TypedDict, total=False):
     monotonic: float
     start_id: str
     tries: int
+
+
+class Program(TypedDict):
+    """Code of fleet's that runs from an attempt's folder."""
+
+    main: str  # the module that has main()
+    modules: dict[str, str]
 
 
 class StartResult(TypedDict, total=False):

@@ -16,8 +16,8 @@ def make_parser():
 
 
 class Balancer(Proxy):
-    def back_end_flags(self, placement):
-        return {"upstreams": placement.urls("serve")}
+    def back_end_flags(self, back_ends):
+        return {"upstreams": back_ends.urls("serve")}
 
 
 class Toy(Engine):

@@ -26,7 +26,7 @@ def root(tmp_path, monkeypatch):
 
 def start(script, name="one", token=None, devices=()):
     spec = {"id": "a.0.0", "address": "127.0.0.1", "devices": list(devices), "ports": [], "gate": {"kind": "alive"}}
-    code = sources_for(supervisor.main)
+    code = {"supervisor": {"main": supervisor.__name__, "modules": sources_for(supervisor.main)}}
     return control.start(name, spec, {"launch.sh": script}, code, token or uuid.uuid4().hex, "tester", "")
 
 

@@ -95,7 +95,7 @@ def _not_ready(client: Client, ready: list[ProcessSpec]) -> list[str]:
 def _replicas(client: Client, ready: list[ProcessSpec]) -> list[ProcessSpec]:
     """The servers that the front may not have used. Only the first role counts: another may serve another model."""
     servers = [spec for spec in ready if spec["kind"] == "serve" and spec["port"]]
-    if client.front["kind"] == "proxy":  # a proxy may take requests that the engines behind it do not
+    if client.front["kind"] != "serve":  # a proxy may take requests that the engines behind it do not
         usual = not any(client.verify.values())
         servers = [spec for spec in servers if usual and spec["milestones"]]
     alike = [spec for spec in servers if spec["role"] == servers[0]["role"]]

@@ -10,6 +10,7 @@ from fleet.plan.descriptions import Descriptions
 from fleet.plan.engines.base import Engine, Program
 from fleet.plan.engines.command import OwnCommand
 from fleet.plan.engines.pool import PoolMaster
+from fleet.plan.engines.proxies import Proxy
 from fleet.plan.instances import PlacedInstance
 from fleet.plan.model import BACK_ENDS, Process
 
@@ -19,6 +20,11 @@ ENGINES: Descriptions[Engine] = Descriptions(registry.ENGINES)
 def engine_of(process: Process) -> Engine | None:
     """None for a proxy, a pool's master and a role's own command."""
     return ENGINES.get(process.engine)
+
+
+def proxy_named(name: str) -> Proxy | None:
+    """None if no engine lets that proxy stand behind a gateway."""
+    return next((proxy for engine in ENGINES.values() for proxy in engine.proxies() if proxy.name == name), None)
 
 
 def command_line_of(process: Process) -> CommandLine:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from fleet.plan import ports
 from fleet.plan.chips import capacity
@@ -16,6 +17,9 @@ from fleet.plan.model import Gate, Kind, Milestone, Sizes
 from fleet.plan.placement import Placement
 from fleet.plan.ports import PortRequest
 from fleet.plan.roles import RoleView
+
+if TYPE_CHECKING:
+    from fleet.plan.engines.proxies import Proxy
 
 
 @dataclass
@@ -103,6 +107,10 @@ class Engine(Program):
 
     def proxy_for(self, proxy: PlacedInstance, instances: Sequence[PlacedInstance]) -> Program:
         raise proxy.role.error(f"fleet knows no proxy for {self.title}", "Give the role a command, or remove it.")
+
+    def proxies(self) -> Sequence[Proxy]:
+        """Those that can stand behind a gateway. Their names must differ from those of other engines' proxies."""
+        return ()
 
     def connector(self, role: RoleView, instances: Sequence[PlacedInstance]) -> str | None:
         """The name of the connector that a role moves KV with. Prefill and decode restart when it changes."""

@@ -12,18 +12,20 @@ from fleet.plan.engines.base import EngineCommand, Program
 from fleet.plan.engines.common import listening
 from fleet.plan.instances import PlacedInstance, Rank
 from fleet.plan.model import BACK_ENDS, Expanding, Gate
-from fleet.plan.placement import Placement
+from fleet.plan.placement import BackEnds, Placement
 from fleet.plan.ports import PortRequest
 
 
 class Proxy(Program):
     """A program that takes --host and --port, and flags that name the servers behind it."""
 
+    is_called_back = False  # by the servers, so it cannot hide on loopback behind a gateway
+
     def __init__(self, name: str, program: Sequence[str], health: str = "/health") -> None:
         self.name, self.program, self.health = name, program, health
 
     @abstractmethod
-    def back_end_flags(self, placement: Placement) -> dict[str, object]: ...
+    def back_end_flags(self, back_ends: BackEnds) -> dict[str, object]: ...
 
     def command(self, placement: Placement, instance: PlacedInstance, rank: Rank) -> EngineCommand:
         for behind in placement.of_kind(*BACK_ENDS):
@@ -33,7 +35,7 @@ class Proxy(Program):
             self.name,
             instance.role.own.entrypoint or self.program,
             Gate("http", placement.ports.of(instance, "http", rank.number), self.health),
-            args=self.back_end_flags(placement),
+            args=self.back_end_flags(placement.back_ends),
             forced_args=listening(placement, instance, rank),
             key_variables=("OPENAI_API_KEY",),
         )
@@ -50,14 +52,11 @@ class Router(Proxy):
         yield from ports.http_requests(instance, self.port)
         yield ports.head_request(instance, "prometheus-port", "metrics", ports.ROUTER_METRICS)
 
-    def back_end_flags(self, placement: Placement) -> dict[str, object]:
-        if replicas := placement.urls("serve"):
+    def back_end_flags(self, back_ends: BackEnds) -> dict[str, object]:
+        if replicas := back_ends.urls("serve"):
             return {"worker-urls": replicas}
-        prefill = [
-            [server.url, placement.ports.of(server.instance, "bootstrap") or ports.BOOTSTRAP]
-            for server in placement.servers("prefill")
-        ]
-        return {"pd-disaggregation": True, "prefill": prefill, "decode": [[url] for url in placement.urls("decode")]}
+        prefill = [[server.url, server.bootstrap_port or ports.BOOTSTRAP] for server in back_ends.servers("prefill")]
+        return {"pd-disaggregation": True, "prefill": prefill, "decode": [[url] for url in back_ends.urls("decode")]}
 
     def command(self, placement: Placement, instance: PlacedInstance, rank: Rank) -> EngineCommand:
         command = super().command(placement, instance, rank)
@@ -72,10 +71,10 @@ class ExampleProxy(Proxy):
         super().__init__(name, ("python", Expanding(f"$FLEET_PROXY_DIR/{posixpath.basename(script)}")), health)
         self.script = script
 
-    def back_end_flags(self, placement: Placement) -> dict[str, object]:
+    def back_end_flags(self, back_ends: BackEnds) -> dict[str, object]:
         flags: dict[str, object] = {}
         for kind, prefix in zip(BACK_ENDS, ("encoder", "prefiller", "decoder", "pd"), strict=True):
-            if servers := placement.servers(kind):
+            if servers := back_ends.servers(kind):
                 flags[f"{prefix}-hosts"] = [server.address for server in servers]
                 flags[f"{prefix}-ports"] = [server.port for server in servers]
         return flags
@@ -87,16 +86,18 @@ class ExampleProxy(Proxy):
 
 
 class EncoderProxy(ExampleProxy):
-    def back_end_flags(self, placement: Placement) -> dict[str, object]:
+    def back_end_flags(self, back_ends: BackEnds) -> dict[str, object]:
         return {
-            "encode-servers-urls": ",".join(placement.urls("encode")),
-            "prefill-servers-urls": ",".join(placement.urls("prefill")) or "disable",
-            "decode-servers-urls": ",".join(placement.urls("decode") or placement.urls("serve")),
+            "encode-servers-urls": ",".join(back_ends.urls("encode")),
+            "prefill-servers-urls": ",".join(back_ends.urls("prefill")) or "disable",
+            "decode-servers-urls": ",".join(back_ends.urls("decode") or back_ends.urls("serve")),
         }
 
 
 class LayerwiseProxy(ExampleProxy):
     """It tells decoders to call it back at its --host, so that must be an address which they can reach."""
+
+    is_called_back = True
 
     def command(self, placement: Placement, instance: PlacedInstance, rank: Rank) -> EngineCommand:
         command, role = super().command(placement, instance, rank), instance.role

@@ -20,7 +20,7 @@ from fleet.plan.flags import FlagNames
 from fleet.plan.hardware import Hardware
 from fleet.plan.instances import Mode, PlacedInstance, Rank, Shares
 from fleet.plan.model import BACK_ENDS, Expanding, Gate, Milestone, Sizes
-from fleet.plan.placement import Placement
+from fleet.plan.placement import BackEnds, Placement
 from fleet.plan.ports import PortRequest
 from fleet.plan.roles import RoleView
 
@@ -42,6 +42,7 @@ MILESTONES = (
     Milestone("capturing graphs", r"Capturing batches.*?(?P<percent>\d+)%"),
     Milestone("starting the server", r"max_total_num_tokens="),
 )
+_ROUTER = Router("sglang-router", ("python", "-m", "sglang_router.launch_router"))
 _BOOTSTRAP, _DIST_INIT = "disaggregation-bootstrap-port", "dist-init-addr"
 _ATTENTION_DP = "attn-dp-size"  # SGLang 1.0's word for --dp-size with --enable-dp-attention
 _POOL_CONFIG, _POOL_FILE = "hicache-storage-backend-extra-config", "SGLANG_HICACHE_MEMCACHE_CONFIG_PATH"
@@ -112,7 +113,10 @@ class Sglang(Engine):
             return _SglRouter()
         if role.inventory.api_key_env:
             return Router("sglang-router", ("python", "-c", _ROUTER_WITH_KEY))
-        return Router("sglang-router", ("python", "-m", "sglang_router.launch_router"))
+        return _ROUTER
+
+    def proxies(self) -> Sequence[Proxy]:
+        return (_ROUTER, _SglRouter())
 
     def port_requests(self, instance: PlacedInstance, instances: Sequence[PlacedInstance]) -> Iterable[PortRequest]:
         role, host = instance.role, instance.head.host
@@ -189,8 +193,8 @@ class _SglRouter(Proxy):
     def __init__(self) -> None:
         super().__init__("sgl-router", ("sgl-router",), "/readiness")  # /health does not wait for the workers
 
-    def back_end_flags(self, placement: Placement) -> dict[str, object]:
-        return {"worker-urls": placement.urls(*BACK_ENDS), "no-tokenizer": True}
+    def back_end_flags(self, back_ends: BackEnds) -> dict[str, object]:
+        return {"worker-urls": back_ends.urls(*BACK_ENDS), "no-tokenizer": True}
 
     def command(self, placement: Placement, instance: PlacedInstance, rank: Rank) -> EngineCommand:
         command = super().command(placement, instance, rank)

@@ -12,7 +12,7 @@ from fleet.plan.command_line import CommandLine
 from fleet.plan.engines import transfer
 from fleet.plan.engines.base import Engine, EngineCommand, MemoryUse, Program
 from fleet.plan.engines.common import TORCH_CACHES, equal_share, listening, size_aliases, size_flags, words_after
-from fleet.plan.engines.proxies import EncoderProxy, ExampleProxy, LayerwiseProxy, Router
+from fleet.plan.engines.proxies import EncoderProxy, ExampleProxy, LayerwiseProxy, Proxy, Router
 from fleet.plan.flags import FlagNames
 from fleet.plan.hardware import Hardware
 from fleet.plan.instances import Mode, PlacedInstance, Rank, Shares
@@ -163,6 +163,9 @@ class Vllm(Engine):
         if "serve" in kinds:
             return _ROUTER
         return _LAYERWISE_PROXY if layerwise else _PD_PROXY
+
+    def proxies(self) -> Sequence[Proxy]:
+        return (_ROUTER, _PD_PROXY, _LAYERWISE_PROXY, _EPD_PROXY, _EPD_LAYERWISE_PROXY)
 
     def connector(self, role: RoleView, instances: Sequence[PlacedInstance]) -> str | None:
         return transfer.connector(role, instances)

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, cast
 
 from fleet.remote import containers, store
-from fleet.remote.lifecycle import claims, procs, readiness, runtime
+from fleet.remote.lifecycle import claims, procs, readiness, routing, runtime
 from fleet.remote.lifecycle.attempt import Attempt, attempts_of, latest, number_of, processes_of
 from fleet.remote.work import work
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         ProcessReport,
         ProcessSpec,
         ProcessState,
+        Program,
         StartResult,
         Survey,
     )
@@ -67,7 +68,7 @@ def _restore_deleted(name: str, table: procs.Table) -> None:
 
 def _describe(attempt: Attempt, table: procs.Table) -> ProcessReport:
     state: ProcessState
-    ending, why = attempt.ending(), ""
+    ending, why, route = attempt.ending(), "", None
     ours = [] if attempt.from_another_boot else list(table.ours(attempt.token))
     if attempt.marked("stopped") and not (attempt.marked("tidy") or attempt.from_another_boot):
         # This user may not see into its container, so only a finished `stop` shows that it has ended.
@@ -78,6 +79,8 @@ def _describe(attempt: Attempt, table: procs.Table) -> ProcessReport:
         state, why = "failed", "its record is damaged"
     else:
         state, why = _health(attempt)
+    if state == "ready" and attempt.spec["kind"] == "gateway":
+        state, why, route = _gateway_health(attempt)
     return {
         "id": attempt.id,
         "attempt": attempt.number,
@@ -94,6 +97,7 @@ def _describe(attempt: Attempt, table: procs.Table) -> ProcessReport:
         "age": attempt.age,
         "owner": attempt.record.get("owner"),
         "spec": attempt.spec or None,
+        "route": route,
     }
 
 
@@ -110,6 +114,15 @@ def _health(attempt: Attempt) -> tuple[ProcessState, str]:
         return "starting", why if verdict == "foreign" else ""
     # A server that was ready is not restarted for being slow, or because another process has its port.
     return ("ready" if verdict in ("slow", "foreign") else "failed"), why
+
+
+def _gateway_health(attempt: Attempt) -> tuple[ProcessState, str, str | None]:
+    """Also returns the proxy that it sends requests to."""
+    try:
+        route = routing.status_of(attempt)["upstream"]
+    except OSError as error:
+        return "failed", f"it does not answer on its control socket: {error}", None
+    return ("ready", "", route) if route else ("starting", "it has no proxy, and answers 503", None)
 
 
 def _main_pid(attempt: Attempt, ours: list[int]) -> int | None:
@@ -153,7 +166,7 @@ def start(
     name: str,
     spec: ProcessSpec,
     scripts: dict[str, str],
-    code: dict[str, str],
+    programs: dict[str, Program],
     token: str,
     owner: str,
     secret: str,
@@ -180,7 +193,7 @@ def start(
     folder = store.user_dir(name, spec["id"], f"{number}-{token}", create=False)
     try:
         store.user_dir(name, spec["id"], f"{number}-{token}")
-        _write_attempt_files(folder, scripts, code)
+        _write_attempt_files(folder, scripts, programs)
         fields: AttemptRecord = {
             "spec": spec,
             "owner": owner,
@@ -202,13 +215,15 @@ def start(
     return {"attempt": number}
 
 
-def _write_attempt_files(folder: str, scripts: dict[str, str], code: dict[str, str]) -> None:
-    """The supervisor outlives the connection, so its modules are written to disk."""
-    files = {**scripts, "procs.py": code["lifecycle.procs"], "reserve": " " * 8192, "log.0": ""}
-    files["supervisor/__main__.py"] = "from fleet.remote.lifecycle.supervisor import main\nmain()\n"
-    files["supervisor/fleet/__init__.py"] = ""  # or a fleet that is installed on the host would be imported instead
-    for module, text in code.items():
-        files[f"supervisor/fleet/remote/{module.replace('.', '/')}.py"] = text
+def _write_attempt_files(folder: str, scripts: dict[str, str], programs: dict[str, Program]) -> None:
+    """The supervisor and the gateway outlive the connection, so their modules are written to disk."""
+    files = {**scripts, "reserve": " " * 8192, "log.0": ""}
+    files["procs.py"] = programs["supervisor"]["modules"]["lifecycle.procs"]
+    for name, program in programs.items():
+        files[f"{name}/__main__.py"] = f"from {program['main']} import main\nmain()\n"
+        files[f"{name}/fleet/__init__.py"] = ""  # or a fleet that is installed on the host would be imported instead
+        for module, text in program["modules"].items():
+            files[f"{name}/fleet/remote/{module.replace('.', '/')}.py"] = text
     for name, text in files.items():
         path = os.path.join(folder, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)

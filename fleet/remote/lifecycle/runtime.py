@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,7 @@ CANN_LOGS = "ASCEND_PROCESS_LOG_PATH"
 DEPLOYMENT = "FLEET_DEPLOYMENT"
 FILES = "FLEET_FILES"
 START_ID = "FLEET_START_ID"  # new at each start of an instance, and the same for all its ranks
+PROXY_ARGS = "FLEET_PROXY_ARGS"
 GRACE = 10
 _ON_THE_HOST: Place = {"docker": ["docker"], "image": None, "options": [], "existing": None, "python": "python3"}
 
@@ -110,7 +112,12 @@ def _copy_cann_logs(attempt: Attempt) -> list[str]:
 
 def _variables(attempt: Attempt, cann_logs: str, files: str) -> dict[str, str]:
     start_id = attempt.record.get("start_id", "")
-    return {DEPLOYMENT: attempt.deployment, START_ID: start_id, CANN_LOGS: cann_logs, FILES: files}
+    variables = {DEPLOYMENT: attempt.deployment, START_ID: start_id, CANN_LOGS: cann_logs, FILES: files}
+    if "behind" in attempt.spec:
+        variables[PROXY_ARGS] = attempt.spec["behind"]["args"]
+    if attempt.spec.get("kind") == "gateway":
+        variables.update(FLEET_PYTHON=sys.executable, FLEET_ATTEMPT=attempt.folder)
+    return variables
 
 
 def _variables_inside(attempt: Attempt) -> dict[str, str]:
