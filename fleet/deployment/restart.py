@@ -17,6 +17,7 @@ from fleet.lifecycle.decide import decide_restart, decide_stored
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.replan import as_launched, stored_instances, with_new_defaults
 from fleet.lifecycle.revisions import current_instances
+from fleet.lifecycle.revisions.images import in_their_images
 from fleet.lifecycle.specs import InstanceSpec, digest
 from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.verify import prove_launch, wants_proof
@@ -54,10 +55,13 @@ def _decide(
     options: Options,
     emit: Listener,
 ) -> ChangeSet:
+    def renewed(instances: list[InstanceSpec]) -> list[InstanceSpec]:
+        return in_their_images(pool, with_new_defaults(pool, record, instances, options.api_key, emit))
+
     if not any(process["kind"] == "gateway" for process in record["processes"]):
-        return decide_restart(with_new_defaults(pool, record, chosen, options.api_key, emit), state)
-    # The latest attempts may be of two revisions, if a change was interrupted.
-    wanted = with_new_defaults(pool, record, current_instances(pool, state), options.api_key, emit)
+        return decide_restart(renewed(chosen), state)
+    # The latest attempts may be of two revisions, if a change was interrupted. So the revision says what to start.
+    wanted = renewed(current_instances(pool, state))
     stored, restart = stored_instances(pool, state), {instance.id for instance in chosen}
     others = {instance.id for instance in [*wanted, *stored] if instance.kind not in ("proxy", "gateway")} - restart
     return decide_stored(wanted, stored, state, restart=restart, leave=others)

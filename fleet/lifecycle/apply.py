@@ -64,8 +64,9 @@ class Applier:
         for wave in later:
             self._stop(wave.stop)
             self._drop_vacated_hosts(after=wave)
-            self._start(wave)
-            self._switcher.prove_and_point(wave.let_in)
+            with self._saying_what_serves(first):
+                self._start(wave)
+                self._switcher.prove_and_point(wave.let_in)
             self._switcher.retire(wave.let_in)
         return self.applied
 
@@ -113,8 +114,19 @@ class Applier:
             except FleetError as second:
                 outcome = f"It could not be put back: {second.message}. `fleet status` shows what still serves."
             else:
-                outcome = "Since then, everything was put back as it was. For the failed start: fleet logs --previous"
+                outcome = (
+                    "Since then, all was put back as it was. So add --previous to see the log of the failed start."
+                )
             raise Failed(error.message, evidence=error.evidence, fix=f"{error.fix}\n{outcome}".strip()) from None
+
+    @contextmanager
+    def _saying_what_serves(self, first: Wave) -> Iterator[None]:
+        try:
+            yield
+        except Failed:
+            if first.let_in and self.changes.undo:
+                self._emit(Event("warning", text="The first wave goes on serving. `fleet rollback` goes back."))
+            raise
 
     def _put_back(self, undo: Undo) -> None:
         state = self._hosts.survey()
@@ -143,7 +155,10 @@ class Applier:
         try:
             launcher.run()
         finally:
-            self._touch(launcher.touched)
+            slots = {
+                spec["id"]: f"{spec['role']}.0.0" for one in wave.starting for spec in one.specs if "behind" in spec
+            }
+            self._touch({slots.get(process, process) for process in launcher.touched})  # both slots are one proxy
 
     def _touch(self, processes: set[str]) -> None:
         self.applied = replace(self.applied, touched=self.applied.touched | processes)

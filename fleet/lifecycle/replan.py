@@ -11,7 +11,7 @@ from fleet.lifecycle.differences import differences
 from fleet.lifecycle.log_sources import source_of
 from fleet.lifecycle.specs import InstanceSpec, instance_specs
 from fleet.lifecycle.state import DeploymentState
-from fleet.plan import make_plan
+from fleet.plan import plan_around
 from fleet.plan.model import BACK_ENDS
 from fleet.prepare.container import fit_containers
 from fleet.prepare.preparation import Preparation, Runtime, runs_in_image
@@ -65,10 +65,9 @@ def with_new_defaults(
 ) -> list[InstanceSpec]:
     """Each instance planned again from the stored inventory. One that would differ in any setting stays as launched."""
     specs = {spec["id"]: spec for instance in launched for spec in instance.specs}
-    held = {process["id"]: process["devices"] for process in record["processes"]}
     runtimes = {process: _runtime_of(spec) for process, spec in specs.items()}
     try:
-        plan = make_plan(parse_inventory(record["inventory"], record["name"]), held=held)
+        plan = plan_around(parse_inventory(record["inventory"], record["name"]), record["processes"])
         processes = [one for one in plan.processes if one.id in specs and specs[one.id]["host"] == one.host]
         preparation = Preparation(plan, pool, emit, runtimes=runtimes)
         fitted = fit_containers(preparation, [process for process in processes if runs_in_image(process)])

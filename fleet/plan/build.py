@@ -16,17 +16,28 @@ from fleet.plan.placement import Placement
 from fleet.plan.ports import Ports
 from fleet.plan.process import make_process
 from fleet.plan.roles import RoleView, roles_of
-from fleet.plan.topology import place_instances
+from fleet.plan.topology import keep_numbers, place_instances
+from fleet.remote.types import ProcessRef
 
 # Flags that decide what a block of KV looks like.
 _KV_LAYOUT = ("dtype", "kv-cache-dtype", "block-size", "page-size", "quantization")
 _FRONTS = ("gateway", "proxy", "serve")  # clients talk to the first of these kinds that there is
 
 
-def make_plan(inventory: Inventory, free: chips.Chips | None = None, held: chips.Chips | None = None) -> Plan:
+def plan_around(inventory: Inventory, launched: Sequence[ProcessRef], free: chips.Chips | None = None) -> Plan:
+    """A plan in which the instances that were launched keep their numbers and their chips, where they still fit."""
+    return make_plan(inventory, free, {process["id"]: process["devices"] for process in launched}, launched)
+
+
+def make_plan(
+    inventory: Inventory,
+    free: chips.Chips | None = None,
+    held: chips.Chips | None = None,
+    launched: Sequence[ProcessRef] = (),
+) -> Plan:
     """`free` has each host's usable chips, for `devices: free`; `held` has each running process's, by its id."""
     roles = _in_starting_order(_roles(inventory))
-    placed = [instance for role in roles for instance in place_instances(role)]
+    placed = [instance for role in roles for instance in keep_numbers(place_instances(role), launched)]
     chips.assign(placed, free or {}, held or {})
     behind = proxy_behind_gateway(inventory, placed)
     placement = Placement(placed, _ports(placed, behind))
@@ -102,8 +113,8 @@ def _in_starting_order(roles: Sequence[RoleView]) -> list[RoleView]:
 def _shared(placement: Placement) -> dict[str, object]:
     """What prefill and decode must agree on. Both carry all of it, so a change to either restarts both."""
     by_kind: dict[str, dict[str, object]] = {}
-    for instance in placement.of_kind("prefill", "decode"):
-        if instance.role.is_engine and instance.number == 0:
+    for instance in placement.first_of_each_role:
+        if instance.role.is_engine and instance.role.kind in ("prefill", "decode"):
             terms = _kv_terms(placement, instance)
             by_kind.setdefault(instance.role.kind, {})[as_json(terms)] = terms
     shared: dict[str, object] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from fleet.plan.addresses import joined
 from fleet.plan.instances import PlacedInstance
@@ -45,6 +46,13 @@ class Placement:
 
     def of_kind(self, *kinds: str) -> list[PlacedInstance]:
         return [instance for instance in self.instances if instance.role.kind in kinds]
+
+    @cached_property
+    def first_of_each_role(self) -> list[PlacedInstance]:
+        first: dict[str, PlacedInstance] = {}
+        for instance in self.instances:
+            first.setdefault(instance.role.name, instance)
+        return list(first.values())
 
     @property
     def back_ends(self) -> BackEnds:

@@ -23,11 +23,10 @@ class References:
         self.inventory = instance.role.inventory
         self.known: dict[str, str | int | None] = {"host.address": instance.role.address(rank.host)}
         self.known |= {f"files.{name}": Expanding(f"$FLEET_FILES/{name}") for name in files}
-        for first in placement.instances:
-            if first.number == 0:
-                self.known[f"roles.{first.role.name}.address"] = first.head_address
-                port = placement.ports.of(first, "http") or placement.ports.of(first, "pool")
-                self.known[f"roles.{first.role.name}.port"] = port
+        for first in placement.first_of_each_role:
+            self.known[f"roles.{first.role.name}.address"] = first.head_address
+            port = placement.ports.of(first, "http") or placement.ports.of(first, "pool")
+            self.known[f"roles.{first.role.name}.port"] = port
         if port := placement.ports.of(instance, "http", rank.number):
             self.known[f"roles.{instance.role.name}.port"] = port
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleet.errors import BadInput
 from fleet.inventory.fields import MAX_CHIPS
@@ -11,8 +13,9 @@ from fleet.plan.chips import capacity, own_devices
 from fleet.plan.engines import ENGINES
 from fleet.plan.engines.base import Engine
 from fleet.plan.instances import Mode, PlacedInstance, Rank, Shares
-from fleet.plan.model import Sizes
+from fleet.plan.model import BACK_ENDS, Sizes
 from fleet.plan.roles import RoleView
+from fleet.remote.types import ProcessRef
 
 MAX_PROCESSES = 4096
 
@@ -40,6 +43,24 @@ def place_instances(role: RoleView) -> list[PlacedInstance]:
             raise role.error(f"has more than the limit of {MAX_PROCESSES} processes", "Lower instances or dp.")
         instances.append(PlacedInstance(role, number, sizes, mode, ranks, shares.spans, nth=number // len(groups)))
     return instances
+
+
+def keep_numbers(instances: list[PlacedInstance], launched: Sequence[ProcessRef]) -> list[PlacedInstance]:
+    """Each of a role's instances keeps the number that it has on its host, so removing a host restarts no other."""
+    role = instances[0].role
+    if role.kind not in BACK_ENDS:
+        return instances
+    numbers: dict[str, list[int]] = {}
+    for process in launched:
+        if process["role"] == role.name and process["rank"] == 0:
+            numbers.setdefault(process["host"], []).append(process["instance"])
+    on_host = {host: iter(found) for host, found in numbers.items()}
+    kept = [next(on_host.get(instance.head.host, iter(())), None) for instance in instances]
+    unused = (number for number in itertools.count() if number not in kept)
+    return [
+        replace(instance, number=next(unused) if number is None else number)
+        for instance, number in zip(instances, kept, strict=True)
+    ]
 
 
 def _sizes(role: RoleView, engine: Engine) -> Sizes:

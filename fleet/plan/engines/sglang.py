@@ -164,7 +164,7 @@ class Sglang(Engine):
             del command.args["enable-dp-attention"]
         if port := placement.ports.of(instance, "dist-init"):
             # The user's address can suit only one instance, so it counts only for the first.
-            flags = command.forced_args if instance.number else command.args
+            flags = command.args if instance in placement.first_of_each_role else command.forced_args
             flags[_DIST_INIT] = joined(instance.head_address, port)
         if role.kind != "serve":
             _disaggregate(command, placement, instance, rank)
