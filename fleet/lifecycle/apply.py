@@ -114,9 +114,7 @@ class Applier:
             except FleetError as second:
                 outcome = f"It could not be put back: {second.message}. `fleet status` shows what still serves."
             else:
-                outcome = (
-                    "Since then, all was put back as it was. So add --previous to see the log of the failed start."
-                )
+                outcome = "Since then, all was put back as it was, so the failed start's log needs --previous."
             raise Failed(error.message, evidence=error.evidence, fix=f"{error.fix}\n{outcome}".strip()) from None
 
     @contextmanager
@@ -155,9 +153,8 @@ class Applier:
         try:
             launcher.run()
         finally:
-            slots = {
-                spec["id"]: f"{spec['role']}.0.0" for one in wave.starting for spec in one.specs if "behind" in spec
-            }
+            proxies = [instance.specs[0] for instance in wave.starting if "behind" in instance.specs[0]]
+            slots = {proxy["id"]: f"{proxy['role']}.0.0" for proxy in proxies}
             self._touch({slots.get(process, process) for process in launcher.touched})  # both slots are one proxy
 
     def _touch(self, processes: set[str]) -> None:
