@@ -69,6 +69,10 @@ def draw(status: fleet.Status) -> RenderableType:
         rows.append([label, one.host, Text(one.state, _STYLES[one.state]), ranges(one.devices), *numbers, uptime])
         notes += [f"{label}: {one.detail}"] if one.detail else []
     notes += _commit_notes(status.processes)
+    if watcher := status.watcher:
+        seen = f"{watcher.who}, seen {duration(watcher.seen)} ago"
+        notes.append(f"watcher: {'alive' if watcher.alive else 'not running'} ({seen})")
+        notes += [f"watcher: {problem}" for problem in watcher.problems]
     if status.answering is not None:
         notes.append(f"probe: it answered {status.probe!r}" if status.answering else f"probe: {status.probe}")
     if status.kv:

@@ -14,6 +14,7 @@ from fleet.lifecycle.log_sources import logs_of
 from fleet.remote.lifecycle import control
 from fleet.remote.lifecycle import exec as remote_exec
 from fleet.remote.types import ProcessSpec
+from fleet.remote.watch import evidence
 
 _HOST_VERSIONS = """
 uname -a; cat /etc/os-release "$FLEET_ROOT/usr/local/Ascend/driver/version.info"; npu-smi info; docker --version
@@ -31,6 +32,8 @@ def members_of(launched: Launched, specs: list[ProcessSpec]) -> dict[str, str | 
     for spec in specs:
         scripts = pool.link(spec["host"]).call(control.scripts, name=name, process=spec["id"])
         members[f"scripts/{spec['id']}.sh"] = scripts["launch.sh"]
+        for path, data in pool.link(spec["host"]).call(evidence.saved, name=name, process=spec["id"]).items():
+            members[f"evidence/{spec['id']}/{path}"] = data
     for source, log in logs_of(pool, name, specs).items():
         members[f"logs/{source.replace(', ', '-').replace(' on ', '@')}.log"] = log
     return members

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from fleet.deployment.bundle import members_of
 from fleet.deployment.logs import logs_missing
-from fleet.deployment.session import Launched
+from fleet.deployment.session import Launched, api_key
 from fleet.deployment.status import listed
-from fleet.diagnose import Diagnosis, write_bundle
+from fleet.diagnose import Cause, Diagnosis, write_bundle
 from fleet.events import Event, Listener
 from fleet.lifecycle.causes import find_cause
+from fleet.lifecycle.client import Client
+from fleet.lifecycle.heal.naming import advice_for, hangs_now
 from fleet.lifecycle.log_sources import source_of
 from fleet.remote.types import Ending, ProcessSpec
 
@@ -35,6 +37,7 @@ def diagnose(launched: Launched, bundle: Path | None, emit: Listener) -> Diagnos
     if bundle:
         write_bundle(bundle, members_of(launched, specs), launched.secrets)
     diagnosis, lost = find_cause(launched.pool, state.name, specs, ended, unhealthy)
+    diagnosis = _with_hangs(diagnosis, launched)
     unread = {**state.errors, **lost}
     if unread and diagnosis.cause is None:
         if bundle:
@@ -43,3 +46,16 @@ def diagnose(launched: Launched, bundle: Path | None, emit: Listener) -> Diagnos
     for host, error in unread.items():
         emit(Event("warning", host, f"The logs on {host} are left out: {error.message}", host))
     return diagnosis
+
+
+def _with_hangs(diagnosis: Diagnosis, launched: Launched) -> Diagnosis:
+    """A hang leaves nothing in a log. One that is certain comes before what the logs say, and any other after it."""
+    key = api_key(launched.record["api_key_env"], needed=False)
+    first: list[Cause] = []
+    last: list[Cause] = []
+    for hang in hangs_now(Client(launched.pool, launched.state, launched.record, key)):
+        line = f"It {'hangs' if hang.certain else 'may hang'}: {hang.why}"
+        cause = Cause(line, "engine-hung", advice_for(hang), source_of(hang.spec), hang.os_process)
+        (first if hang.certain else last).append(cause)
+    causes = [*first, *filter(None, [diagnosis.cause]), *diagnosis.fallout, *last]
+    return Diagnosis(causes[0], tuple(causes[1:])) if causes else diagnosis

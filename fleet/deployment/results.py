@@ -38,6 +38,14 @@ class ProcessStatus:
 
 
 @dataclass(frozen=True)
+class WatcherStatus:
+    who: str
+    alive: bool  # it is in a round, or has kept to its schedule
+    seen: float  # seconds ago
+    problems: list[str]  # what it has not mended; empty unless it is alive
+
+
+@dataclass(frozen=True)
 class Status:
     name: str
     owner: str
@@ -46,6 +54,7 @@ class Status:
     answering: bool | None = None  # None unless probed
     probe: str = ""  # the answer, or why there was none
     kv: str = ""  # after a probe of prefill and decode: that KV cache moved, or why that is not confirmed
+    watcher: WatcherStatus | None = None  # None if `fleet watch` has never run
 
     @property
     def ready(self) -> bool:

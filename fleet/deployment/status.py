@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from fleet.deployment.results import ProcessStatus, Status
+from fleet.deployment.results import ProcessStatus, Status, WatcherStatus
 from fleet.deployment.session import Launched, api_key
 from fleet.errors import Failed, Unreachable
 from fleet.lifecycle.endings import how_long_ago
+from fleet.lifecycle.heal.heartbeat import is_on_schedule, newest, read_copies
 from fleet.lifecycle.state import ObservedProcess
 from fleet.remote.types import ProcessRef, ProcessSpec
 
@@ -17,7 +18,7 @@ PROBE_SECONDS = 30
 def status(launched: Launched, probe: bool = False) -> Status:
     record = launched.record
     processes = [_process_status(launched, wanted, process) for wanted, process in listed(launched)]
-    found = Status(record["name"], record["owner"], record["endpoint"], processes)
+    found = Status(record["name"], record["owner"], record["endpoint"], processes, watcher=_watcher(launched))
     return _probed(launched, found) if probe else found
 
 
@@ -31,13 +32,25 @@ def listed(launched: Launched) -> list[tuple[ProcessRef, ObservedProcess | None]
     return pairs
 
 
+def _watcher(launched: Launched) -> WatcherStatus | None:
+    copies = read_copies(launched.pool, launched.state.name, launched.state.surveys)
+    found = newest(copies)
+    if found is None:
+        return None
+    memory, age = found
+    at_work = any(copy["in_round"] for copy in copies)  # a repair can take as long as a weight load
+    alive = at_work or is_on_schedule(memory, age)
+    return WatcherStatus(memory["who"], alive, 0.0 if at_work else age, memory["problems"] if alive else [])
+
+
 def _probed(launched: Launched, found: Status) -> Status:
     from fleet.lifecycle.client import Client  # a plain status starts quicker without these
+    from fleet.lifecycle.heal.naming import blaming_hangs
     from fleet.lifecycle.proof import TransferFailed, prove
 
     client = Client(launched.pool, launched.state, launched.record, api_key(launched.record["api_key_env"]))
     try:
-        proof = prove(client, PROBE_SECONDS)
+        proof = blaming_hangs(client, PROBE_SECONDS, lambda: prove(client, PROBE_SECONDS))
     except TransferFailed as error:
         return replace(found, answering=False, probe=str(error))
     except (Failed, Unreachable) as error:

@@ -3,7 +3,7 @@
 take turns   with other watchers, and skip the round while a person's command runs
 examine      survey the hosts, and probe the engines                 heal/hangs.py
 triage       what to restart now, and what to leave                  heal/triage.py
-mend         lock, save the evidence, decide, apply and prove        heal/round.py
+mend         lock, save the evidence, decide, apply and prove        heal/rounds.py
 announce     what is new, and what is over                           heal/alerts.py
 """
 
@@ -18,7 +18,7 @@ from fleet.events import Event, Listener
 from fleet.inventory import parse_inventory
 from fleet.lifecycle.heal.alerts import Announcer
 from fleet.lifecycle.heal.memory import Busy, MemoryStore, recent_commands, taking_turns
-from fleet.lifecycle.heal.round import Round
+from fleet.lifecycle.heal.rounds import Round
 from fleet.lifecycle.heal.triage import Problem
 from fleet.lifecycle.heal.webhook import Webhook
 from fleet.lifecycle.hosts import DeploymentHosts

@@ -6,6 +6,7 @@ from fleet.errors import Failed
 from fleet.events import Event, Listener
 from fleet.lifecycle.client import Client
 from fleet.lifecycle.endings import how_long_ago
+from fleet.lifecycle.heal.naming import blaming_hangs
 from fleet.lifecycle.log_sources import source_of
 from fleet.lifecycle.proof import prove, prove_without_proxy
 from fleet.lifecycle.state import DeploymentState
@@ -34,10 +35,10 @@ def first_not_ready(state: DeploymentState, record: DeploymentRecord) -> Failed 
 def prove_launch(client: Client, emit: Listener) -> str:
     """What was proved, in words."""
     if client.record["front"]:
-        proof = prove(client, VERIFY_SECONDS, tries=3, emit=emit)
+        proof = blaming_hangs(client, VERIFY_SECONDS, lambda: prove(client, VERIFY_SECONDS, tries=3, emit=emit))
         answered = f"it answered {proof.answer.strip()[:60]!r}"
     else:
-        proof = prove_without_proxy(client, VERIFY_SECONDS, emit)
+        proof = blaming_hangs(client, VERIFY_SECONDS, lambda: prove_without_proxy(client, VERIFY_SECONDS, emit))
         answered = "there is no endpoint to ask"
     if proof.in_doubt:
         emit(Event("warning", text=f"{proof.kv}."))

@@ -1,12 +1,20 @@
-"""Whether a watcher is alive, from what the hosts have stored. Pure, and light enough for `status`."""
+"""Whether a watcher is alive, from what the hosts have stored. `status` imports this, so it stays light."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+from fleet.errors import FleetError
+from fleet.remote.watch import memory as remote_memory
 from fleet.remote.watch.types import Memory, StoredMemory
+from fleet.ssh import Pool
 
 SLACK_SECONDS = 20
+
+
+def read_copies(pool: Pool, name: str, hosts: Iterable[str]) -> list[StoredMemory]:
+    answers = pool.each(hosts, lambda host: pool.link(host).call(remote_memory.read, name=name))
+    return [answer for answer in answers.values() if not isinstance(answer, FleetError)]
 
 
 def newest(copies: Iterable[StoredMemory]) -> tuple[Memory, float] | None:

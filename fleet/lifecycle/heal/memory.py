@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fleet import assets
 from fleet.errors import FleetError, Refused
-from fleet.lifecycle.heal.heartbeat import newest
+from fleet.lifecycle.heal.heartbeat import newest, read_copies
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.remote import store
 from fleet.remote.lifecycle import claims
@@ -75,9 +75,7 @@ class MemoryStore:
     def __init__(self, hosts: DeploymentHosts, answering: Collection[str], local_key: str) -> None:
         self._hosts, self._answering = hosts, answering
         self._local: Path = assets.home() / "watch" / f"{local_key}.json"
-        pool = hosts.pool
-        copies = pool.each(answering, lambda host: pool.link(host).call(remote_memory.read, name=hosts.name))
-        found = newest([*(copy for copy in copies.values() if not isinstance(copy, FleetError)), self._read_local()])
+        found = newest([*read_copies(hosts.pool, hosts.name, answering), self._read_local()])
         self.memory, age = found or (_empty(), 0.0)
         self._epoch = time.monotonic() - self.memory["clock"] - age
 

@@ -10,6 +10,7 @@ import os
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 from urllib.parse import urlencode, urlsplit
 
@@ -43,10 +44,10 @@ class Webhook:
     def post(self, deployment: str, text: str) -> None:
         """Raises Failed. The limit also covers a name lookup that hangs, and a reply that trickles."""
         url, body = self.request(deployment, text, time.time())
-        try:
-            in_background(lambda: self._send(url, body)).result(SECONDS)
-        except TimeoutError:
-            raise Failed(f"it did not answer within {SECONDS} s") from None
+        sending = in_background(lambda: self._send(url, body))
+        if not wait([sending], SECONDS).done:
+            raise Failed(f"it did not answer within {SECONDS} s")
+        sending.result()
 
     def request(self, deployment: str, text: str, now: float) -> tuple[str, dict[str, object]]:
         """The URL and the body. The text starts with `fleet`, for a robot's keyword filter."""

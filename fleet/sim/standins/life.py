@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -19,6 +20,7 @@ from . import READY, host
 
 SHARDS = 10
 _children: list[int] = []
+_pipes: list[int] = []  # to the worker, and from it
 
 
 def knob(name: str, default: str = "") -> str:
@@ -131,17 +133,28 @@ def check_nics() -> None:
 def start_worker(title: str, chips: int, dies_with_parent: bool = False) -> int:
     """Fork the renamed child that holds the chips. Call it before any thread or socket exists."""
     held = _take_chips(chips)
+    (asked, ask), (answered, answer) = os.pipe(), os.pipe()
     parent, child = os.getpid(), os.fork()
     if child == 0:
         signal.signal(signal.SIGTERM, signal.SIG_IGN if knob("IGNORE_TERM") == "always" else signal.SIG_DFL)
         _retitle(title)
+        deadlocked: list[bool] = []
+        signal.signal(signal.SIGUSR1, lambda *_: deadlocked.append(True))
         while not dies_with_parent or os.getppid() == parent:
-            time.sleep(0.5)
+            if select.select([] if deadlocked else [asked], [], [], 0.5)[0] and not deadlocked:
+                os.write(answer, os.read(asked, 4096))
         os._exit(0)
     _children.append(child)
-    for descriptor in held:
+    _pipes[:] = ask, answered
+    for descriptor in (*held, asked, answer):
         os.close(descriptor)
     return child
+
+
+def wait_for_worker() -> None:
+    """A request needs the worker, as in the real engines. SIGUSR1 makes the worker hang without stopping."""
+    os.write(_pipes[0], b".")
+    os.read(_pipes[1], 1)
 
 
 def _take_chips(count: int) -> list[int]:

@@ -101,6 +101,8 @@ class _Api:
     def answer(self, request: web.Request) -> web.Reply:
         if ranks.lost(self.peers):
             return web.error(503, "a rank of this instance is gone")
+        if request.path == "/health_generate" or request.method == "POST":
+            life.wait_for_worker()
         if request.path in ("/health", "/health_generate", "/ready"):
             return web.Reply()
         if self.key and request.authorization != f"Bearer {self.key}":

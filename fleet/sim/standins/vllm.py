@@ -103,6 +103,7 @@ class _Api:
     def __init__(self, flags: Flags, names: list[str], connector: kv.Connector, peers: list[socket.socket]) -> None:
         self.keys = flags.values("api-key") or list(filter(None, [os.environ.get("VLLM_API_KEY")]))
         self.names, self.connector, self.peers = names, connector, peers
+        self.prompt_tokens = 0
 
     def answer(self, request: web.Request) -> web.Reply:
         if self.keys and request.path.startswith("/v1") and request.authorization[len("Bearer ") :] not in self.keys:
@@ -115,7 +116,10 @@ class _Api:
             return answers.models(self.names)
         if request.path == "/metrics":
             labels = f'engine="0",model_name="{self.names[0]}"'
-            counters = {"external_prefix_cache_hits_total": self.connector.hits}
+            counters = {
+                "external_prefix_cache_hits_total": self.connector.hits,
+                "prompt_tokens_total": self.prompt_tokens,
+            }
             if self.connector.name == kv.NIXL:
                 counters["nixl_bytes_transferred_sum"] = self.connector.nixl_bytes
             page = "".join(f"vllm:{name}{{{labels}}} {count:.1f}\n" for name, count in counters.items())
@@ -123,5 +127,8 @@ class _Api:
         model = request.body.get("model") or self.names[0]
         if model not in self.names:
             return web.error(404, f"The model `{model}` does not exist.")
+        if request.method == "POST":
+            life.wait_for_worker()
+            self.prompt_tokens += answers.tokens(request.body)
         outcome = self.connector.transfer(request)
         return answers.infer(request, model, garbled=outcome.garbled, kv_transfer_params=outcome.params)
