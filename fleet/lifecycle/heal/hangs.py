@@ -88,7 +88,7 @@ def continued(earlier: Silence | None, counters: dict[str, float], now: float) -
 def _silent(pulse: Pulse, before: float, timeout: float, cores: list[OsProcess]) -> Hang:
     """`before` is how long it had been silent when this probe began."""
     rank = "" if pulse.server.dp_rank is None else f"DP rank {pulse.server.dp_rank}"
-    core = cores[0] if len(cores) == 1 and pulse.counters and not rank else None
+    core = cores[0] if len(cores) == 1 and pulse.of_engine and not rank else None
     who = _named([core]) if core else rank or "it"
     still = ", and its token counters stand still" if pulse.counters else ""
     why = f"{who} has not answered for {duration(before + timeout)}{still}"

@@ -32,6 +32,7 @@ class Pulse:
     server: Server
     verdict: Verdict
     counters: dict[str, float] = field(default_factory=dict)
+    of_engine: bool = True  # otherwise only its HTTP server was asked
 
 
 def take_pulses(client: Client, specs: list[ProcessSpec], timeout: float) -> list[Pulse]:
@@ -58,8 +59,8 @@ def _pulses(client: Client, spec: ProcessSpec, timeout: float) -> list[Pulse]:
 def _health_check(client: Client, spec: ProcessSpec, timeout: float) -> Pulse:
     """This shows that a proxy works. Of an engine it shows only that its HTTP server does."""
     if client.fetch(spec, spec["gate"]["target"], None, timeout)["timeout"]:
-        return Pulse(Server(spec), "silent")
-    return Pulse(Server(spec), "alive")
+        return Pulse(Server(spec), "silent", of_engine=False)
+    return Pulse(Server(spec), "alive", of_engine=False)
 
 
 def _sglang(client: Client, spec: ProcessSpec, timeout: float) -> Pulse:
