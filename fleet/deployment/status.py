@@ -9,6 +9,7 @@ from fleet.deployment.session import Launched, api_key
 from fleet.errors import Failed, Unreachable
 from fleet.lifecycle.endings import how_long_ago
 from fleet.lifecycle.heal.heartbeat import is_on_schedule, newest, read_copies
+from fleet.lifecycle.heal.unrouted import left_out
 from fleet.lifecycle.state import ObservedProcess
 from fleet.remote.types import ProcessRef, ProcessSpec
 
@@ -65,15 +66,21 @@ def _process_status(launched: Launched, wanted: ProcessRef, process: ObservedPro
         return ProcessStatus(*place, "unknown", detail=error.message)
     if process is None:
         return ProcessStatus(*place, "stopped", detail="not started")
+    state = "stopped" if launched.record["down"] and not (process.alive or process.why) else process.state
     leftovers = f"; {len(process.pids)} of its processes still run" if process.ending and process.pids else ""
+    detail = (process.why or how_long_ago(process.ending)) + leftovers
+    if process.instance in left_out(launched.state):
+        state, detail = "starting", "takes no requests yet: the proxy does not have it"
+    elif process.kind == "proxy" and process.alive and launched.state.routed_proxy not in (None, process):
+        detail = "being replaced"
     return ProcessStatus(
         *place,
-        state="stopped" if launched.record["down"] and not (process.alive or process.why) else process.state,
+        state=state,
         pid=process.pid,
         uptime=None if process.ending else process.age,
         attempts=process.tries,
         commits=_commits(process.spec) if process.spec else {},
-        detail=(process.why or how_long_ago(process.ending)) + leftovers,
+        detail=detail,
     )
 
 

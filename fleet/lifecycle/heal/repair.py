@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from fleet.errors import FleetError, Refused
 from fleet.events import Event, Listener
@@ -13,6 +13,7 @@ from fleet.lifecycle.chips import held_by_others
 from fleet.lifecycle.conflicts import require_free_after_crash, require_unclaimed
 from fleet.lifecycle.heal.hangs import AllVitals
 from fleet.lifecycle.log_sources import source_of
+from fleet.lifecycle.revisions.images import in_their_images
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState, ObservedProcess
 from fleet.plan.hardware import HARDWARE
@@ -25,7 +26,8 @@ from fleet.ssh import Pool
 
 
 def require_room(pool: Pool, state: DeploymentState, instance: InstanceSpec, vitals: AllVitals) -> None:
-    """A colleague may have taken the chips or the ports of a process since it died."""
+    """A colleague may have taken the chips or the ports of a process since it died, or removed its image."""
+    in_their_images(pool, [instance])
     alone = ChangeSet(state, [], [Wave(instances=[instance], start=frozenset([instance.id]))])
     require_unclaimed(alone)
     require_free_after_crash(alone, held_by_others(pool, state, instance.specs))
@@ -35,6 +37,14 @@ def require_room(pool: Pool, state: DeploymentState, instance: InstanceSpec, vit
         for port in own["ports_in_use"] if own else []:
             if (spec["host"], port) not in ours:
                 raise Refused(f"port {port} on {spec['host']} is held by a process that fleet did not start")
+
+
+def in_images(pool: Pool, wanted: Sequence[InstanceSpec], leave: Collection[str]) -> list[InstanceSpec]:
+    """An image's name may have moved since the launch. An instance whose image is gone still runs, or is left."""
+    by_id = {instance.id: instance for instance in wanted if instance.id not in leave}
+    found = pool.each(by_id, lambda instance: in_their_images(pool, [by_id[instance]])[0])
+    placed = {instance: answer for instance, answer in found.items() if not isinstance(answer, FleetError)}
+    return [placed.get(instance.id, instance) for instance in wanted]
 
 
 def save_evidence(pool: Pool, name: str, processes: Sequence[ObservedProcess], why: str) -> str:

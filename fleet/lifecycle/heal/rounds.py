@@ -31,9 +31,11 @@ from fleet.lifecycle.heal.triage import (
     triage,
     with_hangs,
 )
+from fleet.lifecycle.heal.unrouted import left_out
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.replan import stored_instances
+from fleet.lifecycle.revisions.history import History
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState, ObservedProcess
 from fleet.lifecycle.verify import first_not_ready, prove_launch, wants_proof
@@ -74,7 +76,7 @@ class Round:
         if self._decide(wanted, found):
             self._lock_and_look_again()
             found = self._triage(wanted)
-            if changes := self._decide(wanted, found):
+            if changes := self._decide(repair.in_images(self._pool, wanted, found.leave), found):
                 self._mend(inventory, changes, found)
                 found = self._triage(wanted)
                 self._decide(wanted, found)
@@ -149,14 +151,20 @@ class Round:
     def _triage(self, wanted: Sequence[InstanceSpec]) -> Triage:
         self._forgive_the_healthy()
         state, instances = with_hangs(self._state, self._hangs), instances_of(self._record)
-        found = triage(state, self._record, self._vitals, self._memory, self._store.now(), verified=False)
+        verified = bool(first_not_ready(state, self._record)) and self._has_worked()
+        found = triage(state, self._record, self._vitals, self._memory, self._store.now(), verified)
         for instance in (instance for instance in wanted if instance.id in found.broken):
             try:
                 repair.require_room(self._pool, state, instance, self._vitals)
-            except Refused as error:
+            except FleetError as error:
                 text = f"{found.broken[instance.id]}, and has to wait: {error.message}."
                 found.hold(instance.id, Problem(subject_of(instances[instance.id]), "taken", text))
         return found
+
+    def _has_worked(self) -> bool:
+        history = History(self._pool, self._state)
+        summary = history.summaries.get(history.current_number or 0)
+        return summary is not None and summary["outcome"] in ("ready", "verified")
 
     def _forgive_the_healthy(self) -> None:
         hanging = {hang.instance for hang in self._hangs}
@@ -237,7 +245,7 @@ class Round:
         restarts = self._memory["restarts"][subject]
         restarts["times"][-1] = self._store.now()
         still_hangs = any(hang.certain and hang.instance == instance for hang in self._hangs)
-        if failure is None or (self._is_ready(instance) and not still_hangs):
+        if failure is None or (self._is_ready(instance) and not still_hangs and instance not in left_out(self._state)):
             self.mended += [instance] if subject != ROUTES else []
             return
         self._failed[subject] = f"{subject} was not mended: {failure}"
@@ -251,6 +259,8 @@ class Round:
             problems.append(Problem(self._subject(instance), "broken", what, urgent=False))
         for instance in found.awaited:
             problems.append(Problem(self._subject(instance), "starting", f"{instance} is still starting", urgent=False))
+        for instance in left_out(self._state):
+            problems.append(Problem(instance, "left out", f"{instance} takes no requests yet", urgent=False))
         for number, problem in enumerate(problems):
             if problem.kind == GAVE_UP:
                 self._memory["restarts"][problem.subject]["gave_up"] = problem.text
@@ -262,7 +272,7 @@ class Round:
     def _prove(self) -> list[Problem]:
         """After a repair, and then in every round until it passes. It has to wait for all processes."""
         record = self._record
-        if not self._memory["unproved"] or first_not_ready(self._state, record) or self._hangs_for_certain():
+        if not self._memory["unproved"] or first_not_ready(self._state, record) or self._hangs:
             return []
         try:
             if wants_proof(record):
@@ -273,9 +283,6 @@ class Round:
             return [Problem(self._name, "unproved", f"The proof after the repair failed: {error}")]
         self._memory["unproved"] = False
         return []
-
-    def _hangs_for_certain(self) -> bool:
-        return any(hang.certain for hang in self._hangs)
 
     def _require_nobody_interfered(self) -> None:
         self._hosts.unlock()

@@ -16,7 +16,7 @@ from fleet.text import duration
 MAX_RESTARTS = 3  # in an hour, and also of those that fail in a row
 HOUR = 3600
 BACK_OFF_SECONDS = (0, 30, 120)  # after no restart in the last hour, one, and two
-ROUTES = "the gateway's route"  # the subject of a repair that restarts nothing broken
+ROUTES = "routing"  # the subject of a repair that restarts nothing broken
 GAVE_UP = "gave up"
 START_AGAIN = "Mend the cause, and run `fleet up`."
 
@@ -74,6 +74,8 @@ def stopped_by_a_person(state: DeploymentState, record: DeploymentRecord, vitals
     """What a `down` or a `restart` stopped before it was cut short. A launch also stops the peers of a dead rank."""
     stopped = []
     for instance, ranks in instances_of(record).items():
+        if _is_for_decide(state, record, ranks):
+            continue
         processes = list(filter(None, map(state.process, ranks)))
         told = [p for p in processes if (own := vitals.get((p.host, p.id))) and own["told_to_stop"]]
         if told and not any(process.ending and process not in told for process in processes):
@@ -92,7 +94,7 @@ def triage(
         if any(state.connection_name(rank["host"]) not in state.surveys for rank in ranks):
             result.hold(instance, None)  # the host is the problem
             continue
-        if all(process and process.state == "ready" for process in processes):
+        if all(process and process.state == "ready" for process in processes) or _is_for_decide(state, record, ranks):
             continue
         is_ours = bool(restarts and restarts["failures"])
         worked = [
@@ -100,8 +102,6 @@ def triage(
         ]
         what = _what_is_wrong(instance, ranks, processes)
         overdue = _overdue(instance, processes)
-        if not what and ranks[0]["kind"] == "gateway":
-            continue  # it has no route, which `decide` mends
         if not (what or overdue) and is_ours:
             result.awaited.append(instance)
         elif not what and not is_ours:
@@ -137,6 +137,14 @@ def too_soon(subject: str, what: str, restarts: Restarts | None, now: float) -> 
 
 def giving_up(subject: str, what: str, why: str) -> Problem:
     return Problem(subject, GAVE_UP, f"{what}. The watcher has given up: {why}. {START_AGAIN}")
+
+
+def _is_for_decide(state: DeploymentState, record: DeploymentRecord, ranks: Sequence[ProcessRef]) -> bool:
+    """While too few engines run, a gateway has no route and its proxy is stopped. Neither of them is broken."""
+    if ranks[0]["kind"] == "gateway":
+        return (gateway := state.process(ranks[0])) is not None and gateway.state == "starting"
+    has_gateway = any(process["kind"] == "gateway" for process in record["processes"])
+    return ranks[0]["kind"] == "proxy" and has_gateway and state.routed_proxy is None
 
 
 def _what_is_wrong(instance: str, ranks: Sequence[ProcessRef], processes: Sequence[ObservedProcess | None]) -> str:
