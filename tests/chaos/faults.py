@@ -27,15 +27,19 @@ DAMAGE = {
 class Fault:
     strike: Callable
     exits: tuple[int, ...]  # besides 0: the command may be done with whatever is struck
+    title: str
+    share: int = 4  # of the rounds. The slow faults get less
     silences: bool = False  # the host stops answering, and nothing says so
+    spares_service: bool = False  # it strikes only the controller or its connection
+    needs_gateway: bool = False
 
 
 def ctrl_c(turn):
-    turn.command.send_signal(signal.SIGINT)
+    turn.command.send(signal.SIGINT)
 
 
 def kill_controller(turn):
-    turn.command.kill()
+    turn.command.send(signal.SIGKILL)
 
 
 def cut_link(turn):
@@ -65,13 +69,13 @@ def reboot(turn):
     turn.rebooted = True
 
 
-def _supervisors(turn):
-    return [process for process in turn.host.processes(f"/{NAME}/") if "/supervisor " in process.command]
+def _supervisors(turn, role=""):
+    return [process for process in turn.host.processes(f"/{NAME}/{role}") if "/supervisor " in process.command]
 
 
 def _choose(turn, find):
     """One of what `find` gives, as soon as there is any."""
-    wait_for(lambda: find() or turn.command.poll() is not None, "something to strike", 120)
+    wait_for(lambda: find() or not turn.command.running, "something to strike", 120, pause=0.06)
     if found := find():
         return turn.random.choice(found)
     turn.missed = True
@@ -90,12 +94,33 @@ def kill_supervisor(turn):
         turn.host.kill(supervisor.pid)
 
 
+def kill_gateway(turn):
+    if gateway := _choose(turn, turn.world.gateways):
+        turn.host.kill(gateway.pid)
+
+
+def freeze_gateway(turn):
+    """Half of the time it stays frozen, for the next command to deal with."""
+    if not (gateway := _choose(turn, turn.world.gateways)):
+        return None
+    turn.host.kill(gateway.pid, sig=signal.SIGSTOP)
+    if turn.random.random() < 0.5:
+        turn.note("for good")
+        return None
+    return lambda: turn.host.kill(gateway.pid, sig=signal.SIGCONT)
+
+
+def kill_gateway_supervisor(turn):
+    if supervisor := _choose(turn, lambda: _supervisors(turn, "gateway.")):
+        turn.host.kill(supervisor.pid)
+
+
 def recycle_pid(turn):
     """Engines and supervisors die unseen, and strangers are born under their numbers."""
     host = turn.host
     if not _choose(turn, lambda: turn.world.servers(host)):
         return
-    pids = [process.pid for process in (*_supervisors(turn), *turn.world.servers(host))]
+    pids = [process.pid for process in (*_supervisors(turn), *turn.world.ours(host))]
     host.kill(*pids)
     wait_for(lambda: not any(host.path(f"/proc/{pid}").exists() for pid in pids), "the dead to be reaped")
     # A number stays taken while an orphan has it as its session or group.
@@ -131,9 +156,9 @@ def corrupt_state(turn):
 
 
 def second_up(turn):
-    """Through the API: a second command would still be importing when the first had finished."""
+    """A person's `up` of the last good inventory."""
     try:
-        with fleet.load(turn.inventory) as deployment:
+        with fleet.load(turn.good_inventory) as deployment:
             deployment.up()
     except Refused as refusal:
         assert "locked" in refusal.message, refusal
@@ -142,16 +167,21 @@ def second_up(turn):
 
 
 FAULTS = {
-    "ctrl-c": Fault(ctrl_c, (130, -signal.SIGINT)),
-    "kill-controller": Fault(kill_controller, (-signal.SIGKILL,)),
-    "cut-link": Fault(cut_link, (4,), silences=True),
-    "kill-ssh": Fault(kill_ssh, (4,)),
-    "freeze-host": Fault(freeze_host, (4,), silences=True),
-    "kill-engine": Fault(kill_engine, (1,)),
-    "kill-supervisor": Fault(kill_supervisor, (1,)),
-    "full-disk": Fault(full_disk, (1, 3)),
-    "recycle-pid": Fault(recycle_pid, (1,)),
-    "corrupt-state": Fault(corrupt_state, (1, 2, 3)),
-    "second-up": Fault(second_up, (3,)),
-    "reboot": Fault(reboot, (4,)),
+    "ctrl-c": Fault(ctrl_c, (130, -signal.SIGINT), "Ctrl-C", 6, spares_service=True),
+    "kill-controller": Fault(kill_controller, (-signal.SIGKILL,), "SIGKILL of the command", 8, spares_service=True),
+    "cut-link": Fault(cut_link, (4,), "a cut link", 2, silences=True),
+    "kill-ssh": Fault(kill_ssh, (4,), "a killed SSH connection", spares_service=True),
+    "freeze-host": Fault(freeze_host, (4,), "a frozen host", 2, silences=True),
+    "kill-engine": Fault(kill_engine, (1,), "a killed engine or proxy"),
+    "kill-supervisor": Fault(kill_supervisor, (1,), "a killed supervisor"),
+    "full-disk": Fault(full_disk, (1, 3), "a full disk"),
+    "recycle-pid": Fault(recycle_pid, (1,), "pids reused by other programs", 3),
+    "corrupt-state": Fault(corrupt_state, (1, 2, 3), "a record or script emptied, cut short or garbled"),
+    "second-up": Fault(second_up, (3,), "a person's `up` at the same time", spares_service=True),
+    "reboot": Fault(reboot, (4,), "a reboot", 2),
+    "kill-gateway": Fault(kill_gateway, (1,), "a killed gateway", needs_gateway=True),
+    "freeze-gateway": Fault(freeze_gateway, (1,), "a frozen gateway", 3, needs_gateway=True),
+    "kill-gateway-supervisor": Fault(
+        kill_gateway_supervisor, (1,), "the gateway's supervisor killed", 3, needs_gateway=True
+    ),
 }

@@ -1,41 +1,136 @@
 """One round: start a command, strike at a random point, heal, and hold fleet to its promises."""
 
-import json
-import random
-import re
+import contextlib
 import signal
 import time
 import traceback
-from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import fleet
-from fleet.errors import Refused
-from tests.chaos.faults import FAULTS
+from tests.chaos.command import Command
+from tests.chaos.following import follow_logs
+from tests.chaos.schedule import PHASES
+from tests.chaos.services import Service
+from tests.chaos.turn import NOTICE_SECONDS, Turn
 from tests.chaos.world import NAME
 from tests.lab import wait_for
+from tests.load import Load
 
-NOTICE_SECONDS = 30
-# Packets that the controller sends during an undisturbed command. Unlike time, they do not depend on the load.
-PACKETS = {"up": 105, "change": 110, "down": 70}
-LOG_FAULTS = ("kill-ssh", "cut-link", "kill-engine", "freeze-host")
+ROLLING = ("roll", "resize", "bad", "rollback")
+MENDING_SECONDS = 240  # the watcher waits 30 s before a second restart, and 120 s before a third
 
 
-@dataclass
-class Result:
-    seed: int
-    number: int
-    fault: str
-    phase: str = ""
-    notes: list[str] = field(default_factory=list)
-    landed: bool = False  # the command was running, and there was something to strike
-    exit: int | None = None
-    noticed: float | None = None  # seconds from a host's silence to the command's exit 4
-    unknown: float | None = None  # seconds that `status` took to call a silent host unknown
-    lock_wait: float = 0
-    lines: int = 0
-    error: str = ""
+@dataclass(frozen=True)
+class Scene:
+    """What has been set up for the command that is struck."""
+
+    words: tuple
+    next_commands: tuple[str, ...] = ("up",)
+    exits: tuple[int, ...] = (0,)  # of the undisturbed command
+    earlier: Service | None = None  # the revision that a later `rollback` goes to, and its number
+    number: int | None = None
+
+    @property
+    def endless(self):
+        return self.words[0] == "watch" and "--once" not in self.words
+
+
+def first_up(turn):
+    return Scene(("up", turn.good_inventory))
+
+
+def down(turn):
+    turn.launch()
+    return Scene(("down", "-i", NAME))
+
+
+def change(turn):
+    turn.launch()
+    turn.want(revision=1)
+    return Scene(("up", turn.good_inventory))
+
+
+def roll(turn, **changes):
+    earlier, number = turn.service, turn.launch()
+    turn.want(**changes or {"revision": 1})
+    return Scene(("up", turn.good_inventory), ("up", "up", "earlier up", "rollback"), earlier=earlier, number=number)
+
+
+def resize(turn):
+    before, after = turn.random.sample([2, 4], 2)
+    turn.note(f"{before} to {after}")
+    turn.want(instances=before)
+    return roll(turn, instances=after)
+
+
+def bad_change(turn):
+    number = turn.launch()
+    bad = (
+        replace(turn.service, revision=1, broken=True).inventory(turn.world).rename(turn.world.lab.folder / "bad.yaml")
+    )
+    turn.want()
+    return Scene(("up", bad), ("up", "rollback"), (1,), turn.service, number)
+
+
+def rollback(turn):
+    earlier, number = turn.service, turn.launch()
+    turn.want(revision=1)
+    turn.launch()
+    return Scene(("rollback", "-i", NAME), ("up", "rollback", "rollback"), earlier=earlier, number=number)
+
+
+def watch(turn):
+    turn.launch()
+    running = [(host, process) for host in turn.world.hosts for process in turn.world.ours(host)]
+    host, victim = turn.random.choice(running)
+    turn.note(f"mending {victim.command.split()[3].rpartition('/')[2]} on {host.name}")
+    host.kill(victim.pid)
+    wait_for(lambda: not host.alive(victim.pid))
+    once = ["--once"] if turn.random.random() < 0.8 else []
+    return Scene(("watch", "-i", NAME, *once), ("up", "watch", "watch"))
+
+
+SCENES = {
+    "up": first_up,
+    "change": change,
+    "down": down,
+    "launch": first_up,
+    "roll": roll,
+    "resize": resize,
+    "bad": bad_change,
+    "rollback": rollback,
+    "watch": watch,
+    "stop": down,
+}
+
+
+def play(turn):
+    result, fault = turn.result, turn.fault
+    scene = SCENES[result.phase](turn)
+    result.then = turn.random.choice(scene.next_commands) if turn.random.random() < 0.85 else "down"
+    before = start(turn, scene)
+    must_serve = result.phase in ROLLING and fault.spares_service
+    with contextlib.ExitStack() as clients:
+        load = clients.enter_context(Load(turn.world.endpoint, clients=2, pause=0.3)) if must_serve else None
+        strike(turn, scene)
+        result.packets = 0 if must_serve else packets_sent() - before
+        if load:
+            load.more(4)
+        if result.then == "earlier up":
+            turn.service = scene.earlier
+            turn.want()
+        with turn.connected() as deployment:
+            converge(turn, scene, deployment)
+            clients.close()
+            if load:
+                result.requests = len(load.outcomes)
+                assert not load.failures, f"{load.report()}\n{turn.command.output}"
+            if result.then != "down":
+                check_converged(turn, deployment)
+            turn.patiently(deployment.down)
+    turn.check_down()
+    slowest = max(result.noticed or 0, result.unknown or 0)
+    assert slowest <= NOTICE_SECONDS, f"a silent host went unreported for {slowest:.1f} s"
 
 
 def packets_sent():
@@ -43,176 +138,117 @@ def packets_sent():
     return int(line.split(":")[1].split()[9])
 
 
-def is_threaded(pid):
-    return "Threads:\t1\n" not in Path(f"/proc/{pid}/status").read_text()
-
-
-class Turn:
-    """What a seed and a number decide, and what the fault may use."""
-
-    def __init__(self, world, result):
-        self.world, self.result = world, result
-        self.random = random.Random(f"{result.seed}/{result.number}")
-        self.host = self.random.choice(world.hosts)
-        self.user = self.random.choice(["root", "root", "carol"])
-        self.stubborn = self.random.random() < 0.15
-        self.inventory = world.inventory(self.user, 0, self.stubborn)
-        self.command = None
-        self.missed = self.rebooted = self.rival_refused = False
-        self.strangers = []
-        self.note(f"{self.host.name} as {self.user}" + ", ignoring TERM" * self.stubborn)
-
-    def note(self, text):
-        self.result.notes.append(text)
-
-    def add_bystander(self, pid, command):
-        self.world.bystanders[self.host.name][pid] = command
-        self.strangers.append(pid)
-
-    def patiently(self, verb):
-        """A lock outlives a dead link until the host's end misses the heartbeat, and no longer."""
-        began = time.monotonic()
-        while True:
-            try:
-                with fleet.load(self.inventory) as deployment:
-                    return getattr(deployment, verb)()
-            except Refused:
-                self.result.lock_wait = time.monotonic() - began
-                if self.result.lock_wait > NOTICE_SECONDS:
-                    raise
-                time.sleep(1)
-
-    def converge(self):
-        self.patiently("up")
-        with fleet.load(self.inventory) as deployment:
-            self.world.check_up(deployment)
-            assert deployment.up().changed == 0, "a second up changed something"
-
-    def clean_up(self):
-        self.patiently("down")
-        self.world.check_down()
-        self.host.kill(*self.strangers)
-        for pid in self.strangers:
-            del self.world.bystanders[self.host.name][pid]
-
-
-def play(world, result):
-    turn, fault = Turn(world, result), FAULTS[result.fault]
-    result.phase = turn.random.choice(["up", "up", "change", "down", "down"])
-    point, pause = turn.random.random(), turn.random.choice([0, 0.2, 1]) * turn.random.random()
-    mends_first = turn.random.random() < 0.7
+def start(turn, scene):
+    """Starts the command, and returns at a random point of it, with the count of packets before it."""
+    point, pause = turn.random.random(), turn.random.choice([0, 0.05, 0.3]) * turn.random.random()
     turn.note(f"at {point:.0%}")
-    if result.phase != "up":
-        turn.patiently("up")
-    if result.phase == "change":
-        world.inventory(turn.user, 1, turn.stubborn)
-
-    goal = packets_sent() + 1 + point * PACKETS[result.phase]
-    turn.command = command = world.lab.start_fleet(
-        *(["down", "-i", NAME] if result.phase == "down" else ["up", turn.inventory])
-    )
-    # Stray packets of the last command must not time a strike at an interpreter that is still starting.
-    while command.poll() is None and (packets_sent() < goal or not is_threaded(command.pid)):
-        time.sleep(0.005)
+    before = packets_sent()
+    goal, deadline = before + 1 + point * PHASES[turn.result.phase].packets, time.monotonic() + 60
+    turn.command = command = Command(turn.world.lab, *scene.words)
+    # Stray packets of the last command must not time a strike at a process that has not become fleet yet.
+    while command.running and (packets_sent() < goal or not command.is_connecting) and time.monotonic() < deadline:
+        time.sleep(0.01)
     time.sleep(pause)
-    turn.note(f"{sum(len(world.servers(host)) for host in world.hosts)} of 4 running")
-    running, struck = command.poll() is None, time.monotonic()
+    return before
+
+
+def strike(turn, scene):
+    """Strikes, lets the command end, and heals."""
+    result, fault, command = turn.result, turn.fault, turn.command
+    running, struck = command.running, time.monotonic()
     heal = fault.strike(turn)
     result.landed = running and not turn.missed
-
-    output = "".join(command.communicate(timeout=180))
-    result.exit = command.returncode
-    if fault.silences and result.exit == 4:
-        result.noticed = time.monotonic() - struck
-    check_exit(turn, fault, output)
-    if fault.silences and result.phase != "up" and turn.random.random() < 0.5:
-        result.unknown = time_to_unknown(turn)
+    outlives_it = scene.endless and result.fault not in ("ctrl-c", "kill-controller")
+    if outlives_it:
+        time.sleep(NOTICE_SECONDS if fault.silences else 2)
+    else:
+        result.exit = command.wait()
+        if fault.silences and result.exit == 4:
+            result.noticed = time.monotonic() - struck
+        check_exit(turn, scene)
+        if fault.silences and result.phase not in ("up", "launch") and turn.random.random() < 0.3:
+            result.unknown = time_to_unknown(turn)
     if heal:
         heal()
     if turn.rebooted:
-        world.settle_bystanders()
+        turn.world.settle_bystanders()
+    if outlives_it:
+        wait_until_mended(turn, lambda: command.running or fail(f"the watcher ended:\n{command.output}"))
+        command.send(signal.SIGINT)
+        result.exit = command.wait()
+        assert result.exit in (0, 130) and "Traceback" not in command.output, command.output
 
-    if mends_first:
-        turn.converge()
-    turn.clean_up()
-    slowest = max(result.noticed or 0, result.unknown or 0)
-    assert slowest <= NOTICE_SECONDS, f"a silent host went unreported for {slowest:.1f} s"
+
+def fail(message):
+    raise AssertionError(message)
 
 
-def check_exit(turn, fault, output):
-    result = turn.result
-    assert "Traceback" not in output and result.exit in (0, *fault.exits), f"exit {result.exit}:\n{output}"
+def check_exit(turn, scene):
+    result, output = turn.result, turn.command.output
+    allowed = (*scene.exits, *turn.fault.exits)
+    assert "Traceback" not in output and result.exit in allowed, f"exit {result.exit}:\n{output}"
     assert result.exit != 4 or turn.host.name in output.partition("✗")[2], f"exit 4 names no host:\n{output}"
     assert result.exit != 3 or not turn.rival_refused, "each of two commands was refused for the other"
-    if result.phase == "down" and result.exit in (0, 4) and result.fault != "second-up":
+    if scene.words[0] == "down" and result.exit in (0, 4) and result.fault != "second-up":
         answering = [host for host in turn.world.hosts if result.exit == 0 or host is not turn.host]
-        left = [process for host in answering for process in turn.world.servers(host)]
+        left = [process for host in answering for process in turn.world.ours(host)]
         assert not left, f"down exited with {result.exit} and left {left}:\n{output}"
 
 
 def time_to_unknown(turn):
     began = time.monotonic()
-    with fleet.load(turn.inventory) as deployment:
+    with turn.connected() as deployment:
         states = {process.state for process in deployment.status().processes if process.host == turn.host.name}
     assert states == {"unknown"}, f"status calls a silent host's processes {states}"
     return time.monotonic() - began
 
 
-def follow_logs(world, result):
-    """`logs -f` goes through an outage, and must show every numbered line once, in order."""
-    turn, fault = Turn(world, result), FAULTS[result.fault]
-    result.phase, result.landed = "logs", True
-    turn.patiently("up")
-    capture = world.lab.folder / "followed"
-    with capture.open("wb") as file:
-        turn.command = world.lab.start_fleet("logs", "-i", NAME, "-f", "-n", 100000, "--json", stdout=file)
-
-    def followed():
-        lines = capture.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]
-        return _ticks("\n".join(json.loads(line)["text"] for line in lines))
-
-    def written():
-        logs = [log for host in world.hosts for log in host.path("/var/tmp").glob(f"fleet-*/{NAME}/*/*/log.0")]
-        return _ticks("".join(log.read_text(encoding="utf-8", errors="replace") for log in logs))
-
-    def catch_up():
-        goal = {run: len(counts) for run, counts in written().items() if run not in earlier}
-        wait_for(lambda: all(len(followed()[run]) >= count for run, count in goal.items()), "logs -f to catch up", 90)
-
-    wait_for(lambda: len(followed()) == 4, "a line of each process", 90)
-    earlier = written().keys() - followed().keys()
-    for outage in (turn.random.uniform(0, 3), NOTICE_SECONDS if fault.silences else 0):
-        time.sleep(turn.random.random())
-        heal = fault.strike(turn)
-        time.sleep(outage)
-        if heal:
-            heal()
-        if result.fault == "kill-engine":
-            wait_for(lambda: len(world.servers(turn.host)) < 2)
-            turn.patiently("up")
-        catch_up()
-    turn.command.send_signal(signal.SIGINT)
-    turn.command.wait(60)
-    for run, counts in followed().items():
-        assert counts == list(range(1, len(counts) + 1)), f"logs -f lost or repeated lines of {run}: {counts}"
-        result.lines += len(counts)
-    turn.clean_up()
+def converge(turn, scene, deployment):
+    """Runs the next command. A person gives it once, and cron until all is well."""
+    then = turn.result.then
+    if then in ("up", "earlier up"):
+        turn.patiently(deployment.up)
+    elif then == "rollback":
+        turn.patiently(deployment.rollback, scene.number)
+        turn.service = scene.earlier
+    elif then == "watch":
+        wait_until_mended(turn, lambda: deployment.watch(once=True))
 
 
-def _ticks(text):
-    counts = defaultdict(list)
-    for run, count in re.findall(r"tick (\w+) (\d+) 你好", text):
-        counts[run].append(int(count))
-    return counts
+def wait_until_mended(turn, each_time):
+    deadline = time.monotonic() + MENDING_SECONDS
+    while True:
+        said = each_time()
+        try:
+            return turn.service.check_serving(turn.world)
+        except (AssertionError, OSError) as error:
+            assert time.monotonic() < deadline, f"not mended: {error}\n{said}\n{turn.command.output}"
+        time.sleep(5)
 
 
-def run(world, seed, number):
-    """Rounds from 0 up strike `up` and `down`; those below 0 strike `logs -f`. A failure is in the result."""
-    names = list(FAULTS) if number >= 0 else LOG_FAULTS
-    result = Result(seed, number, names[(number if number >= 0 else ~number) % len(names)])
+def check_converged(turn, deployment):
+    turn.service.check_up(turn.world, deployment)
+    turn.world.check_bystanders()
+    if turn.result.then != "rollback":
+        assert turn.patiently(deployment.up).changed == 0, "another up changed something"
+        return
+    turn.want()
+    with turn.connected() as with_that_inventory:
+        assert with_that_inventory.up().changed == 0, "an up of the same inventory changed something after rollback"
+
+
+def run(world, result):
+    """A failure is in the result."""
+    began, turn = time.monotonic(), Turn(world, result)
     try:
-        (play if number >= 0 else follow_logs)(world, result)
+        (follow_logs if result.phase == "logs" else play)(turn)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         result.error = f"in {' > '.join(frame.name for frame in frames[1:5])}: {type(error).__name__}: {error}"
+        if turn.command and turn.command.output not in result.error:
+            result.error += f"\nThe struck command said:\n{turn.command.output[-3000:]}"
+    finally:
+        if turn.command:
+            turn.command.send(signal.SIGKILL)
+    result.seconds = round(time.monotonic() - began, 1)
     return result

@@ -1,6 +1,7 @@
-"""The fault suite's engine: quick to start, and as hard to clean up after as a real one.
+"""The fault suite's engine and router: quick to start, and as hard to clean up after as real ones.
 
-usage: server.py NAME PORT [BACKEND_URL...]
+usage: server.py NAME --port N [--host ADDRESS] [--revision R] [--broken] [--needs ADDRESS:PORT...]
+With --worker-urls URL... it is a router, which takes them in turn and never retries.
 """
 
 import contextlib
@@ -14,7 +15,14 @@ import sys
 import threading
 import time
 
-name, port, *backends = sys.argv[1:]
+name, flags = sys.argv[1], {}
+for word in sys.argv[2:]:
+    if word.startswith("--"):
+        values = flags[word[2:]] = []
+    else:
+        values.append(word)
+port = int(flags["port"][0])
+workers = itertools.cycle(flags.get("worker-urls", []))
 
 
 def leave_a_worker():
@@ -35,21 +43,46 @@ def tick():
         time.sleep(0.25)
 
 
+def connect(url):
+    address, _, number = url.rpartition("/")[2].partition(":")
+    return socket.create_connection((address.encode(), int(number)), 30)
+
+
+def answer(request):
+    for needed in flags.get("needs", []):
+        connect(needed).close()
+    tokens = request.get("max_tokens", 1)
+    text = f"answer from {name} "
+    head = {"system_fingerprint": f"{run}@{flags.get('revision', [''])[0]}"}
+    if not request.get("stream"):
+        return json.dumps({**head, "choices": [{"text": text * tokens}], "usage": {"completion_tokens": tokens}})
+    return f"data: {json.dumps({**head, 'choices': [{'text': text}]})}\n\n" * tokens + "data: [DONE]\n\n"
+
+
+def reply_to(line, body):
+    if "worker-urls" not in flags or line.startswith(b"GET /health"):
+        content = answer(json.loads(body or "{}")).encode()
+        return b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(content), content)
+    try:
+        with connect(next(workers)) as worker, worker.makefile("rb") as reply:
+            worker.sendall(b"%sContent-Length: %d\r\n\r\n%s" % (line, len(body), body))
+            return reply.read()
+    except OSError:
+        return b"HTTP/1.0 500 No worker\r\nContent-Length: 0\r\n\r\n"
+
+
 class Handler(socketserver.StreamRequestHandler):
     def handle(self):
-        length = 0
+        first, length = self.rfile.readline(), 0
         for line in self.rfile:
             if line.lower().startswith(b"content-length:"):
                 length = int(line.split(b":")[1])
             if not line.strip():
                 break
-        self.rfile.read(length)
-        for backend in backends:
-            address, _, backend_port = backend.partition(":")
-            socket.create_connection((address, int(backend_port)), 5).close()
-        body = json.dumps({"choices": [{"message": {"content": f"answer from {name}"}}]}).encode()
-        with contextlib.suppress(OSError):
-            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        if first:
+            reply = reply_to(first, self.rfile.read(length))
+            with contextlib.suppress(OSError):
+                self.wfile.write(reply)
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -65,4 +98,6 @@ run = os.urandom(4).hex()
 leave_a_worker()
 threading.Thread(target=tick, daemon=True).start()
 time.sleep(0.3)
-Server(("0.0.0.0", int(port)), Handler).serve_forever()
+if "broken" in flags:
+    sys.exit("KeyError: 'model.embed_tokens.weight'")
+Server((flags.get("host", ["0.0.0.0"])[0], port), Handler).serve_forever(None)

@@ -43,6 +43,11 @@ def _password_hash():
     return run("openssl", "passwd", "-6", "-stdin", stdin=PASSWORD).stdout.strip()
 
 
+def _text_of(path):
+    with open(path, "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")
+
+
 def home_of(user):
     return "/root" if user == "root" else f"/home/{user}"
 
@@ -169,14 +174,15 @@ class Host:
 
     def processes(self, containing=""):
         """The living ones, those in containers too."""
-        found = []
-        for folder in self.path("/proc").glob("[0-9]*"):
+        found, top = [], self.path("/proc")
+        for pid in filter(str.isdigit, os.listdir(top) if top.is_dir() else ()):
             with contextlib.suppress(OSError):
-                name, _, rest = (folder / "stat").read_text(errors="replace").partition("(")[2].rpartition(")")
-                state, parent = rest.split()[:2]
-                command = (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace").strip()
-                if state not in "ZX" and containing in command:
-                    found.append(Process(int(folder.name), int(parent), state, name, command))
+                command = _text_of(f"{top}/{pid}/cmdline").replace("\0", " ").strip()
+                if containing in command:
+                    name, _, rest = _text_of(f"{top}/{pid}/stat").partition("(")[2].rpartition(")")
+                    state, parent = rest.split()[:2]
+                    if state not in "ZX":
+                        found.append(Process(int(pid), int(parent), state, name, command))
         return sorted(found, key=lambda process: process.pid)
 
     def workload(self):

@@ -19,7 +19,7 @@ SUBNET = "10.77.0"
 CLONE_NEWNET = 0x40000000
 
 
-def _join_network(descriptor):
+def join_network(descriptor):
     if ctypes.CDLL(None, use_errno=True).setns(descriptor, CLONE_NEWNET):
         raise OSError(ctypes.get_errno(), "setns failed")
 
@@ -44,7 +44,7 @@ class Lab:
 
             holder = hold("unshare", "--net", "sh", "-c", "echo ready; read line")
             stack.callback(release, holder)
-            network = f"/proc/{holder.pid}/ns/net"
+            self.network = network = f"/proc/{holder.pid}/ns/net"
             self.inside = [shutil.which("nsenter", path=PATH), f"--net={network}"]
             self.ip(
                 "link set lo up\nlink add eth0 address 02:00:00:00:00:01 type bridge\n"
@@ -52,8 +52,8 @@ class Lab:
             )
             outside = stack.enter_context(open("/proc/thread-self/ns/net"))
             with open(network) as inside:
-                _join_network(inside.fileno())
-            stack.callback(_join_network, outside.fileno())
+                join_network(inside.fileno())
+            stack.callback(join_network, outside.fileno())
             self._cleanup = stack.pop_all()
         return self
 

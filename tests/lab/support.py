@@ -76,10 +76,10 @@ def release(process):
     process.wait(60)
 
 
-def wait_for(condition, what="the condition", timeout=60):
+def wait_for(condition, what="the condition", timeout=60, pause=0.03):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.03)
+        time.sleep(pause)
     return value

@@ -34,7 +34,9 @@ def answer(api, request):
         pairs.add(pair)
         life.say(f"fork: paired {pair}")
     fingerprint = f"{pair} seqs={flags.text('max-num-seqs')} port={flags.text('port')}"
-    return reply._replace(body=reply.body.replace(b'{"id":', b'{"system_fingerprint": "%s", "id":' % fingerprint.encode()))
+    return reply._replace(
+        body=reply.body.replace(b'{"id":', b'{"system_fingerprint": "%s", "id":' % fingerprint.encode())
+    )
 
 
 def ready():
