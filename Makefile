@@ -28,8 +28,8 @@ test-real: .venv/.dev system
 	scripts/install-real.sh vllm ray sglang upstream
 	$(BIN)/pytest -q -m real
 
-chaos: .venv/.dev system  ## 200 rounds of faults
-	$(BIN)/python -m tests.chaos
+chaos: .venv/.dev system  ## 1,000 rounds of faults; with RESULTS=FILE, a run that was cut short goes on
+	$(BIN)/python -m tests.chaos $(if $(RESULTS),--results "$(RESULTS)")
 
 bench: .venv/.dev system
 	$(BIN)/python -m bench $(PARTS)

@@ -7,6 +7,7 @@ import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fleet.errors import Refused
 from tests.chaos.command import Command
 from tests.chaos.following import follow_logs
 from tests.chaos.schedule import PHASES
@@ -35,6 +36,11 @@ class Scene:
         return self.words[0] == "watch" and "--once" not in self.words
 
 
+def launch_and_number(turn):
+    turn.launch()
+    return turn.service, turn.world.stored_revision(turn.world.hosts[0], turn.service.user)[0]
+
+
 def first_up(turn):
     return Scene(("up", turn.good_inventory))
 
@@ -51,7 +57,7 @@ def change(turn):
 
 
 def roll(turn, **changes):
-    earlier, number = turn.service, turn.launch()
+    earlier, number = launch_and_number(turn)
     turn.want(**changes or {"revision": 1})
     return Scene(("up", turn.good_inventory), ("up", "up", "earlier up", "rollback"), earlier=earlier, number=number)
 
@@ -64,7 +70,7 @@ def resize(turn):
 
 
 def bad_change(turn):
-    number = turn.launch()
+    _, number = launch_and_number(turn)
     bad = (
         replace(turn.service, revision=1, broken=True).inventory(turn.world).rename(turn.world.lab.folder / "bad.yaml")
     )
@@ -73,7 +79,7 @@ def bad_change(turn):
 
 
 def rollback(turn):
-    earlier, number = turn.service, turn.launch()
+    earlier, number = launch_and_number(turn)
     turn.want(revision=1)
     turn.launch()
     return Scene(("rollback", "-i", NAME), ("up", "rollback", "rollback"), earlier=earlier, number=number)
@@ -212,7 +218,14 @@ def converge(turn, scene, deployment):
         turn.patiently(deployment.rollback, scene.number)
         turn.service = scene.earlier
     elif then == "watch":
-        wait_until_mended(turn, lambda: deployment.watch(once=True))
+        wait_until_mended(turn, lambda: watch_once(deployment))
+
+
+def watch_once(deployment):
+    try:
+        return deployment.watch(once=True)
+    except Refused as skipped:  # a dead connection still holds a lock
+        return skipped
 
 
 def wait_until_mended(turn, each_time):

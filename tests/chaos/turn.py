@@ -55,10 +55,8 @@ class Turn:
                 time.sleep(1)
 
     def launch(self):
-        """Returns the number of the revision."""
         with self.connected() as deployment:
             self.patiently(deployment.up)
-            return next((each.revision for each in deployment.history() if each.current), None)
 
     def check_down(self):
         self.world.check_down()
