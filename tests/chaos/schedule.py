@@ -19,15 +19,15 @@ class Phase:
 
 
 PHASES = {
-    "up": Phase("a first `up`, without a gateway", 4, 105, gated=False),
-    "change": Phase("an `up` that changes something, without a gateway", 3, 110, gated=False),
+    "up": Phase("a first `up`, without a gateway", 4, 135, gated=False),
+    "change": Phase("an `up` that changes something, without a gateway", 3, 130, gated=False),
     "down": Phase("`down`, without a gateway", 4, 70, gated=False),
     "logs": Phase("`logs -f`", 1, 0, gated=False),
-    "launch": Phase("a first `up`", 7, 130),
-    "roll": Phase("a rolling change", 24, 200),
-    "resize": Phase("adding or removing instances", 7, 130),
-    "bad": Phase("a bad change, and putting it back", 9, 200),
-    "rollback": Phase("`rollback`", 15, 200),
+    "launch": Phase("a first `up`", 7, 160),
+    "roll": Phase("a rolling change", 24, 190),
+    "resize": Phase("adding or removing instances", 7, 160),
+    "bad": Phase("a bad change, and putting it back", 9, 190),
+    "rollback": Phase("`rollback`", 15, 170),
     "watch": Phase("`watch`, while it mends", 21, 150),
     "stop": Phase("`down`", 5, 70),
 }
