@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 PEERS_FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fleet-bench/peers"
-PARTS = ("peers", "scale", "idle", "release", "logs", "image_push", "diagnose", "check", "transport", "jump")
+PARTS = ("peers", "scale", "idle", "release", "logs", "image_push", "diagnose", "check", "transport", "jump", "gateway")
 
 
 def main():

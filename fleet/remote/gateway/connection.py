@@ -82,9 +82,11 @@ class Connection:
     async def connect(self, address: tuple[object, ...]) -> None:
         code = self.sock.connect_ex(address)
         if code == errno.EINPROGRESS:
+            code = self.sock.connect_ex(address)  # on this host it has ended by now, and no wait is needed
+        if code == errno.EALREADY:
             await self._writable(limits.CONNECT_SECONDS)
             code = self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        if code:
+        if code not in (0, errno.EISCONN):
             raise OSError(code, os.strerror(code))
 
     async def _writable(self, seconds: float) -> None:

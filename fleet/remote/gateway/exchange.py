@@ -36,6 +36,8 @@ class Exchange:
         #: What the client has of the response, once it has the head. From then on the status cannot change.
         self.sent: rules.Content | None = None
         self._chunked = False
+        self._uploaded = 0
+        self._patience = limits.STALL_SECONDS
 
     async def run(self, client_address: str) -> None:
         """Raises OSError if the client has gone. Both directions run at once, because either side may end it."""
@@ -54,34 +56,35 @@ class Exchange:
 
     async def _send_request(self, client_address: str) -> None:
         """Ends only with an exception: after the body, it waits for the client to go."""
-        if await self._offer(heads.request_head(self.request, client_address)):
-            await self._send_body()
+        data = heads.request_head(self.request, client_address)
+        if self.client.unread and not self.upload.done:  # one write wakes the upstream only once
+            data += await self._read_upload()
+        while await self._offer(data) and not self.upload.done:
+            data = await self._read_upload()
         while await self.client.read_ahead():
             # Keep a short request that was sent ahead. Not reading a longer one would hide a disconnect.
             if not self.upload.done or len(self.client.unread) > 4 * limits.HEAD_BYTES:
                 self.client.unread, self.reusable = b"", False
         raise ConnectionAbortedError
 
-    async def _send_body(self) -> None:
-        received, patience = 0, limits.STALL_SECONDS
-        while not self.upload.done:
-            started = time.monotonic()
-            try:
-                data = await self.client.receive(patience)
-            except TimeoutError:
-                raise HttpError(408, "The request's body came too slowly.") from None
-            if not data:
-                raise ConnectionAbortedError
-            # Waiting uses patience up and bytes earn it back, so one byte now and then does not hold a place.
-            earned = len(data) / limits.UPLOAD_BYTES_PER_SECOND - (time.monotonic() - started)
-            patience = min(limits.STALL_SECONDS, patience + earned)
-            content = self.upload.feed(data)
-            self.client.unread = self.upload.surplus
-            received += len(data) - len(self.upload.surplus)
-            if received > limits.BODY_BYTES:
-                raise too_large()
-            if not await self._offer(chunk(content, self.upload.done) if self.request.chunked else content):
-                return
+    async def _read_upload(self) -> bytes:
+        """The next piece of the request's body, framed for the upstream."""
+        started = time.monotonic()
+        try:
+            data = await self.client.receive(self._patience)
+        except TimeoutError:
+            raise HttpError(408, "The request's body came too slowly.") from None
+        if not data:
+            raise ConnectionAbortedError
+        # Waiting uses patience up and bytes earn it back, so one byte now and then does not hold a place.
+        earned = len(data) / limits.UPLOAD_BYTES_PER_SECOND - (time.monotonic() - started)
+        self._patience = min(limits.STALL_SECONDS, self._patience + earned)
+        content = self.upload.feed(data)
+        self.client.unread = self.upload.surplus
+        self._uploaded += len(data) - len(self.upload.surplus)
+        if self._uploaded > limits.BODY_BYTES:
+            raise too_large()
+        return chunk(content, self.upload.done) if self.request.chunked else content
 
     async def _offer(self, data: bytes) -> bool:
         """False if the upstream has closed. It may have answered first, so the other direction reports that."""
