@@ -34,7 +34,7 @@ def listed(launched: Launched) -> list[tuple[ProcessRef, ObservedProcess | None]
 
 
 def _watcher(launched: Launched) -> WatcherStatus | None:
-    copies = read_copies(launched.pool, launched.state.name, launched.state.surveys)
+    copies, _ = read_copies(launched.pool, launched.state.name, launched.state.surveys)
     found = newest(copies)
     if found is None:
         return None

@@ -19,13 +19,13 @@ from fleet.inventory import parse_inventory
 from fleet.lifecycle.heal.alerts import Announcer
 from fleet.lifecycle.heal.memory import Busy, MemoryStore, recent_commands, taking_turns
 from fleet.lifecycle.heal.rounds import Round
-from fleet.lifecycle.heal.triage import Problem
 from fleet.lifecycle.heal.webhook import Webhook
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.revisions import current_instances
-from fleet.lifecycle.specs import digest
+from fleet.lifecycle.specs import InstanceSpec, digest
 from fleet.lifecycle.state import DeploymentState, NotOurs
+from fleet.remote.types import DeploymentRecord
 from fleet.text import duration
 
 ROUND_SECONDS = 10
@@ -69,60 +69,53 @@ def watch(session: Session, options: Options, once: bool, emit: Listener) -> Wat
 def _round(session: Session, options: Options, every: float | None, emit: Listener) -> Watched:
     hosts = session.hosts_as_launched()
     with session.changing(hosts), taking_turns(hosts, options.owner):
-        commands, busy = _recent_commands(hosts)  # before the survey, so that no command can slip in unseen
         state = hosts.survey()
-        record = require_record(hosts, state)
+        store = MemoryStore(hosts, state, session.local_key)
+        if not state.surveys and store.last_record:
+            state = replace(state, local_record=store.last_record)
+        require_record(hosts, state)
         _require_owner(state, options.owner)
-        store = MemoryStore(hosts, list(state.surveys), session.local_key)
         store.begin_round(options.owner, every)
         try:
-            if record["down"]:
-                store.memory.update({"problems": [], "announced": []})
-                return Watched([], down=True)
-            if busy:
-                raise busy
-            store.note_commands(commands)
+            if store.note_commands(recent_commands(hosts, state.surveys)):
+                state = hosts.survey()  # that command may have ended after the first survey began
+                _require_owner(state, options.owner)
             return _watch_over(hosts, state, store, options, every is None, emit)
         finally:
             store.save()
-
-
-def _recent_commands(hosts: DeploymentHosts) -> tuple[set[str], Busy | None]:
-    try:
-        return recent_commands(hosts, hosts.entries), None
-    except Busy as busy:
-        return set(), busy
 
 
 def _watch_over(
     hosts: DeploymentHosts, state: DeploymentState, store: MemoryStore, options: Options, once: bool, emit: Listener
 ) -> Watched:
     record = require_record(hosts, state)
-    inventory = parse_inventory(record["inventory"], state.name)
-    webhook = Webhook.of(inventory.alerts) if inventory.alerts else None
     secrets = [api_key(record["api_key_env"], needed=False), *hosts.pool.secrets]
-    announcer = Announcer(state.name, store.memory, webhook, secrets, emit)
-    try:
+    announcer = Announcer(state.name, store.memory, secrets, emit)
+    with announcer.reporting_failure():
+        inventory = parse_inventory(record["inventory"], state.name)
+        announcer.webhook = Webhook.of(inventory.alerts) if inventory.alerts else None
         options = replace(options, api_key=api_key(record["api_key_env"]))
-        wanted = current_instances(hosts.pool, state) if state.surveys else []
-        keys = {spec["settings"]["api key"] for instance in wanted for spec in instance.specs} - {""}
-        if keys and digest(options.api_key, state.name) not in keys:
-            raise BadInput(
-                f"{record['api_key_env']} does not hold the API key that {state.name} was launched with",
-                fix="Give the watcher that key, and start it again.",
-            )
+        if record["down"]:
+            store.memory.update({"problems": [], "announced": []})
+            return Watched([], down=True)
+        wanted = current_instances(hosts.pool, state)
+        _require_same_key(wanted, record, options.api_key)
         this_round = Round(hosts, state, store, announcer, options, emit)
         problems = this_round.run(inventory, wanted, always_probe=once)
-    except Busy:
-        raise
-    except FleetError as error:
-        announcer.report([Problem("the watcher", "failed", f"The watcher cannot do its work: {error}")], complete=False)
-        announcer.deliver()
-        raise
     hosts.unlock()
-    announcer.report(problems, this_round.saw_everything)
+    announcer.report(problems, this_round.unseen, this_round.proof)
     announcer.deliver()
-    return Watched(this_round.mended, list(store.memory["problems"]), list(state.errors))
+    return Watched(this_round.mended, list(store.memory["problems"]), this_round.unreachable)
+
+
+def _require_same_key(wanted: list[InstanceSpec], record: DeploymentRecord, key: str) -> None:
+    """With another key, every probe would be refused, and a restarted server would lock its clients out."""
+    digests = {spec["settings"]["api key"] for instance in wanted for spec in instance.specs} - {""}
+    if digests and digest(key, record["name"]) not in digests:
+        raise BadInput(
+            f"{record['api_key_env']} does not hold the API key that {record['name']} was launched with",
+            fix="Give the watcher that key, and start it again.",
+        )
 
 
 def _require_owner(state: DeploymentState, owner: str) -> None:

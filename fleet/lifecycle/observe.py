@@ -10,7 +10,7 @@ from fleet.lifecycle.chips import idle_chips
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.state import DeploymentState
-from fleet.plan import layout, make_plan, wants_free
+from fleet.plan import layout, plan_around, wants_free
 from fleet.plan.model import Plan
 from fleet.records import role_of
 from fleet.ssh import Pool
@@ -53,12 +53,10 @@ def _survey(hosts: DeploymentHosts, plan: Plan | None, options: Options, lock: b
 
 
 def _fit_to_chips(plan: Plan, state: DeploymentState, pool: Pool) -> Plan:
-    """Plan again, so that running instances keep their chips and `devices: free` gets idle ones."""
+    """Plan again, so that running instances keep their numbers and chips, and `devices: free` gets idle ones."""
     choosing = wants_free(plan.inventory)
-    held = {}
-    if state.record and (choosing or not state.record["down"]):
-        held = {process["id"]: process["devices"] for process in state.record["processes"]}
-    if not (choosing or held):
+    launched = state.record["processes"] if state.record and (choosing or not state.record["down"]) else []
+    if not (choosing or launched):
         return plan
 
     def available(host: str) -> list[int]:
@@ -71,6 +69,6 @@ def _fit_to_chips(plan: Plan, state: DeploymentState, pool: Pool) -> Plan:
         return sorted({*idle, *ours} - claimed)
 
     try:
-        return make_plan(plan.inventory, pool.all(choosing, available), held)
+        return plan_around(plan.inventory, launched, pool.all(choosing, available))
     except BadInput as error:  # the same inventory made a plan before, so the hosts are short of chips
         raise Refused(error.message, evidence=error.evidence, fix="`fleet ls` shows who holds the chips.") from None

@@ -88,6 +88,7 @@ def test_it_backs_off_gives_up_with_one_alert_and_starts_afresh_after_up(lab, ho
         monkeypatch.delenv("HOOK")
         with pytest.raises(fleet.BadInput, match="HOOK, which is not set"):
             deployment.watch()
+        assert "cannot do its work" in deployment.status().watcher.problems[0]
 
 
 def test_a_launch_that_never_worked_is_left_and_a_certain_cause_is_tried_once(lab, no_back_off):
@@ -146,7 +147,7 @@ def test_people_and_watchers_take_turns_and_a_killed_repair_is_finished(lab):
         assert "fleet watch (" in lab.fleet("up", path, expect=3).stderr
         assert "another watcher" in lab.fleet("watch", "--once", expect=3).stderr
         shown = lab.fleet("status", expect=1).stdout
-        assert "watcher: alive" in shown and "It is being mended" in shown
+        assert "watcher: alive" in shown and "Mending it" in shown
 
         first.kill()
         lock = "/var/tmp/fleet-0/demo/lock"
@@ -173,9 +174,10 @@ def test_an_unreachable_host_is_only_announced_and_a_reboot_is_mended_with_its_t
         assert text.startswith("fleet demo: h2: ")
         kill(h1, deployment, "a")
         assert deployment.watch(once=True).mended == ["a.0"]
-        hook.texts()
+        assert hook.texts()[-1].startswith("fleet demo: a.0 is ready again. The proof")
 
         h1.power_off()
+        (assets.home() / "deployments/demo.json").unlink()  # as on a machine that only watches
         for _ in range(2):
             assert sorted(deployment.watch(once=True).unreachable) == ["h1", "h2"]
         assert len(hook.texts()) == 1
@@ -184,7 +186,7 @@ def test_an_unreachable_host_is_only_announced_and_a_reboot_is_mended_with_its_t
         assert h2.tuning() != tuned
         assert deployment.watch(once=True) == fleet.Watched(["a.0", "b.0"])
         assert h2.tuning() == tuned
-        assert {"fleet demo: h1 is well again.", "fleet demo: h2 is well again."} <= set(hook.texts())
+        assert {"fleet demo: h1 answers again.", "fleet demo: h2 answers again."} <= set(hook.texts())
 
 
 @pytest.mark.slow

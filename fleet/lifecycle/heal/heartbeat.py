@@ -12,9 +12,10 @@ from fleet.ssh import Pool
 SLACK_SECONDS = 20
 
 
-def read_copies(pool: Pool, name: str, hosts: Iterable[str]) -> list[StoredMemory]:
-    answers = pool.each(hosts, lambda host: pool.link(host).call(remote_memory.read, name=name))
-    return [answer for answer in answers.values() if not isinstance(answer, FleetError)]
+def read_copies(pool: Pool, name: str, hosts: Iterable[str]) -> tuple[list[StoredMemory], list[FleetError]]:
+    answers = pool.each(hosts, lambda host: pool.link(host).call(remote_memory.read, name=name)).values()
+    errors = [answer for answer in answers if isinstance(answer, FleetError)]
+    return [answer for answer in answers if not isinstance(answer, FleetError)], errors
 
 
 def newest(copies: Iterable[StoredMemory]) -> tuple[Memory, float] | None:

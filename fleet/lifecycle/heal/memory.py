@@ -5,18 +5,20 @@ from __future__ import annotations
 import contextlib
 import time
 import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet import assets
-from fleet.errors import FleetError, Refused
+from fleet.errors import Failed, FleetError, Refused, Unreachable, raise_worst
 from fleet.lifecycle.heal.heartbeat import newest, read_copies
 from fleet.lifecycle.hosts import DeploymentHosts
+from fleet.lifecycle.state import DeploymentState
+from fleet.records import as_record
 from fleet.remote import store
 from fleet.remote.lifecycle import claims
 from fleet.remote.types import LockHolder
 from fleet.remote.watch import memory as remote_memory
-from fleet.remote.watch.types import Memory, StoredMemory
+from fleet.remote.watch.types import Memory
 
 WATCHER = "fleet watch"
 KEPT_COMMANDS = 64
@@ -70,13 +72,21 @@ def recent_commands(hosts: DeploymentHosts, answering: Iterable[str]) -> set[str
 
 
 class MemoryStore:
-    """The controller has a copy too, for when no host answers or their disks are full."""
+    """The controller has a copy too, with the deployment's record, so that it can alert when no host answers."""
 
-    def __init__(self, hosts: DeploymentHosts, answering: Collection[str], local_key: str) -> None:
-        self._hosts, self._answering = hosts, answering
+    def __init__(self, hosts: DeploymentHosts, state: DeploymentState, local_key: str) -> None:
+        self._hosts, self._answering = hosts, list(state.surveys)
         self._local: Path = assets.home() / "watch" / f"{local_key}.json"
-        found = newest([*read_copies(hosts.pool, hosts.name, answering), self._read_local()])
-        self.memory, age = found or (_empty(), 0.0)
+        copies, errors = read_copies(hosts.pool, hosts.name, self._answering)
+        raise_worst(error for error in errors if not isinstance(error, Unreachable))
+        try:
+            local = store.read_record(str(self._local)) or {}
+        except RuntimeError as error:
+            raise Failed(str(error)) from None
+        local_age = max(0, time.time() - local.get("time", 0))
+        copies.append({"memory": local.get("memory"), "age": local_age, "in_round": False})
+        self.memory, age = newest(copies) or (_empty(), 0.0)
+        self.last_record = state.record if state.surveys else as_record(local.get("record"))
         self._epoch = time.monotonic() - self.memory["clock"] - age
 
     def now(self) -> float:
@@ -89,11 +99,12 @@ class MemoryStore:
             every = self.now() - began
         self.memory.update({"who": who, "began": self.now(), "every": every})
 
-    def note_commands(self, runs: set[str]) -> None:
-        """After a person's command, the watcher starts afresh."""
+    def note_commands(self, runs: set[str]) -> bool:
+        """Whether any is new. After a person's command, the watcher starts afresh."""
         if new := sorted(runs - set(self.memory["commands"])):
             known = [*self.memory["commands"], *new][-max(KEPT_COMMANDS, len(runs)) :]
             self.memory.update({"commands": known, "restarts": {}, "unproved": False})
+        return bool(new)
 
     def save(self) -> None:
         self.memory.update({"serial": self.memory["serial"] + 1, "clock": self.now()})
@@ -101,11 +112,9 @@ class MemoryStore:
         pool.each(self._answering, lambda host: pool.link(host).call(remote_memory.write, name, self.memory))
         with contextlib.suppress(OSError):
             self._local.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            store.write_record(str(self._local), {"memory": self.memory, "time": time.time()})
-
-    def _read_local(self) -> StoredMemory:
-        stored = store.read_record(str(self._local)) or {}
-        return {"memory": stored.get("memory"), "age": max(0, time.time() - stored.get("time", 0)), "in_round": False}
+            store.write_record(
+                str(self._local), {"memory": self.memory, "record": self.last_record, "time": time.time()}
+            )
 
 
 def _empty() -> Memory:

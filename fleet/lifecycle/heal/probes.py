@@ -10,6 +10,7 @@ from fleet.errors import FleetError
 from fleet.lifecycle.client import COMPLETIONS, Client
 from fleet.lifecycle.metrics import totals, totals_by
 from fleet.lifecycle.proof.routes import Route, Server, protocol_of
+from fleet.plan.model import BACK_ENDS
 from fleet.remote.types import HttpReply, ProcessSpec
 
 TOKENS = ("vllm:generation_tokens", "vllm:prompt_tokens", "sglang:generation_tokens", "sglang:prompt_tokens")
@@ -43,10 +44,10 @@ def take_pulses(client: Client, specs: list[ProcessSpec], timeout: float) -> lis
 
 
 def _pulses(client: Client, spec: ProcessSpec, timeout: float) -> list[Pulse]:
-    server = Server(spec)
-    if not spec["port"] or spec["gate"]["kind"] != "http":
-        return [Pulse(server, "unknown")]
-    if spec["kind"] in ("proxy", "gateway", "helper"):
+    speaks_http = spec["gate"]["kind"] == "http" or spec.get("engine") in ("vllm", "sglang")
+    if not (spec["port"] and speaks_http):
+        return [Pulse(Server(spec), "unknown")]
+    if spec["kind"] not in BACK_ENDS:
         return [_health_check(client, spec, timeout)]
     page = client.fetch(spec, "/metrics", None, timeout)
     if spec.get("engine") == "sglang" or b"\nsglang:" in page["body"]:
@@ -58,7 +59,8 @@ def _pulses(client: Client, spec: ProcessSpec, timeout: float) -> list[Pulse]:
 
 def _health_check(client: Client, spec: ProcessSpec, timeout: float) -> Pulse:
     """This shows that a proxy works. Of an engine it shows only that its HTTP server does."""
-    if client.fetch(spec, spec["gate"]["target"], None, timeout)["timeout"]:
+    path = spec["gate"]["target"] if spec["gate"]["kind"] == "http" else "/health"
+    if client.fetch(spec, path, None, timeout)["timeout"]:
         return Pulse(Server(spec), "silent", of_engine=False)
     return Pulse(Server(spec), "alive", of_engine=False)
 

@@ -84,8 +84,8 @@ def will_fail_again(pool: Pool, name: str, ranks: Sequence[ObservedProcess]) -> 
             specs.append({**rank.spec, "host": rank.host})
             if rank.ending and rank.ending["how"] != "stopped":
                 ended[source_of(specs[-1])] = rank.ending
-    if not ended:
+    # A file that the script misses was there before. After a reboot, its share may not be mounted yet.
+    if not ended or any(ending["status"] == SCRIPT_REFUSED for ending in ended.values()):
         return False
     cause = find_cause(pool, name, specs, ended)[0].cause
-    was_refused = any(ending["status"] == SCRIPT_REFUSED for ending in ended.values())
-    return was_refused or (cause is not None and cause.transient is False)
+    return cause is not None and cause.transient is False

@@ -25,6 +25,7 @@ from fleet.lifecycle.heal.triage import (
     Triage,
     giving_up,
     instances_of,
+    is_out_of_reach,
     stopped_by_a_person,
     subject_of,
     too_soon,
@@ -61,15 +62,16 @@ class Round:
         self._hangs: list[Hang] = []
         self._failed: dict[str, str] = {}  # this round's repairs that did not work, by subject
         self._state, self._vitals = state, read_vitals(hosts.pool, state)
+        self._has_doubts = False  # about every instance
         self.mended: list[str] = []
-        self.saw_everything = not state.errors
+        self.proof = ""  # in words
 
     def run(self, inventory: Inventory, wanted: Sequence[InstanceSpec], always_probe: bool) -> list[Problem]:
         """Returns what is wrong at the end. Raises Busy if a person turns out to be at work."""
         if unfinished := self._unfinished_command(wanted):
             self._require_no_new_command()
-            self.saw_everything = False
-            return [*self._unreachable(), unfinished]
+            self._has_doubts = True
+            return [*self._silent_hosts(), unfinished]
         self._look_for_hangs(always_probe)
         self._require_no_new_command()
         found = self._triage(wanted)
@@ -82,7 +84,20 @@ class Round:
                 self._decide(wanted, found)
         unproved = self._prove()
         doubts = [Problem(hang.instance, hang.kind, str(hang), hang.kind == "unclear") for hang in self._doubtful()]
-        return [*self._unreachable(), *self._still_broken(found), *doubts, *unproved]
+        return [*self._silent_hosts(), *self._still_broken(found), *doubts, *unproved]
+
+    @property
+    def unreachable(self) -> list[str]:
+        return list(self._state.errors)
+
+    @property
+    def unseen(self) -> set[str]:
+        """The subjects of which this round cannot say that they are well."""
+        instances = instances_of(self._record).values()
+        subjects = {subject_of(ranks) for ranks in instances if self._has_doubts or is_out_of_reach(self._state, ranks)}
+        if subjects:
+            subjects.add(ROUTES)
+        return subjects | {self._name} if subjects or self._memory["unproved"] else subjects
 
     @property
     def _record(self) -> DeploymentRecord:
@@ -95,7 +110,7 @@ class Round:
     def _ranks(self, instance: str) -> list[ObservedProcess]:
         return list(filter(None, map(self._state.process, instances_of(self._record).get(instance, []))))
 
-    def _unreachable(self) -> list[Problem]:
+    def _silent_hosts(self) -> list[Problem]:
         return [
             Problem(host, UNREACHABLE, f"{error.message}. What runs there is left as it is.")
             for host, error in self._state.errors.items()
@@ -146,7 +161,6 @@ class Round:
     def _look(self, lock_for: str | None = None) -> None:
         self._state = self._hosts.survey(lock_for=lock_for)
         self._vitals = read_vitals(self._pool, self._state)
-        self.saw_everything = not self._state.errors
 
     def _triage(self, wanted: Sequence[InstanceSpec]) -> Triage:
         self._forgive_the_healthy()
@@ -202,13 +216,11 @@ class Round:
 
     def _mend(self, inventory: Inventory, changes: ChangeSet, found: Triage) -> None:
         subjects = {instance: self._subject(instance) for instance in [*found.broken, *found.awaited]}
+        self._memory.update({"unproved": True, "problems": [problem.text for problem in found.problems]})
         for instance, what in found.broken.items():
             evidence = repair.save_evidence(self._pool, self._name, self._ranks(instance), what)
             self._announcer.say_mending(subjects[instance], f"{what}. Mending it. {evidence}".strip())
             self._count_restart(subjects[instance])
-        self._memory.update(
-            {"unproved": True, "problems": [f"{what}. It is being mended." for what in found.broken.values()]}
-        )
         self._announcer.deliver()
         self._store.save()  # so that a watcher that is killed now knows these processes as its own
 
@@ -276,10 +288,10 @@ class Round:
             return []
         try:
             if wants_proof(record):
-                self._announcer.proof = prove_launch(self._client(), self._emit)
+                self.proof = prove_launch(self._client(), self._emit)
         except FleetError as error:
             self._require_nobody_interfered()
-            self.saw_everything = False
+            self._has_doubts = True
             return [Problem(self._name, "unproved", f"The proof after the repair failed: {error}")]
         self._memory["unproved"] = False
         return []

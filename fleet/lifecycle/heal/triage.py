@@ -56,6 +56,10 @@ def subject_of(ranks: Sequence[ProcessRef]) -> str:
     return role_of(ranks[0]["id"]) if ranks[0]["kind"] == "proxy" else instance_of(ranks[0]["id"])
 
 
+def is_out_of_reach(state: DeploymentState, ranks: Sequence[ProcessRef]) -> bool:
+    return any(state.connection_name(rank["host"]) not in state.surveys for rank in ranks)
+
+
 def with_hangs(state: DeploymentState, hangs: Collection[Hang]) -> DeploymentState:
     """The state in which what certainly hangs has failed, so that `decide` restarts it."""
     whys = {hang.spec["id"]: f"hangs: {hang.why}" for hang in hangs if hang.certain}
@@ -91,7 +95,7 @@ def triage(
     for instance, ranks in instances_of(record).items():
         subject, processes = subject_of(ranks), [state.process(rank) for rank in ranks]
         restarts = memory["restarts"].get(subject)
-        if any(state.connection_name(rank["host"]) not in state.surveys for rank in ranks):
+        if is_out_of_reach(state, ranks):
             result.hold(instance, None)  # the host is the problem
             continue
         if all(process and process.state == "ready" for process in processes) or _is_for_decide(state, record, ranks):

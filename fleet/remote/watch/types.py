@@ -22,6 +22,11 @@ class Silence(TypedDict):
     counters: dict[str, float]  # as they have been since then
 
 
+class Alert(TypedDict):
+    time: float  # by the controller's clock
+    text: str
+
+
 class Memory(TypedDict):
     """memory.json. Its times are seconds on a clock of its own, which goes on from one watcher to the next."""
 
@@ -37,7 +42,7 @@ class Memory(TypedDict):
     silences: dict[str, Silence]
     problems: list[str]  # at the end of the latest round
     announced: list[list[str]]  # pairs of a subject and a kind of problem
-    outbox: list[str]  # alerts that the webhook has not taken yet
+    outbox: list[Alert]  # alerts that the webhook has not taken yet
 
 
 class StoredMemory(TypedDict):
