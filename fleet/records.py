@@ -28,6 +28,10 @@ def select(processes: Iterable[ProcessRef], target: str) -> list[ProcessRef]:
     return [process for process in processes if target in (process["role"], instance_of(process["id"]), process["id"])]
 
 
+def has_gateway(record: DeploymentRecord) -> bool:
+    return any(process["kind"] == "gateway" for process in record["processes"])
+
+
 def whoami() -> str:
     if owner := os.environ.get("FLEET_OWNER"):
         return owner

@@ -17,7 +17,7 @@ CODES = (
     *("address", "nic", "unreachable", "npu-link", "npu-tls", "npu-ping", "hccn-conf", "shm", "disk"),
     *("driver-version", "logind", "launch-script", "prepare", "model-missing", "model-shards", "quantization"),
     *("model-heads", "model-experts", "model-mtp", "context-length", "model-memory", "model-type", "import"),
-    *("bad-flag", "jemalloc", "probe-failed"),
+    *("bad-flag", "jemalloc", "probe-failed", "fork-syntax"),
 )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleet.deployment.curl import curl_command
 from fleet.deployment.results import Up
 from fleet.deployment.session import Session, api_key, require_record
-from fleet.errors import BadInput, suggest
+from fleet.errors import BadInput, raise_worst, suggest
 from fleet.events import Event, Listener
 from fleet.lifecycle.apply import Applier
 from fleet.lifecycle.changes import ChangeSet
@@ -21,7 +21,7 @@ from fleet.lifecycle.revisions.images import in_their_images
 from fleet.lifecycle.specs import InstanceSpec, digest
 from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.verify import prove_launch, wants_proof
-from fleet.records import instance_of, select
+from fleet.records import has_gateway, instance_of, select
 from fleet.remote.types import DeploymentRecord, ProcessRef
 from fleet.ssh import Pool
 
@@ -58,8 +58,9 @@ def _decide(
     def renewed(instances: list[InstanceSpec]) -> list[InstanceSpec]:
         return in_their_images(pool, with_new_defaults(pool, record, instances, options.api_key, emit))
 
-    if not any(process["kind"] == "gateway" for process in record["processes"]):
+    if not has_gateway(record):
         return decide_restart(renewed(chosen), state)
+    raise_worst(state.errors.values())  # a silent host's instances would look dead, though they may be serving
     # The latest attempts may be of two revisions, if a change was interrupted. So the revision says what to start.
     wanted = renewed(current_instances(pool, state))
     stored, restart = stored_instances(pool, state), {instance.id for instance in chosen}

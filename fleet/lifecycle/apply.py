@@ -59,14 +59,14 @@ class Applier:
             self._empty_first_wave()
             self._drop_vacated_hosts(after=first)
             self._start(first)
-            self._switcher.prove_and_point(first.let_in)
+            self._switcher.let_in(first.let_in)
         self._switcher.retire(first.let_in)
         for wave in later:
             self._stop(wave.stop)
             self._drop_vacated_hosts(after=wave)
             with self._saying_what_serves(first):
                 self._start(wave)
-                self._switcher.prove_and_point(wave.let_in)
+                self._switcher.let_in(wave.let_in)
             self._switcher.retire(wave.let_in)
         return self.applied
 
@@ -99,12 +99,9 @@ class Applier:
     def _undoing_on_failure(self) -> Iterator[None]:
         """After an interrupt or a silent host nothing is undone: the old half serves, and the next command goes on."""
         undo = self.changes.undo
-        if undo is None:
+        if undo is None or not self._has_scripts(undo):
             yield
             return
-        for instance in undo.instances:
-            for spec in instance.specs:
-                instance.scripts(spec["id"])  # new attempts are about to take their place on the hosts
         try:
             yield
         except (Failed, Refused) as error:
@@ -114,8 +111,19 @@ class Applier:
             except FleetError as second:
                 outcome = f"It could not be put back: {second.message}. `fleet status` shows what still serves."
             else:
-                outcome = "Since then, all was put back as it was, so the failed start's log needs --previous."
+                outcome = "Since then, the processes were put back as they were, so that log needs --previous."
             raise Failed(error.message, evidence=error.evidence, fix=f"{error.fix}\n{outcome}".strip()) from None
+
+    def _has_scripts(self, undo: Undo) -> bool:
+        """They are fetched now, because new attempts are about to take their place on the hosts."""
+        try:
+            for instance in undo.instances:
+                for spec in instance.specs:
+                    instance.scripts(spec["id"])
+        except Failed as error:
+            self._emit(Event("warning", text=f"If this change fails, only `fleet rollback` undoes it: {error.message}"))
+            return False
+        return True
 
     @contextmanager
     def _saying_what_serves(self, first: Wave) -> Iterator[None]:
@@ -153,7 +161,7 @@ class Applier:
         try:
             launcher.run()
         finally:
-            proxies = [instance.specs[0] for instance in wave.starting if "behind" in instance.specs[0]]
+            proxies = [instance.specs[0] for instance in wave.starting if instance.is_behind_gateway]
             slots = {proxy["id"]: f"{proxy['role']}.0.0" for proxy in proxies}
             self._touch({slots.get(process, process) for process in launcher.touched})  # both slots are one proxy
 

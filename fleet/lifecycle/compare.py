@@ -18,7 +18,7 @@ def compare(
     """`ignore` names the settings to leave out. A proxy behind a gateway is left out too: rolling/ compares it."""
     proxies = proxies_behind_gateway(instances, processes)
     processes = [process for process in processes if process not in proxies]
-    instances = [instance for instance in instances if "behind" not in instance.specs[0]]
+    instances = [instance for instance in instances if not instance.is_behind_gateway]
     changes = []
     for instance in instances:
         ranks = [process for process in processes if process.instance == instance.id]
@@ -30,6 +30,18 @@ def compare(
     wanted = {instance.id for instance in instances}
     gone = dict.fromkeys(process.instance for process in processes if process.alive and process.instance not in wanted)
     return changes + [Change(instance, "remove", ("no longer in the inventory",)) for instance in gone]
+
+
+def compare_proxy(wanted: InstanceSpec, state: DeploymentState) -> list[Change]:
+    """How a proxy that is wanted behind a gateway differs from the one in use, apart from its list of back ends."""
+    proxy = state.routed_proxy
+    if proxy is None:
+        runs = any(process.alive for process in proxies_behind_gateway([wanted], state.processes))
+        return [Change(wanted.id, "restart" if runs else "start", ("the gateway has no proxy",))]
+    if proxy.spec is None or proxy.state != "ready":
+        return [Change(wanted.id, "restart", (proxy.why or how_long_ago(proxy.ending),))]
+    reasons = tuple(differences(proxy.spec, wanted.specs[0]))
+    return [Change(wanted.id, "restart", reasons)] if reasons else []
 
 
 def outdated(wanted: Sequence[InstanceSpec], state: DeploymentState) -> list[Change]:
@@ -53,7 +65,7 @@ def proxies_behind_gateway(
     wanted: Sequence[InstanceSpec], processes: Sequence[ObservedProcess]
 ) -> list[ObservedProcess]:
     """Every proxy, in either slot or in none, if a gateway is wanted."""
-    role = next((instance.specs[0]["role"] for instance in wanted if "behind" in instance.specs[0]), None)
+    role = next((instance.specs[0]["role"] for instance in wanted if instance.is_behind_gateway), None)
     if role is None:
         return []
     return [process for process in processes if process.kind == "proxy" or role_of(process.id) == role]

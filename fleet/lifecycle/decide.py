@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fleet.errors import Failed, Refused
 from fleet.lifecycle.changes import Change, ChangeSet, Undo, Wave
-from fleet.lifecycle.compare import can_wait, compare, proxies_behind_gateway
+from fleet.lifecycle.compare import can_wait, compare, compare_proxy, proxies_behind_gateway
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.record import inventory_text, new_record
 from fleet.lifecycle.rolling.decide import decide_rolling, may_switch
@@ -33,8 +33,9 @@ def decide_up(
     only = _with_front(options.only, instances)
     changes = [change for change in differing if _is_chosen(change.subject, only)]
     held_back = [change for change in differing if change not in changes]
-    left_alone = {change.subject for change in held_back}
-    left_alone |= {one.id for one in instances if "behind" in one.specs[0] and not _is_chosen(one.id, only)}
+    proxies = [one for one in instances if one.is_behind_gateway and not _is_chosen(one.id, only)]
+    held_back += [change for proxy in proxies for change in compare_proxy(proxy, state)]
+    left_alone = {change.subject for change in held_back} | {proxy.id for proxy in proxies}
 
     decided = _decide(instances, stored, state, changes, left_alone, unchecked=False)
     _require_safe_to_hold_back(held_back, decided, instances)
@@ -52,7 +53,7 @@ def decide_stored(
     leave: Collection[str] = (),
 ) -> ChangeSet:
     """For instances that were launched before. It also restarts those in `restart`, and spares those in `leave`."""
-    proxy = next((instance for instance in wanted if "behind" in instance.specs[0]), None)
+    proxy = next((instance for instance in wanted if instance.is_behind_gateway), None)
     slots = {f"{proxy.specs[0]['role']}.{slot}" for slot in SLOTS} if proxy else set()
     leave = {*leave, *(slots if slots & set(leave) else ())}
     changes = [change for change in compare(wanted, state.processes) if change.subject not in leave]
@@ -108,16 +109,18 @@ def _in_one_wave(
     changing = {change.subject for change in changes}
     waiting = {instance.id for instance in wanted if can_wait(instance, wanted, state.processes)}
     stop = [process for process in state.processes if process.needs_stopping and process.instance in changing - waiting]
-    awaited = [instance for instance in wanted if instance.id not in leave and "behind" not in instance.specs[0]]
+    awaited = [instance for instance in wanted if instance.id not in leave and not instance.is_behind_gateway]
     wave = Wave(stop, awaited, frozenset(instance.id for instance in awaited if instance.id in changing), unchecked)
     return ChangeSet(state, changes, [wave], outage=without_gateway(state, changing))
 
 
 def _is_leftover(process: ObservedProcess, wanted: Sequence[InstanceSpec], state: DeploymentState) -> bool:
-    """It has died, is not wanted again, and has left something behind."""
+    """It has died, is not wanted again on its host, and has left something behind."""
     if process.alive or not process.needs_stopping or process in proxies_behind_gateway(wanted, state.processes):
         return False
-    return all(process.id != spec["id"] for instance in wanted for spec in instance.specs)
+    return all(
+        (process.id, process.host) != (spec["id"], spec["host"]) for instance in wanted for spec in instance.specs
+    )
 
 
 def _vacated(record: DeploymentRecord, wanted: Sequence[InstanceSpec], decided: ChangeSet) -> list[str]:
@@ -163,7 +166,7 @@ def is_anything_new(plan: Plan, instances: Sequence[InstanceSpec], state: Deploy
 
 def _with_front(only: Collection[str], instances: Sequence[InstanceSpec]) -> set[str]:
     """To --only, a gateway and its proxy are one."""
-    front = {one.specs[0]["role"] for one in instances if one.kind == "gateway" or "behind" in one.specs[0]}
+    front = {one.specs[0]["role"] for one in instances if one.kind == "gateway" or one.is_behind_gateway}
     return set(only) | front if front & set(only) else set(only)
 
 
@@ -172,7 +175,8 @@ def _is_chosen(instance: str, only: Collection[str]) -> bool:
 
 
 def _require_safe_to_hold_back(held_back: list[Change], decided: ChangeSet, instances: Sequence[InstanceSpec]) -> None:
-    removed = [change.subject for change in decided.changes if change.action == "remove"]
+    switches = any(wave.switches for wave in decided.waves)  # then the old proxy gets a new list
+    removed = [change.subject for change in decided.changes if change.action == "remove" and not switches]
     proxies = {instance.id: instance.specs[0]["role"] for instance in instances if instance.kind == "proxy"}
     for change in held_back:
         if change.action == "restart" and change.subject in proxies and removed:

@@ -33,6 +33,11 @@ class InstanceSpec:
     def kind(self) -> str:
         return self.specs[0]["kind"]
 
+    @property
+    def is_behind_gateway(self) -> bool:
+        """Only a proxy can be."""
+        return "behind" in self.specs[0]
+
 
 def instance_specs(plan: Plan, runtimes: Mapping[str, Runtime], api_key: str) -> list[InstanceSpec]:
     processes = {process.id: process for process in plan.processes}

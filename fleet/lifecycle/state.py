@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fleet.errors import FleetError, Refused
-from fleet.records import as_record, instance_of
+from fleet.records import as_record, has_gateway, instance_of
 from fleet.remote.types import DeploymentRecord, Ending, HostEntry, ProcessRef, ProcessSpec, ProcessState, Survey
 
 
@@ -77,7 +77,7 @@ class DeploymentState:
         if self.local_record and (self.errors or not candidates):
             candidates.append(self.local_record)
         newest = max(candidates, key=lambda record: record["serial"], default=None)
-        if newest is None or "drain" not in newest:  # only a record with a gateway has that key
+        if newest is None or not has_gateway(newest):
             return newest
         return {**newest, "processes": [self._in_its_slot(process) for process in newest["processes"]]}
 

@@ -25,11 +25,13 @@ OPTIONS = ("-I", "-S", "-X", "utf8", "-c")
 DEFAULT_PYTHON = "python3"
 # Says that it is listening, skips blank lines, reads a length and runs that much code. It reads unbuffered, because
 # the first request follows at once. It holds nothing that csh or fish would expand in single quotes.
+# The alarm ends it if the link is cut before the code arrives.
 LISTEN = (
-    'import os,sys;os.write(1,("fleet-%s %d %d %d %s."%("listening",*sys.version_info[:2],os.getuid(),'
+    "import os,sys,_signal;_signal.alarm(25);"
+    'os.write(1,("fleet-%s %d %d %d %s."%("listening",*sys.version_info[:2],os.getuid(),'
     "os.fsencode(sys.executable).hex())).encode());"
     'f=open(0,"rb",0,closefd=False);n=int(next(filter(bytes.strip,f)));code=bytearray();'
-    'any(map(code.extend,iter(lambda:f.read(n-len(code)),b"")));exec(code)'
+    'any(map(code.extend,iter(lambda:f.read(n-len(code)),b"")));_signal.alarm(0);exec(code)'
 )
 OLDEST_PYTHON = (3, 7)
 NUDGE_SECONDS = 2

@@ -151,8 +151,19 @@ def test_a_gateway_comes_dies_and_goes_without_restarting_an_engine(service):
 @pytest.mark.slow
 def test_a_drain_ends_at_its_limit_and_says_so(service):
     roles = {"serve": on(0, 1, tp=2), "proxy": {}}
-    with service(roles, gateway={"drain": "1s"}) as (load, endpoint):
+    slow = {**STAND_INS, "FLEET_SIM_TOKEN_SECONDS": "60"}
+    with service(roles, gateway={"drain": "1s"}, env=slow, verify=False) as (load, endpoint):
         events = []
-        with Load(endpoint, clients=1, tokens=2000, limit=1) as clients:
+        with Load(endpoint, clients=1, limit=1) as clients:
             load().restart("proxy", on_event=events.append)
         assert any("1 request(s) did not end within 1 s" in event.text for event in events) and clients.failures
+
+
+@pytest.mark.slow
+def test_a_mistake_in_verify_does_not_close_the_service_at_the_next_change(service):
+    with service() as (load, endpoint), Load(endpoint, clients=2) as clients:
+        with pytest.raises(fleet.Failed, match="/v1/typo"):
+            load("verify.path=/v1/typo").up()
+        with clients.step("the correction, with a flag"):
+            load(FLAG).up()
+    assert not clients.failures, clients.report()

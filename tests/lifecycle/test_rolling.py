@@ -235,6 +235,30 @@ def test_after_a_dead_gateway_the_living_serve_while_the_dead_load():
     assert hosts.lists == [[P1, D0, D1], [P0, P1, D0, D1]] and hosts.loads == [[P0]]
 
 
+@pytest.mark.parametrize("dead", [["gateway.0.0"], ["proxy.0.0"], ["gateway.0.0", "proxy.0.0"]])
+def test_a_change_while_only_the_front_is_down_first_brings_the_old_servers_back(dead):
+    hosts = Hosts(service())
+    for process in dead:
+        hosts.crash(process)
+    changes = hosts.apply(hosts.up(service(args=SHARED)))
+    assert hosts.lists == [[P1, D1], [P0, D0], [P0, P1, D0, D1]] and changes.waves[0].take_out.has_newcomers
+    assert changes.outage is None and changes.undo and not hosts.up(service(args=SHARED)).changes
+
+
+def test_what_a_moved_instance_left_on_its_old_host_is_cleared():
+    hosts = Hosts(service())
+    hosts.processes["decode.0.0", "h2"] = {**hosts.running["decode.0.0"], "host": "h2"}, "failed"
+    assert [(one.id, one.host) for one in hosts.up(service()).waves[0].stop] == [("decode.0.0", "h2")]
+
+
+def test_only_says_that_it_leaves_the_proxy():
+    assert "proxy.0" in [change.subject for change in Hosts().up(service(), only=("prefill",)).held_back]
+    hosts, wanted = Hosts(service()), service(decodes=1, proxy={"args": {"max-retries": 1}})
+    changes = hosts.apply(hosts.up(wanted, only=("decode",)))
+    assert [change.subject for change in changes.held_back] == ["proxy.0"] and not hosts.was_down
+    assert said(hosts.up(wanted)) == ["restart proxy.1"]
+
+
 @pytest.mark.parametrize(("decodes", "lists"), [(2, [[P0, P1, D1]]), (1, [None])])
 def test_an_instance_that_is_given_up_stays_out(decodes, lists):
     hosts, wanted = Hosts(service(decodes=decodes)), instance_specs(service(decodes=decodes), {}, "")
@@ -267,6 +291,9 @@ def test_only_cannot_split_a_shared_change():
         hosts.up(service(args=SHARED), only=("decode",))
     with pytest.raises(Refused, match="would exchange"):
         hosts.up(service(), Runtime(identity={"vllm": "new"}), only=("decode",))
+    renamed = {"p": on(2, tp=2, kind="prefill"), "decode": on(1, tp=2, instances=2), "proxy": {}}
+    with pytest.raises(Refused, match="would exchange"):
+        hosts.up(plan(renamed, 3, gateway=True, args=SHARED), only=("decode",))
     hosts.apply(hosts.up(service(args=FLAG), only=("decode",)))
     assert hosts.loads == [[D0], [D1]] and not hosts.was_down
 
@@ -275,6 +302,12 @@ def test_a_helper_that_waits_for_the_proxy_starts_once_requests_are_let_in():
     changes = Hosts().up(service(more={"warm": on(0, command="warm", after="proxy"), "stats": on(0, command="stats")}))
     first, last = changes.waves
     assert "stats.0" in first.start and first.let_in and last.start == {"warm.0"}
+
+
+def test_helpers_that_a_server_needs_through_others_start_first():
+    chain = {name: on(0, command=name, after=after) for name, after in (("a", []), ("b", "a"), ("c", "b"))}
+    (wave,) = Hosts().up(service(proxy={"after": "c"}, more=chain)).waves
+    assert {"a.0", "b.0", "c.0"} <= wave.start
 
 
 def test_a_failed_first_wave_is_undone():
@@ -299,9 +332,14 @@ shapes = st.builds(
 )
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
-@given(first=shapes, second=shapes, third=shapes, steps=st.integers(0, 24), go_on=st.booleans())
-def test_any_change_interrupted_anywhere_converges_and_is_down_only_if_it_said_so(first, second, third, steps, go_on):
+victims = st.sampled_from([None, None, "gateway.0.0", "proxy.0.0", "proxy.1.0", "decode.0.0", "prefill.1.0"])
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(first=shapes, second=shapes, third=shapes, steps=st.integers(0, 24), go_on=st.booleans(), dies=victims)
+def test_any_change_interrupted_anywhere_converges_and_is_down_only_if_it_said_so(
+    first, second, third, steps, go_on, dies
+):
     hosts, last = Hosts(first), second if go_on else third
     outages = []
     for wanted, limit in ((second, steps), (last, None)):
@@ -310,6 +348,9 @@ def test_any_change_interrupted_anywhere_converges_and_is_down_only_if_it_said_s
         try:
             hosts.apply(changes, limit)
         except Interrupted:
+            if dies in hosts.running:
+                hosts.crash(dies)
+                outages.append(dies)
             continue
         assert len(hosts.loads) <= 2
     assert hosts.was_down <= any(outages)

@@ -12,7 +12,13 @@ ALIAS = {"address": "box", "ssh": {"host": "box"}}
 
 
 def record(**fields):
-    return {**dict.fromkeys(DeploymentRecord.__required_keys__), "serial": 1, "hosts": {"a3-0": ENTRY}, **fields}
+    return {
+        **dict.fromkeys(DeploymentRecord.__required_keys__),
+        "serial": 1,
+        "processes": [],
+        "hosts": {"a3-0": ENTRY},
+        **fields,
+    }
 
 
 def survey(deployment=None, processes=(), machine="m"):

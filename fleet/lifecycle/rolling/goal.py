@@ -35,10 +35,9 @@ class Goal:
         gateway = next(instance for instance in wanted if instance.kind == "gateway")
         proxy = next(instance for instance in wanted if instance.kind == "proxy")
         chosen = [instance for instance in wanted if instance.id not in leave]
-        usable = service.serving if service.is_up else service.ready
+        usable = service.serving if service.has_its_servers else service.ready
         helpers = [instance for instance in chosen if instance.kind == "helper"]
-        needed = {other for one in wanted if one.kind != "helper" for other in one.after}
-        needed &= {instance.id for instance in wanted if instance.kind == "helper"}
+        needed = _needed_helpers(wanted)
         late_helpers = [helper for helper in helpers if helper.after and helper.id not in needed]
         return cls(
             gateway=service.stored[gateway.id] if gateway.id in leave else gateway,
@@ -67,3 +66,12 @@ class Goal:
 
     def can_serve(self, back_ends: Iterable[InstanceSpec]) -> bool:
         return {instance.kind for instance in back_ends} >= self.kinds
+
+
+def _needed_helpers(wanted: Sequence[InstanceSpec]) -> set[str]:
+    """Those that a server waits for, directly or through other helpers."""
+    waited_for: set[str] = set()
+    for instance in reversed(wanted):  # an instance comes after all that it waits for
+        if instance.kind != "helper" or instance.id in waited_for:
+            waited_for.update(instance.after)
+    return waited_for & ids(instance for instance in wanted if instance.kind == "helper")

@@ -11,6 +11,9 @@ from fleet.lifecycle.rolling.slots import in_slot
 from fleet.lifecycle.rolling.split import in_the_way
 from fleet.lifecycle.state import DeploymentState, ObservedProcess
 from fleet.plan.roles import POOL
+from fleet.records import role_of
+
+_ALONE = "If nothing else changes with it, no weights are loaded meanwhile."
 
 
 def without_gateway(state: DeploymentState, stopping: Collection[str]) -> Outage | None:
@@ -26,18 +29,21 @@ def without_gateway(state: DeploymentState, stopping: Collection[str]) -> Outage
     return Outage(reason, "With `gateway: true` and two instances of each role, fleet changes them in turn.")
 
 
-def for_a_new_gateway(state: DeploymentState) -> Outage | None:
-    proxies = [process.spec for process in state.processes if process.alive and process.kind == "proxy"]
-    if all(spec and "behind" in spec for spec in proxies) or not _answers(state):
-        return None
-    return Outage("the gateway takes over the proxy's port", "If nothing else changes with it, that takes seconds.")
+def for_an_unknown_front(state: DeploymentState, front: Collection[str]) -> Outage | None:
+    """Requests may be flowing through a proxy or gateway that cannot take part in a switch. `front` has their roles."""
+    running = [one for one in state.processes if one.alive and (one.kind == "proxy" or role_of(one.id) in front)]
+    if damaged := [process.instance for process in running if process.spec is None]:
+        return Outage(f"the record of {damaged[0]} is damaged, so it restarts", _ALONE)
+    is_bare = any(one.spec and one.kind == "proxy" and "behind" not in one.spec for one in running)
+    return Outage("the gateway takes over the proxy's port", _ALONE) if is_bare and _answers(state) else None
 
 
 def despite_spares(goal: Goal, service: Service, processes: Sequence[ObservedProcess]) -> Outage | None:
     """What rules out two waves, however many instances there are."""
     assert service.proxy
-    if goal.gateway.id in goal.changing:
-        return Outage("the gateway itself restarts", "If nothing else changes with it, that takes seconds.")
+    has_moved = goal.gateway.specs[0]["host"] != service.proxy.specs[0]["host"]
+    if has_moved or (service.is_routed and goal.gateway.id in goal.changing):
+        return Outage("the gateway itself restarts", _ALONE)
     if helpers := goal.needed & goal.changing & service.ready:
         return Outage(f"{min(helpers)} restarts, and the servers need it", "Choose a quiet time.")
     starting = goal.starting([*goal.helpers, *goal.engines])
@@ -48,7 +54,7 @@ def despite_spares(goal: Goal, service: Service, processes: Sequence[ObservedPro
     needs = [(instance, front) for instance in starting]
     needs.append((in_slot(goal.proxy, service.free_slot, ()), front | set(service.serving)))
     for instance, must_stay in needs:
-        if holders := in_the_way(instance, processes) & must_stay:
+        if holders := (in_the_way(instance, processes) & must_stay):
             return Outage(f"{instance.id} needs a port that {min(holders)} has now", "Give it another port.")
     return None
 

@@ -39,35 +39,38 @@ class Switcher:
 
     def retire_unused(self) -> None:
         """An interrupted change may have left requests on them."""
-        processes = self.changes.state.processes
-        gateways = [one for one in processes if one.kind == "gateway" and one.state in ("starting", "ready")]
+        state = self.changes.state
+        gateways = [one for one in state.processes if one.kind == "gateway" and one.state in ("starting", "ready")]
         for proxy in self.changes.unused_proxies:
-            for gateway in gateways:
-                self._drain(gateway.host, gateway.id, proxy.id)
+            if gateways and proxy is not state.routed_proxy:  # that one would never run out of requests
+                self._drain(gateways[0].host, gateways[0].id, proxy.id)
             self.stop([proxy])
 
     def take_out(self, switch: Switch | None) -> None:
-        """A service that does not answer anyway must not hold up the change that may mend it."""
+        """Its servers are asked as they were launched, since the model's name or `verify` may be changing."""
         if switch is None:
             return
+        self._launch(switch)
+        proxy = switch.new
         try:
-            self.prove_and_point(switch)
+            self._prove(switch, self.changes.state.record)
         except Failed as error:
-            if switch.new is None or self._endpoint_answers(switch):
+            if self._endpoint_answers(switch):
                 raise
-            self.emit(Event("warning", text=f"The service does not answer, so the change goes on: {error.message}"))
-            self._point(switch.gateway, None)
-            self._stop_proxy(switch.new)
+            # This must not hold up the change that may mend it. Servers that have requests now are no worse off.
+            self.emit(Event("warning", text=f"The service fails as it is, so the change goes on: {error.message}"))
+            proxy = None if switch.has_newcomers else proxy
+        self._point(switch.gateway, proxy)
         self.retire(switch)
+        if switch.new and not proxy:
+            self._stop_proxy(switch.new)
 
-    def prove_and_point(self, switch: Switch | None) -> None:
-        if switch is None:
-            return
-        self.stop(switch.launch.stop)
-        self.start(switch.launch)
-        if switch.new:
-            self._prove(switch.new.specs[0], switch.has_newcomers)
-        self._point(switch.gateway, switch.new)
+    def let_in(self, switch: Switch | None) -> None:
+        """The old proxy still has to `retire` afterwards."""
+        if switch:
+            self._launch(switch)
+            self._prove(switch, self.changes.record or self.changes.state.record)
+            self._point(switch.gateway, switch.new)
 
     def retire(self, switch: Switch | None) -> None:
         if switch and switch.old:
@@ -76,24 +79,29 @@ class Switcher:
             self._drain(gateway["host"], gateway["id"], switch.old.specs[0]["id"])
             self._stop_proxy(switch.old)
 
-    def _prove(self, proxy: ProcessSpec, has_newcomers: bool) -> None:
-        """One request through the proxy. With newcomers, the whole proof, which tries every instance."""
-        state, back_ends = self.hosts.survey(), proxy["behind"]["back_ends"]
+    def _launch(self, switch: Switch) -> None:
+        self.stop(switch.launch.stop)
+        self.start(switch.launch)
+
+    def _prove(self, switch: Switch, record: DeploymentRecord | None) -> None:
+        """One request through the new proxy. With newcomers, the whole proof, which tries every instance."""
+        if switch.new is None:
+            return
+        proxy, state = switch.new.specs[0], self.hosts.survey()
+        back_ends = proxy["behind"]["back_ends"]
         _require_ready(state, back_ends)
-        # Those that serve already are asked as they were launched, since the model's name may be changing.
-        record = state.record if has_newcomers else self.changes.state.record
         if record is None or record["verify"] is None:
             return
         listed = [process for process in record["processes"] if instance_of(process["id"]) in back_ends]
         client = Client(self.hosts.pool, state, _seen_from(proxy, listed, record), self.api_key)
-        if has_newcomers:
+        if switch.has_newcomers:
             prove_launch(client, self.emit)
         else:
             client.answer(proxy, VERIFY_SECONDS, tries=3)
 
     def _endpoint_answers(self, switch: Switch) -> bool:
         state = self.changes.state
-        if not (switch.old and state.record):
+        if not (state.routed_proxy and state.record):
             return False
         try:
             Client(self.hosts.pool, state, state.record, self.api_key).answer(switch.gateway.specs[0], PROBE_SECONDS)
@@ -134,8 +142,9 @@ class Switcher:
 
 def _require_ready(state: DeploymentState, instances: Collection[str]) -> None:
     """One of them may have died while the others loaded."""
+    ready = {process.id for process in state.processes if process.state == "ready"}
     for process in state.processes:
-        if process.instance in instances and process.needs_stopping and process.state != "ready":
+        if process.instance in instances and process.needs_stopping and process.id not in ready:
             raise Failed(
                 f"{process.id} on {process.host} is not ready",
                 evidence=process.why or how_long_ago(process.ending),
