@@ -113,7 +113,7 @@ SCENES = {
 def play(turn):
     result, fault = turn.result, turn.fault
     scene = SCENES[result.phase](turn)
-    result.then = turn.random.choice(scene.next_commands) if turn.random.random() < 0.85 else "down"
+    result.then = turn.random.choice(scene.next_commands) if turn.random.random() < 0.8 else "down"
     before = start(turn, scene)
     must_serve = result.phase in ROLLING and fault.spares_service
     with contextlib.ExitStack() as clients:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tests.chaos.faults import FAULTS
 
 LOG_FAULTS = ("kill-ssh", "cut-link", "kill-engine", "freeze-host")
-BOXED_SHARE = 0.05
+BOXED_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,17 @@ class Phase:
 
 
 PHASES = {
-    "up": Phase("a first `up`, without a gateway", 4, 135, gated=False),
-    "change": Phase("an `up` that changes something, without a gateway", 3, 130, gated=False),
-    "down": Phase("`down`, without a gateway", 4, 70, gated=False),
+    "up": Phase("a first `up`, without a gateway", 3, 135, gated=False),
+    "change": Phase("an `up` that changes something, without a gateway", 2, 130, gated=False),
+    "down": Phase("`down`, without a gateway", 3, 70, gated=False),
     "logs": Phase("`logs -f`", 1, 0, gated=False),
-    "launch": Phase("a first `up`", 7, 160),
+    "launch": Phase("a first `up`", 10, 160),
     "roll": Phase("a rolling change", 24, 190),
-    "resize": Phase("adding or removing instances", 7, 160),
+    "resize": Phase("adding or removing instances", 5, 160),
     "bad": Phase("a bad change, and putting it back", 9, 190),
-    "rollback": Phase("`rollback`", 15, 170),
-    "watch": Phase("`watch`, while it mends", 21, 150),
-    "stop": Phase("`down`", 5, 70),
+    "rollback": Phase("`rollback`", 13, 170),
+    "watch": Phase("`watch`, while it mends", 22, 150),
+    "stop": Phase("`down`", 8, 70),
 }
 
 
