@@ -72,6 +72,7 @@ class Preparation:
     update: bool = False
     dry_run: bool = False
     runtimes: Mapping[str, Runtime] = field(default_factory=dict)  # by process
+    skip_checks: tuple[str, ...] = ()
 
     def runtime(self, process: Process) -> Runtime:
         return self.runtimes.get(process.id) or Runtime()

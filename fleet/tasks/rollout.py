@@ -22,6 +22,7 @@ from fleet.lifecycle.observe import Observed, observe, observe_again
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.replan import stored_instances
 from fleet.lifecycle.revisions.history import Draft, History
+from fleet.lifecycle.revisions.images import with_moved_images
 from fleet.lifecycle.revisions.launch import launch_of
 from fleet.lifecycle.revisions.running import instances_after
 from fleet.lifecycle.specs import InstanceSpec, instance_specs
@@ -71,7 +72,8 @@ class Rollout:
         return self.observed
 
     def preparation(self, emit: Listener, dry_run: bool) -> Preparation:
-        return Preparation(self.plan, self.hosts.pool, emit, self.options.update, dry_run, self.runtimes)
+        update, skip = self.options.update, self.options.skip_checks
+        return Preparation(self.plan, self.hosts.pool, emit, update, dry_run, self.runtimes, skip)
 
     def prepared(self, runtimes: Mapping[str, Runtime], decide_again: bool) -> None:
         self.runtimes = {**self.runtimes, **runtimes}
@@ -86,6 +88,8 @@ class Rollout:
         if self._applier is None or self._needs_decision:
             instances = instance_specs(self.plan, self.runtimes, self.options.api_key)
             stored = stored_instances(self.hosts.pool, state)
+            if observed.locked:
+                stored = with_moved_images(self.hosts.pool, stored, instances)
             changes = decide_up(self.plan, instances, state, self.options, time.time(), stored)
             for instance in changes.starting:
                 for spec in instance.specs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -43,6 +44,19 @@ def in_their_images(pool: Pool, instances: Sequence[InstanceSpec]) -> list[Insta
         return {**spec, "place": {**spec["place"], "image": image}}
 
     return [replace(instance, specs=[placed(spec) for spec in instance.specs]) for instance in instances]
+
+
+def with_moved_images(pool: Pool, stored: Sequence[InstanceSpec], wanted: Sequence[InstanceSpec]) -> list[InstanceSpec]:
+    """For `up`, which may have to put `stored` back. Docker is asked only about the names that this `up` has moved."""
+    digests = dict(_image(spec) for instance in wanted for spec in instance.specs)
+
+    def as_launched(instance: InstanceSpec) -> InstanceSpec:
+        if any(name and digests.get(name, digest) != digest for name, digest in map(_image, instance.specs)):
+            with contextlib.suppress(Refused):  # nothing runs in an image that is gone, so nothing is put back
+                return in_their_images(pool, [instance])[0]
+        return instance
+
+    return [as_launched(instance) for instance in stored]
 
 
 def _image(spec: ProcessSpec) -> tuple[str, str | None]:

@@ -14,6 +14,7 @@ from fleet.prepare.image.daemon import inspect_daemon
 from fleet.prepare.install import git, packages
 from fleet.prepare.install.derived import Derived, derived_name
 from fleet.prepare.install.recipe import Recipe, install_targets
+from fleet.prepare.install.syntax import fetch_for_checking, require_compiling
 from fleet.prepare.preparation import Preparation, Prepared, Runtime, runs_in_image
 from fleet.prepare.trees import key_of
 from fleet.remote.prepare import installs, pip_install
@@ -116,10 +117,10 @@ def _into_images(recipe: Recipe, targets: Targets, builders: list[str]) -> Prepa
         if not image.lacking:
             continue
         changes.append(f"{'copy' if image.copies else 'build'} {image.name} with {what} for {', '.join(image.lacking)}")
+        if not image.copies:
+            image.check_syntax()
         if preparation.dry_run:
             continue
-        if not image.copies:
-            recipe.fetch()
         for host in image.lacking:
             preparation.pool.link(host).call(installs.note_images, name=preparation.plan.name, images=[image.name])
         image.provide(builders)
@@ -181,9 +182,12 @@ def _beside_live(recipe: Recipe, targets: Targets) -> Prepared:
         for process, _ in environments[where]:
             runtime = _with_sources(preparation.runtime(process), seen["sources"])
             runtimes[process.id] = replace(runtime, install_pending=where in missing)
-    if missing and not preparation.dry_run:
-        recipe.fetch()
-        _for_each(preparation, {where: environments[where] for where in missing}, prepare)
+    lacking = {where: environments[where] for where in missing}
+    if lacking:
+        fetch_for_checking(recipe)
+        _for_each(preparation, lacking, lambda where: require_compiling(recipe, *environments[where][0]))
+    if lacking and not preparation.dry_run:
+        _for_each(preparation, lacking, prepare)
     return Prepared(runtimes, [f"build {', '.join(names)} for {where}" for where, names in missing.items()])
 
 

@@ -19,6 +19,7 @@ from fleet.prepare.image.daemon import Copy, DockerDaemon, inspect_daemon
 from fleet.prepare.image.push import push
 from fleet.prepare.image.sources import from_daemon
 from fleet.prepare.install.recipe import Recipe, build_variables, settings_of
+from fleet.prepare.install.syntax import fetch_for_checking, require_compiling
 from fleet.prepare.trees import key_of
 from fleet.remote.prepare import build, installs
 from fleet.ssh.inner import InnerLink
@@ -47,6 +48,15 @@ class Derived:
     def lacking(self) -> list[str]:
         return [host for host in self.processes if host not in self.copies]
 
+    def check_syntax(self) -> None:
+        """In the base image, which a dry run may find on no host."""
+        for process in self.processes.values():
+            runtime = self.recipe.preparation.runtime(process)
+            if not runtime.image_pending:
+                fetch_for_checking(self.recipe)
+                require_compiling(self.recipe, process, self.engine, runtime.image, self._mounts(process))
+                return
+
     def provide(self, builders: list[str]) -> None:
         if not self.copies:
             self._build([host for host in self.processes if host in builders] or list(self.processes))
@@ -55,6 +65,7 @@ class Derived:
             push(source, self.name, [self.engines[host] for host in self.lacking], self.recipe.preparation.emit)
 
     def _build(self, hosts: list[str]) -> None:
+        self.recipe.fetch()
         preparation, steps = self.recipe.preparation, self.recipe.steps(self.engine)
         native = [(step["name"], step["native"] if step["kind"] == "tree" else step["id"]) for step in steps]
         compiled = f"{REPOSITORY}:compiled-{key_of(self.base_digest, self.engine.python, native)}"

@@ -101,6 +101,10 @@ def _clone(name: str, url: str, fetch: bool = False) -> Path:
     return folder
 
 
+def is_cloned(name: str, url: str) -> bool:
+    return cache_path("git", name, url).exists()
+
+
 def check_out(name: str, url: str, commit: str) -> tuple[Tree, tuple[str, str]]:
     """A commit's files, submodules included, and its version."""
     with cache_path("git", name, url).with_suffix(".lock").open("w") as lock:

@@ -18,6 +18,7 @@ from fleet.remote.prepare.types import Step
 _ORDER = {"vllm": 1, "vllm-ascend": 2}
 _LITTER = (".git", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 _NOT_BUILT = ("docs", "tests", "examples", "benchmarks", ".github", ".buildkite")
+_NOT_INSTALLED = ("csrc", "cmake", "tools", "scripts", "benchmark", "third_party")
 # SGLang keeps its project in python/, and its own pyproject.toml is for CUDA.
 _PROJECT_FOLDERS = ("", "python/")
 
@@ -57,6 +58,11 @@ class Package:
             f"install.{self.name}: there is no pyproject.toml or setup.py at the top of it, or in python/",
             fix="Give the project's own folder or a wheel. A folder of wheels goes under pip.wheels.",
         )
+
+    def modules(self) -> list[str]:
+        """The files of its tree that an `import` can reach once it is installed."""
+        assert self.tree, "the package has been fetched"
+        return importable(self.tree.files, self._project(self.tree), self.name)
 
     def step_id(self, settings: str) -> str:
         return step_id(self.id, settings)
@@ -121,6 +127,28 @@ def compiled_from(files: Mapping[str, tuple[str, str]], project: str) -> dict[st
         elif name == "__init__.py" and len(folders) == 1:
             found[path] = None
     return found
+
+
+def importable(files: Mapping[str, tuple[str, str]], project: str, name: str) -> list[str]:
+    """The Python files in a project's packages, or, if it has none, those at its top.
+
+    Tests, examples and the build's own scripts are left out. They may be templates, or be meant for another Python.
+    """
+    root = f"{project}src/" if any(re.fullmatch(f"{project}src/[^/]+/__init__.py", path) for path in files) else project
+    modules = {
+        path: path[len(root) : -len(".py")].split("/")
+        for path, (mode, _) in files.items()
+        if path.startswith(root) and path.endswith(".py") and mode != "link"
+    }
+    own = name.replace("-", "_")
+    packages = {parts[0] for parts in modules.values() if parts[1:] == ["__init__"]} - {*_NOT_BUILT, *_NOT_INSTALLED}
+    return [
+        path
+        for path, parts in modules.items()
+        if (parts[0] in {own, *packages} or (len(parts) == 1 and not packages))
+        and all(part.isidentifier() for part in parts)
+        and not {"test", "tests"} & set(parts[:-1])
+    ]
 
 
 def local(name: str, entry: Install, emit: Listener) -> Package:

@@ -233,3 +233,9 @@ class HubLogin(TypedDict):
     endpoint: str
     exported: str  # the token in a variable
     saved: str  # the token in a file
+
+
+class SyntaxMistake(TypedDict):
+    path: str  # in its tree
+    line: int
+    message: str

@@ -13,6 +13,7 @@ import re
 from typing import TYPE_CHECKING
 
 from fleet.remote import store
+from fleet.remote.revisions import images
 from fleet.remote.work import work
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ def write(name: str, revision: StoredRevision, here: str | None) -> None:
     store.user_dir(name, ".revisions")
     content = {"revision": revision, "checksum": _checksum(revision), "here": here}
     store.write_record(_path(name, revision["summary"]["number"]), content)
+    if revision["summary"]["images"]:
+        images.announce(name, _images(name))
 
 
 @work("using fleet's records in /var/tmp")
@@ -50,14 +53,18 @@ def drop(name: str, numbers: list[int]) -> None:
     for number in numbers:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(_path(name, number))
+    images.announce(name, _images(name))
 
 
 def needed_images() -> set[str]:
-    """The images of every revision that this account keeps here, of any deployment."""
+    """The images of every revision on this host, of any deployment and any account."""
     top = store.user_dir(create=False)
     names = os.listdir(top) if os.path.isdir(top) else []
-    summaries = [copy["summary"] for name in names for copy in copies(name)]
-    return {image for summary in summaries if summary for image in summary["images"]}
+    return {image for name in names for image in _images(name)} | images.of_other_accounts()
+
+
+def _images(name: str) -> list[str]:
+    return sorted({image for copy in copies(name) if copy["summary"] for image in copy["summary"]["images"]})
 
 
 def _path(name: str, number: int) -> str:
