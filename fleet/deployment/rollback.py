@@ -20,7 +20,7 @@ from fleet.lifecycle.options import Options
 from fleet.lifecycle.replan import stored_instances
 from fleet.lifecycle.revisions.choice import ways_back
 from fleet.lifecycle.revisions.history import Draft, History
-from fleet.lifecycle.revisions.images import in_their_images
+from fleet.lifecycle.revisions.images import in_their_images, with_moved_images
 from fleet.lifecycle.revisions.launch import Launch, changes_between, launch_of
 from fleet.lifecycle.revisions.needs import require_free, require_in_place
 from fleet.lifecycle.revisions.running import note_outcome
@@ -47,7 +47,8 @@ def rollback(session: Session, number: int | None, options: Options, emit: Liste
 
         draft = history.draft(target, options.owner, time.time(), history.summaries[number]["restores"] or number)
         record = _record_of(draft, state, options.owner, session.path)
-        changes = decide_stored(target.instances, stored_instances(hosts.pool, state), state, record=record)
+        stored = with_moved_images(hosts.pool, stored_instances(hosts.pool, state), target.instances)
+        changes = decide_stored(target.instances, stored, state, record=record)
         applier = Applier(hosts, changes, options, emit)
         require_unclaimed(changes)
         require_free(hosts.pool, changes, applier.shared_chips)
@@ -150,6 +151,8 @@ def _record_of(draft: Draft, state: DeploymentState, owner: str, path: str | Non
 
 def _announcement(draft: Draft, number: int, history: History) -> str:
     new = draft.summary["number"]
+    if new == history.current_number and draft.summary["restores"] and draft.summary["outcome"] == "launched":
+        return f"The rollback to revision {draft.summary['restores']} did not finish. It goes on as revision {new}."
     if new == history.current_number:
         same = "is the current one" if new == number else f"is the same as the current revision {new}"
         return f"Revision {number} {same}. Only what runs otherwise, or not at all, is started."

@@ -8,8 +8,10 @@ import pytest
 import fleet
 from fleet.lifecycle.revisions import choice
 from tests.deployment.servers import document, inventory, pids, server, wait_until_idle
+from tests.deployment.test_rolling import FLAG, service  # noqa: F401
 from tests.lab import wait_for
 from tests.lab.furnished import furnish_host
+from tests.load import Load
 
 FOLDER = "/var/tmp/fleet-0/demo/.revisions"
 
@@ -74,7 +76,7 @@ def test_only_a_change_makes_a_revision_and_rollbacks_walk_back(lab):
     host = lab.add("a")
     for word in ("one", "two", "two", "three"):
         up(lab, {"web": web(word)})
-    host.kill(*host.processes("8001 three"))
+    host.kill(*(process.pid for process in host.processes("8001 three")))
     wait_until_idle(host)
     assert up(lab, {"web": web("three")}).changed == 1
     with pytest.raises(fleet.Failed):
@@ -91,6 +93,7 @@ def test_only_a_change_makes_a_revision_and_rollbacks_walk_back(lab):
     assert listed() == "1+ 2+ 3+ 4 5+ 6+ 7+*"
 
 
+@pytest.mark.slow
 def test_lost_and_damaged_copies_are_made_good_and_their_numbers_are_not_used_again(lab):
     a, b = lab.add_all(["a", "b"])
     for word in ("one", "two", "three"):
@@ -266,3 +269,28 @@ def test_a_revision_from_a_later_release_is_refused_and_left_as_it_is(lab):
     with pytest.raises(fleet.FleetError, match="upgrade fleet"):
         up(lab, {"web": web("two")})
     assert host.read(f"{FOLDER}/2.json") == newer and serving(host) == ["one"]
+
+
+@pytest.mark.slow
+def test_behind_a_gateway_a_rollback_drops_nothing(service):  # noqa: F811
+    """On simulated hosts."""
+    with service(gateway={"drain": "77s"}) as (load, endpoint), Load(endpoint, clients=4) as clients:
+
+        def marks():
+            return " ".join(f"{one.revision}{'+' * one.verified}{'*' * one.current}" for one in load().history())
+
+        load(FLAG).up()
+        with pytest.raises(fleet.Failed, match="put back"):
+            load(FLAG, "roles.decode.env.FLEET_SIM_FAIL=always").up()
+        assert marks() == "1+ 2+* 3"
+        with clients.step("back from a flag"):
+            load().rollback()
+        assert marks() == "1+ 2+ 3 4+*" and load().plan() == [] and load().up().changed == 0
+
+        smaller = ("roles.decode.hosts=[h1]", "roles.proxy.env.WORD=new")
+        load(*smaller).up(only="decode")
+        assert [(change.subject, change.action) for change in load().history()[-1].changes] == [("decode.0", "remove")]
+        with clients.step("back from a removal"):
+            load().rollback()
+        assert marks() == "1+ 2+ 3 4+ 5+ 6+*" and load().plan() == [] and load().status().ready
+    assert not clients.failures, clients.report()

@@ -35,13 +35,12 @@ def test_a_colleague_rolls_back_a_local_fork_whose_images_were_not_pruned(lab, t
     keys = {"image": BASE_IMAGE, "install": {"fork": {"path": str(tree)}}}
     path = inventory(lab, {"web": server(8001, before=SAY_WORD)}, **keys)
 
-    # Another account builds the image. Its deployment then moves on, and no revision of its own needs that image.
+    # Another account builds the first image, so it is the one that prunes it. Its own history is cleared out.
     hers = inventory(lab, {"web": server(8002)}, name="hers", ssh=lab.ssh("carol"), **keys)
     lab.fleet("up", hers)
     lab.fleet("up", path)
     edit(tree, "two")
     lab.fleet("up", path)
-    shutil.rmtree(next(host.path("/var/tmp").glob("fleet-*/hers/.revisions")))
     lab.fleet("down", "-i", hers)
     shutil.rmtree(next(host.path("/var/tmp").glob("fleet-*/hers")))
     for word in ("three", "four", "five", "six"):
@@ -70,8 +69,9 @@ def test_a_colleague_rolls_back_a_local_fork_whose_images_were_not_pruned(lab, t
     assert said(lab, env=env) == "one"
 
 
-def test_an_image_whose_name_has_moved_is_found_by_its_content(lab, docker_setup):
-    host = lab.add("a", docker=docker_setup)
+@pytest.mark.parametrize("store", ["18.09", "containerd"])
+def test_an_image_whose_name_has_moved_is_found_by_its_content(lab, store):
+    host = lab.add("a", docker=store)
     host.load_image()
 
     def build(word):

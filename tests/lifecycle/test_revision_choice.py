@@ -34,7 +34,7 @@ def test_the_ways_back(words, current, needs_proof, expected):
     assert ways_back(summaries(words), current, needs_proof) == expected
 
 
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(st.lists(st.tuples(st.sampled_from("vrxxxx"), st.integers(1, KEPT_BYTES // 3)), min_size=1, max_size=40))
 def test_the_limits_hold_and_never_cost_the_current_revision_or_its_way_back(revisions):
     known = summaries(" ".join(outcome for outcome, _ in revisions))

@@ -2,6 +2,7 @@
 
 Each holds the files of a controller and two hosts after `up` of a3-2node on stand-in engines, without its image,
 and after decode's engine was killed. Scripts and copies of the supervisor are left out.
+In revisions-1.json that `up` changed a flag of decode. Only a3-1 has the revisions, and their login is out of date.
 """
 
 import json
@@ -78,3 +79,16 @@ def test_a_record_from_a_later_release_is_refused_and_left_as_it_is(lab):
     host.write(path, newer := json.dumps({**json.loads(host.read(path)), "format": 99}))
     assert "upgrade fleet" in lab.fleet("down", expect=4).stderr
     assert host.read(path) == newer
+
+
+def test_stored_revisions_are_listed_and_launched_again(lab):
+    hosts, _ = restore(lab, Path(__file__).with_name("stored") / "revisions-1.json")
+    with fleet.find() as deployment:
+        first, second = deployment.history()
+        assert [(one.revision, one.verified, one.current) for one in (first, second)] == [
+            (1, True, False),
+            (2, True, True),
+        ]
+        assert second.changes == [fleet.Change("decode.0", "restart", ("--max-num-seqs: 32 → 7",))]
+        assert deployment.rollback().changed == 3
+        assert deployment.history()[-1].verified and hosts[1].processes("--max-num-seqs 32")

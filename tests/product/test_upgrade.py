@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deployment.servers import document, wait_until_idle
+from tests.deployment.servers import document, inventory, server, wait_until_idle
 from tests.lab.furnished import furnish_host, standin_layer
 from tests.prepare.support import commit, git, project, write
 
@@ -55,6 +55,17 @@ def write_inventory(lab, folder):
     )
 
 
+def run_release(lab, release, *words):
+    process = lab.start_fleet(*words, "--json", cwd=release)
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 0, out + err
+    return json.loads(out)
+
+
+def marks(lab):
+    return [(one["revision"], one["verified"], one["current"]) for one in document(lab, "history")["revisions"]]
+
+
 def pids(lab):
     return {(p["role"], p["rank"]): p["pid"] for p in document(lab, "status")["processes"]}
 
@@ -65,22 +76,18 @@ def test_a_deployment_of_the_release_keeps_running_and_goes_down_clean(lab, rele
     for host in hosts:
         furnish_host(host).load_image(IMAGE, [standin_layer()])
     untuned = [host.tuning() for host in hosts]
-    inventory = write_inventory(lab, tmp_path)
+    path = write_inventory(lab, tmp_path)
 
-    def run_release(*words):
-        process = lab.start_fleet(*words, "--json", cwd=release)
-        out, err = process.communicate(timeout=300)
-        assert process.returncode == 0, out + err
-        return json.loads(out)
-
-    run_release("up", inventory)
-    launched = {(p["role"], p["rank"]): p["pid"] for p in run_release("status")["processes"]}
+    run_release(lab, release, "up", path)
+    launched = {(p["role"], p["rank"]): p["pid"] for p in run_release(lab, release, "status")["processes"]}
     assert len(launched) == 4 and all(launched.values())
     assert all(host.tuning() != before for host, before in zip(hosts, untuned, strict=True))
 
     assert pids(lab) == launched
-    assert document(lab, "plan", inventory)["changes"] == []
-    assert document(lab, "up", inventory)["changed"] == 0
+    assert marks(lab) == [(1, False, True)]
+    assert document(lab, "plan", path)["changes"] == []
+    assert document(lab, "up", path)["changed"] == 0
+    assert marks(lab) == [(1, True, True)]
     assert pids(lab) == launched
 
     show = "python3 -c 'import fork, os; print(fork.WORD, os.environ[\"WORD\"])'; ls /dev | grep -c 'davinci[0-9]'"
@@ -93,7 +100,7 @@ def test_a_deployment_of_the_release_keeps_running_and_goes_down_clean(lab, rele
         ("decode", 0),
         ("decode", 1),
     }
-    assert document(lab, "up", inventory)["changed"] == 0
+    assert document(lab, "up", path)["changed"] == 0
     # The corrected defaults came with that start: one container for both ranks, and vLLM's limit.
     assert lab.fleet("exec", "decode.0.1", "--once", "--", show).stdout == "one kept\n4\n"
     limit = "echo ${VLLM_ENGINE_READY_TIMEOUT_S:-none}"
@@ -106,3 +113,24 @@ def test_a_deployment_of_the_release_keeps_running_and_goes_down_clean(lab, rele
     wait_until_idle(*hosts)
     assert [host.docker("ps", "--all", "--quiet") for host in hosts] == ["", ""]
     assert [host.tuning() for host in hosts] == untuned
+
+
+def test_what_the_release_launched_is_revision_1_and_can_be_gone_back_to(lab, release):
+    lab.add("a")
+
+    def path(word, **keys):
+        return inventory(lab, {"web": server(8001, word, retries=0, **keys)})
+
+    run_release(lab, release, "up", path("old"))
+    lab.fleet("up", path("new", before="exit 1"), expect=1)
+    assert marks(lab) == [(1, False, False), (2, False, True)]
+    lab.fleet("rollback")
+    assert lab.fleet("logs").stdout.strip().endswith("serving old")
+    assert run_release(lab, release, "up", path("old"))["changed"] == 0
+
+    # A colleague who still runs the release changes it. That takes the next number.
+    run_release(lab, release, "up", path("theirs"))
+    lab.fleet("up", path("ours"))
+    assert [number for number, *_ in marks(lab)] == [1, 2, 3, 4, 5]
+    lab.fleet("rollback")
+    assert lab.fleet("logs").stdout.strip().endswith("serving theirs")

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 from fleet.errors import FleetError, Unreachable, raise_worst
 from fleet.lifecycle.replan import stored_instances
 from fleet.lifecycle.revisions.choice import to_keep
-from fleet.lifecycle.revisions.launch import Launch, from_stored, launch_of, summarize, to_stored
+from fleet.lifecycle.revisions.launch import (
+    Launch,
+    from_stored,
+    launch_of,
+    summarize,
+    to_stored,
+    without_unused_proxies,
+)
 from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.verify import first_not_ready
 from fleet.remote.revisions import files
@@ -102,7 +108,7 @@ class History:
             self._hold(to_stored(draft.summary, draft.launch))
         kept = to_keep(self._stored, self._sizes(), in_use={number, self.current_number or number})
         for each in sorted(kept):
-            errors = self._spread(each, self._copies)
+            errors = self._spread(each)
             if each == number:
                 raise_worst(error for host, error in errors.items() if host in hosts)
         self._drop_all_but(kept)
@@ -113,7 +119,7 @@ class History:
         if summary is None or self.current is None or summary["outcome"] in (outcome, "verified"):
             return
         self._hold(to_stored({**summary, "outcome": outcome, "edition": summary["edition"] + 1}, self.current))
-        errors = self._spread(summary["number"], self._copies)
+        errors = self._spread(summary["number"])
         if len(errors) == len(self._copies):
             raise_worst(errors.values())
 
@@ -134,7 +140,7 @@ class History:
             process = state.process(wanted)
             if state.connection_name(wanted["host"]) not in state.surveys or (process and not process.spec):
                 return None
-        instances = stored_instances(self.pool, state)
+        instances = without_unused_proxies(stored_instances(self.pool, state), state)
         if not instances:
             return None
         launch = launch_of(record, instances, state.hosts)
@@ -179,9 +185,9 @@ class History:
         sizes = {number: copy["size"] for held in self._copies.values() for number, copy in held.items()}
         return {**sizes, **{number: len(json.dumps(stored, indent=1)) for number, stored in self._read.items()}}
 
-    def _spread(self, number: int, hosts: Collection[str]) -> dict[str, FleetError]:
+    def _spread(self, number: int) -> dict[str, FleetError]:
         """Write a revision where the latest copy is lacking. Returns the errors, by host."""
-        lacking = [host for host in hosts if host not in self._holders(number)]
+        lacking = [host for host in self._copies if host not in self._holders(number)]
         stored = self._fetch(number) if lacking else None
         if stored is None:
             return {}

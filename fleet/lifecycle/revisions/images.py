@@ -47,7 +47,7 @@ def in_their_images(pool: Pool, instances: Sequence[InstanceSpec]) -> list[Insta
 
 
 def with_moved_images(pool: Pool, stored: Sequence[InstanceSpec], wanted: Sequence[InstanceSpec]) -> list[InstanceSpec]:
-    """For `up`, which may have to put `stored` back. Docker is asked only about the names that this `up` has moved."""
+    """For a change that may have to put `stored` back. Docker is asked only about names that `wanted` shows moved."""
     digests = dict(_image(spec) for instance in wanted for spec in instance.specs)
 
     def as_launched(instance: InstanceSpec) -> InstanceSpec:

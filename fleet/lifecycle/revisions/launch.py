@@ -12,9 +12,12 @@ from fleet.errors import BadInput
 from fleet.inventory import parse_inventory
 from fleet.lifecycle.differences import differences
 from fleet.lifecycle.specs import InstanceSpec
+from fleet.lifecycle.state import DeploymentState
 from fleet.prepare.tune import knobs_of
 from fleet.remote.revisions.types import StoredChange, StoredInstance, StoredRevision, Summary
 from fleet.remote.types import DeploymentRecord, HostEntry, ProcessRef, ProcessSpec
+
+_OF_ONE_COPY = ("format", "here", "revision")  # keys of a stored record
 
 
 @dataclass(frozen=True)
@@ -45,29 +48,27 @@ class Launch:
 
     def has_same_details(self, other: Launch) -> bool:
         """Whether even those things agree that restart nothing, such as a timeout or the request of the proof."""
-        return json.dumps([self.record, self.specs]) == json.dumps([other.record, other.specs])
+        ours, theirs = (json.dumps([one.record, one.specs], sort_keys=True) for one in (self, other))
+        return ours == theirs
 
 
 def launch_of(record: DeploymentRecord, instances: Sequence[InstanceSpec], hosts: Mapping[str, HostEntry]) -> Launch:
     """Its record lists just these instances, and leaves out who wrote it and when."""
     specs = [spec for instance in instances for spec in instance.specs]
     has_front = record["front"] in {spec["id"] for spec in specs}
-    own = DeploymentRecord(
-        name=record["name"],
-        owner="",
-        serial=0,
-        time=0,
-        down=False,
-        path=None,
-        inventory=record["inventory"],
-        hosts={spec["host"]: hosts[spec["host"]] for spec in specs},
-        processes=[_ref(spec) for spec in specs],
-        front=record["front"] if has_front else None,
-        endpoint=record["endpoint"] if has_front else None,
-        model=record["model"],
-        verify=record["verify"],
-        api_key_env=record["api_key_env"],
-    )
+    lasting = cast(DeploymentRecord, {key: value for key, value in record.items() if key not in _OF_ONE_COPY})
+    own: DeploymentRecord = {
+        **lasting,
+        "owner": "",
+        "serial": 0,
+        "time": 0,
+        "down": False,
+        "path": None,
+        "hosts": {spec["host"]: hosts[spec["host"]] for spec in specs},
+        "processes": [_ref(spec) for spec in specs],
+        "front": record["front"] if has_front else None,
+        "endpoint": record["endpoint"] if has_front else None,
+    }
     return Launch(own, list(instances))
 
 
@@ -123,17 +124,27 @@ def forks_of(spec: ProcessSpec) -> dict[str, str]:
 
 def changes_between(before: Launch | None, after: Launch) -> list[StoredChange]:
     """Empty if they launch the same. Values that look like secrets are masked, as in `fleet plan`."""
-    old = {instance.id: instance for instance in before.instances} if before else {}
-    changes = []
-    for instance in after.instances:
-        if instance.id not in old:
-            changes.append(StoredChange(subject=instance.id, action="start", reasons=[f"on {_hosts(instance)}"]))
-        elif reasons := list(dict.fromkeys(_reasons(old.pop(instance.id), instance))):
-            changes.append(StoredChange(subject=instance.id, action="restart", reasons=reasons))
+    old, changes = _by_id(before) if before else {}, []
+    for subject, instance in _by_id(after).items():
+        if subject not in old:
+            changes.append(StoredChange(subject=subject, action="start", reasons=[f"on {_hosts(instance)}"]))
+        elif reasons := list(dict.fromkeys(_reasons(old.pop(subject), instance))):
+            changes.append(StoredChange(subject=subject, action="restart", reasons=reasons))
     changes += [StoredChange(subject=instance, action="remove", reasons=[]) for instance in old]
     if before and (reasons := _tuning_changes(before, after)):
         changes.append(StoredChange(subject="tuning", action="prepare", reasons=reasons))
     return changes
+
+
+def _by_id(launch: Launch) -> dict[str, InstanceSpec]:
+    """A proxy behind a gateway is the same in either slot."""
+    return {f"{one.specs[0]['role']}.0" if "behind" in one.specs[0] else one.id: one for one in launch.instances}
+
+
+def without_unused_proxies(attempts: Sequence[InstanceSpec], state: DeploymentState) -> list[InstanceSpec]:
+    """An interrupted change may have left a second proxy behind the gateway. The record names the one in use."""
+    recorded = {process["id"] for process in state.record["processes"]} if state.record else set()
+    return [one for one in attempts if "behind" not in one.specs[0] or one.specs[0]["id"] in recorded]
 
 
 def _reasons(old: InstanceSpec, new: InstanceSpec) -> Iterator[str]:

@@ -18,7 +18,7 @@ from fleet.lifecycle.conflicts import chips_taken
 from fleet.lifecycle.revisions.history import History
 from fleet.lifecycle.revisions.launch import Launch, commits_of, forks_of
 from fleet.lifecycle.specs import InstanceSpec
-from fleet.plan import make_plan
+from fleet.plan import plan_around
 from fleet.plan.addresses import WILDCARDS
 from fleet.plan.model import Plan, Process
 from fleet.prepare.container import outside_path
@@ -112,8 +112,7 @@ class _Environment:
 
 
 def _plan_of(launch: Launch) -> Plan:
-    held = {spec["id"]: spec["devices"] for spec in launch.specs}
-    return make_plan(parse_inventory(launch.record["inventory"], launch.record["name"]), held=held)
+    return plan_around(parse_inventory(launch.record["inventory"], launch.record["name"]), launch.record["processes"])
 
 
 def _require_container(pool: Pool, spec: ProcessSpec) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from fleet.errors import FleetError
 from fleet.events import Event, Listener
 from fleet.lifecycle.changes import ChangeSet
 from fleet.lifecycle.compare import outdated
 from fleet.lifecycle.revisions.history import History
-from fleet.lifecycle.revisions.launch import Launch
+from fleet.lifecycle.revisions.launch import Launch, without_unused_proxies
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.verify import first_not_ready
@@ -18,11 +18,18 @@ from fleet.ssh import Pool
 
 
 def instances_after(
-    changes: ChangeSet, wanted: Sequence[InstanceSpec], attempts: Sequence[InstanceSpec], current: Launch | None
+    changes: ChangeSet,
+    only: Collection[str],
+    wanted: Sequence[InstanceSpec],
+    attempts: Sequence[InstanceSpec],
+    current: Launch | None,
 ) -> list[InstanceSpec]:
     """What should run once this change set is applied. The roles that --only holds back stay as they were launched."""
     state = changes.state
     held = {change.subject.rpartition(".")[0] for change in changes.held_back}
+    front = {_role(instance) for instance in wanted if instance.kind == "gateway" or "behind" in instance.specs[0]}
+    if only and not front & set(only):
+        held |= front
     if not held:
         return list(wanted)
     is_up = state.record is not None and not state.record["down"]
@@ -30,6 +37,7 @@ def instances_after(
     # After an interrupted change, a role may run otherwise than its revision says. Then its attempts tell the truth.
     differing = {change.subject.rpartition(".")[0] for change in outdated(before, state)} & held
     alive = {process.instance for process in state.processes if process.alive}
+    attempts = without_unused_proxies(attempts, state)
     instances = [
         *(instance for instance in wanted if _role(instance) not in held),
         *(instance for instance in before if _role(instance) not in differing),
