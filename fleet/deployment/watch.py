@@ -1,7 +1,7 @@
 """fleet watch: round after round, mend what has died or hangs, from what the hosts have stored.
 
 take turns   with other watchers, and skip the round while a person's command runs
-examine      survey the hosts, and probe the engines                 heal/hangs.py
+examine      survey the hosts, and probe the engines                 heal/examination.py
 triage       what to restart now, and what to leave                  heal/triage.py
 mend         lock, save the evidence, decide, apply and prove        heal/rounds.py
 announce     what is new, and what is over                           heal/alerts.py
@@ -105,7 +105,7 @@ def _watch_over(
     hosts.unlock()
     announcer.report(problems, this_round.unseen, this_round.proof)
     announcer.deliver()
-    return Watched(this_round.mended, list(store.memory["problems"]), this_round.unreachable)
+    return Watched(this_round.mended, list(store.memory["problems"]), list(this_round.seen.state.errors))
 
 
 def _require_same_key(wanted: list[InstanceSpec], record: DeploymentRecord, key: str) -> None:

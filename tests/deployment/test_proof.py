@@ -125,7 +125,7 @@ def test_a_frozen_replica_fails_the_probe_although_the_front_answers(simulated, 
         deployment.up()
         os.kill(deployment.status().processes[1].pid, signal.SIGSTOP)
         status = deployment.status(probe=True)
-    assert status.answering is False and "serve.1.0 on h1 does not answer" in status.probe
+    assert status.answering is False and "serve.1 on h1 hangs: a signal has stopped" in status.probe
 
 
 def specs_of(made):

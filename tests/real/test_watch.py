@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import fleet
-from fleet.lifecycle.heal import hangs, rounds
+from fleet.lifecycle.heal import examination, hangs
 from tests.lab import wait_for
 from tests.real.support import START_SECONDS, answer, http, metric
 from tests.real.test_fleet import cpu_pd, down_leaves_nothing, serve_only, states
@@ -52,7 +52,7 @@ def test_a_killed_and_a_stopped_engine_core_are_mended(lab):
 
 
 def test_only_the_counters_tell_a_saturated_server_from_a_hung_one(lab, monkeypatch):
-    monkeypatch.setattr(rounds, "PROBE_SECONDS", 10)
+    monkeypatch.setattr(examination, "PROBE_SECONDS", 10)
     monkeypatch.setattr(hangs, "HUNG_SECONDS", 15)
     inventory = cpu_pd(lab, {"h": ["serve"]}, **serve_only(args={"max-num-seqs": 1}))
     with fleet.load(inventory) as deployment, ThreadPoolExecutor(8) as clients:

@@ -55,9 +55,8 @@ def test_each_part_is_mended_and_a_decoder_that_has_to_wait_is_taken_out(lab, mo
             strike(host, deployment, role)
             watched = deployment.watch(once=True)
             assert [name.partition(".")[0] for name in watched.mended] == [role] and not watched.problems
-            host.kill(row(deployment, role).pid, sig=signal.SIGSTOP)
-            watched = deployment.watch(once=True)
-            assert [name.partition(".")[0] for name in watched.mended] == [role] and not watched.problems
+        host.kill(row(deployment, "gateway").pid, sig=signal.SIGSTOP)
+        assert deployment.watch(once=True) == fleet.Watched(["gateway.0"])
         assert deployment.status(probe=True).ready
         assert all(pids(deployment)[role, 0, 0] == before[role, 0, 0] for role in ("prefill", "decode"))
 

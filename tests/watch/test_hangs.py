@@ -7,18 +7,18 @@ import pytest
 
 import fleet
 from fleet.deployment import status
-from fleet.lifecycle.heal import hangs, naming, rounds
+from fleet.lifecycle.heal import examination, hangs, naming
 from tests.deployment.servers import inventory, pids
 from tests.lab import wait_for
 from tests.lab.furnished import furnish_host, stage_sample
-from tests.watch.support import said
+from tests.watch.support import kill, said
 
 PY_SPY = '#!/bin/sh\necho "stand-in py-spy $*: $(cat /proc/$4/comm), $(grep State /proc/$4/status)"\n'
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for module in (rounds, naming, status):
+    for module in (examination, naming, status):
         monkeypatch.setattr(module, "PROBE_SECONDS", 3)
 
 
@@ -28,7 +28,9 @@ def members(bundle):
 
 
 @pytest.mark.slow
-def test_a_stopped_decoder_in_a_container_is_named_by_every_verb_and_mended(lab, tmp_path):
+def test_a_stopped_decoder_in_a_container_is_named_by_every_verb_and_mended(lab, tmp_path, monkeypatch):
+    for module in (hangs, naming):
+        monkeypatch.setattr(module, "FROZEN_SECONDS", 1)
     path = stage_sample(lab, "a3-2node")
     with fleet.load(path) as deployment:
         deployment.up()
@@ -106,3 +108,18 @@ def test_chips_that_a_colleague_took_are_waited_for(lab):
         assert "has to wait: serve needs chips 0-1 on h1, which theirs" in alerts[0] and not watched.mended
         theirs.down()
         assert ours.watch(once=True) == fleet.Watched(["serve.0"])
+
+
+@pytest.mark.slow
+def test_a_repair_whose_proof_fails_is_not_called_well(lab):
+    host = furnish_host(lab.add("h1"))
+    keys = {"hardware": "ascend-a3", "model": "/weights/model", "source": ["/tmp/link.sh"]}
+    host.write("/tmp/link.sh", "")
+    with fleet.load(inventory(lab, {"prefill": {"tp": 2}, "decode": {"tp": 2}, "proxy": {}}, **keys)) as deployment:
+        deployment.up()
+        host.write("/tmp/link.sh", "export FLEET_SIM_KV_LINK_DOWN=all")
+        kill(host, deployment, "decode")
+        watched, alerts = said(deployment)
+        assert "The proof after the repair failed: the KV transfer" in alerts[-1] and len(alerts) == 2
+        watched, alerts = said(deployment)
+        assert "The proof after the repair failed" in watched.problems[0] and alerts == []

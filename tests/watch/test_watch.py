@@ -241,6 +241,7 @@ def test_the_loop_outlives_any_error_and_status_sees_it_end(lab, monkeypatch):
 
 @pytest.mark.slow
 def test_a_stopped_helper_or_a_short_pause_restarts_nothing_and_a_frozen_server_is_mended(lab, monkeypatch):
+    monkeypatch.setattr(hangs, "FROZEN_SECONDS", 3)
     host = lab.add("h1")
     with fleet.load(inventory(lab, {"a": server(8001, before="sleep 987 &")})) as deployment:
         deployment.up()

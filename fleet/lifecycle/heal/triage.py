@@ -74,7 +74,7 @@ def with_hangs(state: DeploymentState, hangs: Collection[Hang]) -> DeploymentSta
     return replace(state, surveys=surveys)
 
 
-def stopped_by_a_person(state: DeploymentState, record: DeploymentRecord, vitals: AllVitals) -> list[str]:
+def stopped_on_purpose(state: DeploymentState, record: DeploymentRecord, vitals: AllVitals) -> list[str]:
     """What a `down` or a `restart` stopped before it was cut short. A launch also stops the peers of a dead rank."""
     stopped = []
     for instance, ranks in instances_of(record).items():
@@ -88,9 +88,9 @@ def stopped_by_a_person(state: DeploymentState, record: DeploymentRecord, vitals
 
 
 def triage(
-    state: DeploymentState, record: DeploymentRecord, vitals: AllVitals, memory: Memory, now: float, verified: bool
+    state: DeploymentState, record: DeploymentRecord, vitals: AllVitals, memory: Memory, now: float, has_worked: bool
 ) -> Triage:
-    """`verified` says whether the record's revision has ever passed the proof."""
+    """`has_worked` says whether the record's revision has ever been ready as a whole."""
     result = Triage()
     for instance, ranks in instances_of(record).items():
         subject, processes = subject_of(ranks), [state.process(rank) for rank in ranks]
@@ -111,7 +111,7 @@ def triage(
         elif not what and not is_ours:
             text = overdue or f"{instance} is still starting"
             result.hold(instance, Problem(subject, "slow" if overdue else "starting", text, urgent=bool(overdue)))
-        elif not (is_ours or verified or all(worked)):
+        elif not (is_ours or has_worked or all(worked)):
             text = f"{what}. It has never worked with these settings, so it is not restarted. {START_AGAIN}"
             result.hold(instance, Problem(subject, "never worked", text))
         elif problem := too_soon(subject, what or overdue, restarts, now):
