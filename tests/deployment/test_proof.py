@@ -121,6 +121,7 @@ def test_without_evidence_it_is_not_confirmed(simulated, monkeypatch, keys, prox
 
 def test_a_frozen_replica_fails_the_probe_although_the_front_answers(simulated, monkeypatch):
     monkeypatch.setattr("fleet.deployment.status.PROBE_SECONDS", 2)
+    monkeypatch.setattr("fleet.lifecycle.heal.hangs.FROZEN_SECONDS", 1)
     with simulated({"serve": on(0, 1)}) as deployment:
         deployment.up()
         os.kill(deployment.status().processes[1].pid, signal.SIGSTOP)
