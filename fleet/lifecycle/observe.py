@@ -13,6 +13,7 @@ from fleet.lifecycle.state import DeploymentState
 from fleet.plan import layout, plan_around, wants_free
 from fleet.plan.model import Plan
 from fleet.records import role_of
+from fleet.remote.types import ProcessRef
 from fleet.ssh import Pool
 
 
@@ -55,7 +56,8 @@ def _survey(hosts: DeploymentHosts, plan: Plan | None, options: Options, lock: b
 def _fit_to_chips(plan: Plan, state: DeploymentState, pool: Pool) -> Plan:
     """Plan again, so that running instances keep their numbers and chips, and `devices: free` gets idle ones."""
     choosing = wants_free(plan.inventory)
-    launched = state.record["processes"] if state.record and (choosing or not state.record["down"]) else []
+    recorded = state.record["processes"] if state.record and (choosing or not state.record["down"]) else []
+    launched: list[ProcessRef] = [{**process, "host": state.connection_name(process["host"])} for process in recorded]
     if not (choosing or launched):
         return plan
 

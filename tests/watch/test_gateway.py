@@ -73,3 +73,19 @@ def test_without_its_only_decoder_the_gateway_is_closed_and_the_proxy_is_not_bla
         assert problem.startswith("decode.0") and "given up" in problem
         assert "answers 503" in row(deployment, "gateway").detail
         assert said(deployment) == (fleet.Watched([], [problem]), [])
+
+
+def test_while_a_host_is_silent_the_route_stays_as_it_is(lab):
+    h1, h2 = map(furnish_host, lab.add_all(2))
+    roles = {"serve": {"tp": 16, "hosts": ["h1", "h2"]}, "proxy": {}}
+    path = inventory(lab, roles, hardware="ascend-a3", model="/weights/model", gateway=True)
+    with fleet.load(path) as deployment:
+        deployment.up()
+        strike(h1, deployment, "serve", 0)
+        proxy = row(deployment, "proxy").pid
+        h2.power_off()
+        watched = deployment.watch(once=True)
+        assert watched.unreachable == ["h2"] and "until every host answers" in watched.problems[1]
+        assert row(deployment, "proxy").pid == proxy and row(deployment, "serve", 0).state == "failed"
+        h2.boot()
+        assert deployment.watch(once=True) == fleet.Watched(["serve.0", "serve.1"])

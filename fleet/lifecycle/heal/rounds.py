@@ -96,7 +96,7 @@ class Round:
     def _decide(self, wanted: Sequence[InstanceSpec]) -> tuple[Triage, ChangeSet | None]:
         """There is no change set if there is nothing to do now."""
         state, found = self.seen.state_with_hangs, self._triage(wanted)
-        if state.errors and not (found.broken or found.awaited):  # a host that does not answer SSH may still serve
+        if triage.is_out_of_reach(state, self.seen.record["processes"]) and not (found.broken or found.awaited):
             return found, None
         changes = decide_stored(wanted, stored_instances(self._pool, state), state, leave=found.leave)
         if found.broken or found.awaited:

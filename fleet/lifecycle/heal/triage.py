@@ -118,7 +118,18 @@ def triage(
             result.hold(instance, problem)
         else:
             result.broken[instance] = what or overdue
+    if _has_gateway(record) and is_out_of_reach(state, record["processes"]):
+        # A new proxy would leave out the silent host's instances, which may well be serving.
+        for instance in [*result.broken, *result.awaited]:
+            what = result.broken.get(instance, f"{instance} is still starting")
+            text = f"{what}. Behind a gateway, nothing is mended until every host answers."
+            result.hold(instance, Problem(subject_of(instances_of(record)[instance]), "out of reach", text))
+        result.awaited = []
     return result
+
+
+def _has_gateway(record: DeploymentRecord) -> bool:
+    return any(process["kind"] == "gateway" for process in record["processes"])
 
 
 def too_soon(subject: str, what: str, restarts: Restarts | None, now: float) -> Problem | None:
@@ -147,8 +158,7 @@ def _is_for_decide(state: DeploymentState, record: DeploymentRecord, ranks: Sequ
     """While too few engines run, a gateway has no route and its proxy is stopped. Neither of them is broken."""
     if ranks[0]["kind"] == "gateway":
         return (gateway := state.process(ranks[0])) is not None and gateway.state == "starting"
-    has_gateway = any(process["kind"] == "gateway" for process in record["processes"])
-    return ranks[0]["kind"] == "proxy" and has_gateway and state.routed_proxy is None
+    return ranks[0]["kind"] == "proxy" and _has_gateway(record) and state.routed_proxy is None
 
 
 def _what_is_wrong(instance: str, ranks: Sequence[ProcessRef], processes: Sequence[ObservedProcess | None]) -> str:
