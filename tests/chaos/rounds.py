@@ -122,7 +122,7 @@ def play(turn):
         result.packets = 0 if must_serve else packets_sent() - before
         if load:
             load.more(4)
-        if result.then == "earlier up":
+        if result.then in ("earlier up", "rollback"):
             turn.service = scene.earlier
             turn.want()
         with turn.connected() as deployment:
@@ -153,7 +153,7 @@ def start(turn, scene):
     turn.command = command = Command(turn.world.lab, *scene.words)
     # Stray packets of the last command must not time a strike at a process that has not become fleet yet.
     while command.running and (packets_sent() < goal or not command.is_connecting) and time.monotonic() < deadline:
-        time.sleep(0.01)
+        time.sleep(0.02)
     time.sleep(pause)
     return before
 
@@ -216,7 +216,6 @@ def converge(turn, scene, deployment):
         turn.patiently(deployment.up)
     elif then == "rollback":
         turn.patiently(deployment.rollback, scene.number)
-        turn.service = scene.earlier
     elif then == "watch":
         wait_until_mended(turn, lambda: watch_once(deployment))
 
@@ -242,12 +241,7 @@ def wait_until_mended(turn, each_time):
 def check_converged(turn, deployment):
     turn.service.check_up(turn.world, deployment)
     turn.world.check_bystanders()
-    if turn.result.then != "rollback":
-        assert turn.patiently(deployment.up).changed == 0, "another up changed something"
-        return
-    turn.want()
-    with turn.connected() as with_that_inventory:
-        assert with_that_inventory.up().changed == 0, "an up of the same inventory changed something after rollback"
+    assert turn.patiently(deployment.up).changed == 0, "another up changed something"
 
 
 def run(world, result):

@@ -40,7 +40,7 @@ def leave_a_worker():
 def tick():
     for count in itertools.count(1):
         os.write(1, f"tick {run} {count} 你好\n".encode())
-        time.sleep(0.25)
+        time.sleep(0.25 if name in ("pair", "boxed", "front") else 3)  # `logs -f` follows those three
 
 
 def connect(url):
