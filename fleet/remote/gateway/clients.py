@@ -88,10 +88,10 @@ class Clients:
                 with contextlib.closing(upstream):
                     await exchange.run(address)
             except HttpError as error:
-                if not exchange.sent:
+                if not (exchange.answer and exchange.answer.begun):
                     raise HttpError(error.status, error.message, error.cause and f"{name}: {error.cause}") from None
                 self.problems.say(f"broke off the answer for {rules.describe(request)}: {name}: {error.cause or error}")
-                await exchange.break_off(error)
+                await client.send(exchange.answer.last_words(error))
                 return False
         if not exchange.reusable:
             await client.linger()

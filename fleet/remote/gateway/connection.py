@@ -11,6 +11,7 @@ import errno
 import os
 import socket
 import struct
+from typing import Callable
 
 from fleet.remote.gateway import limits
 
@@ -24,11 +25,13 @@ class Connection:
         sock.setblocking(False)
         self.sock = sock
         self.unread = b""
+        self.unsent = b""
+        self._take: Callable[[bytes], bool] | None = None
         self._loop = asyncio.get_running_loop()
         self._reader: asyncio.Future[None] | None = None
         self._watched = False
         self._ended = False
-        self._error: OSError | None = None
+        self._error: Exception | None = None
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # A peer that lost its power or its network is noticed within two minutes, even while nothing is sent.
@@ -55,29 +58,58 @@ class Connection:
             raise self._error
         return not self._ended
 
+    async def pump(self, take: Callable[[bytes], bool]) -> bool:
+        """Give the bytes to `take` as they come, for as long as it returns True. False means that the peer has closed.
+
+        No coroutine wakes for them, which saves a turn of the event loop for each token.
+        """
+        data, self.unread = self.unread, b""
+        if not take(data):
+            return True
+        self._take = take
+        try:
+            return await self.read_ahead()
+        finally:
+            self._take = None
+
     def _read(self) -> None:
-        # The socket stays watched from one read to the next, which saves two system calls for each token.
+        # The socket stays watched from one read to the next, which saves two system calls for each.
         if not self._reader or self._reader.done():
             self._loop.remove_reader(self.sock.fileno())
             self._watched = False
             return
         try:
             data = self.sock.recv(READ_BYTES)
+            self._ended = not data
+            if not (data and self._take):
+                self.unread += data
+            elif self._take(data):
+                return
         except BlockingIOError:
             return
-        except OSError as error:
-            data, self._error = b"", error
-        self.unread += data
-        self._ended = not data
+        except Exception as error:  # also what `take` raises, which is for the coroutine that waits
+            self._ended, self._error = True, error
         self._reader.set_result(None)
 
-    async def send(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
+    def write(self, data: bytes) -> None:
+        """Sends what fits now. The rest stays in `unsent` for `flush`, which also meets any error again."""
+        self.unsent += data
+        if self.unsent:
             try:
-                rest = rest[self.sock.send(rest) :]
+                self.unsent = self.unsent[self.sock.send(self.unsent) :]
+            except OSError:
+                return
+
+    async def flush(self) -> None:
+        while self.unsent:
+            try:
+                self.unsent = self.unsent[self.sock.send(self.unsent) :]
             except BlockingIOError:
                 await self._writable(limits.STALL_SECONDS)
+
+    async def send(self, data: bytes) -> None:
+        self.unsent += data
+        await self.flush()
 
     async def connect(self, address: tuple[object, ...]) -> None:
         code = self.sock.connect_ex(address)

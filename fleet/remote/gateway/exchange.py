@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 
-from fleet.remote.gateway import heads, limits, rules
+from fleet.remote.gateway import heads, limits
+from fleet.remote.gateway.answer import Answer
 from fleet.remote.gateway.bodies import Body, ChunkedBody, chunk
 from fleet.remote.gateway.connection import Connection, reason
 from fleet.remote.gateway.errors import HttpError, bad_gateway, too_large
@@ -33,9 +34,7 @@ class Exchange:
         self.upload = ChunkedBody() if request.chunked else Body(request.length or 0)
         #: Whether the client's connection can take another request afterwards.
         self.reusable = request.keeps_alive
-        #: What the client has of the response, once it has the head. From then on the status cannot change.
-        self.sent: rules.Content | None = None
-        self._chunked = False
+        self.answer: Answer | None = None
         self._uploaded = 0
         self._patience = limits.STALL_SECONDS
 
@@ -98,27 +97,32 @@ class Exchange:
 
     async def _send_response(self) -> None:
         response = await self._read_response_head()
-        if not rules.has_body(self.request, response):
-            body = Body(0)
-        else:
-            body = ChunkedBody() if response.chunked else Body(response.length)
-        content = b""
-        if rules.needs_content(self.request, response):
-            while not content and not body.done:
-                content = await self._read_content(body)
-            if not content:
-                raise bad_gateway("it answered 200 with an empty body")
-        head, self.sent = self._head_for_client(response), rules.Content(self.request, response)
+        self.reusable = self.reusable and self.upload.done
+        self.answer = answer = Answer(self.request, response, close=not self.reusable)
+        if answer.ends_by_closing:  # then a plain close would make a cut answer look whole
+            self.client.reset_on_close()
         while True:
-            self.sent.add(content)
-            is_whole = body.done and not self.sent.lacks_done
-            await self.client.send(head + (chunk(content, is_whole) if self._chunked else content))
-            if body.done:
+            await self._pass_on(answer)
+            await self.client.flush()
+            if answer.body.done:
                 break
-            head, content = b"", await self._read_content(body)
-        if not is_whole:
-            raise bad_gateway("its stream ended before it was complete")
-        self.client.reset_on_close(False)
+        answer.check_whole()
+        if answer.ends_by_closing:
+            self.client.reset_on_close(False)
+
+    async def _pass_on(self, answer: Answer) -> None:
+        """Until the body ends, or the client falls behind."""
+
+        def take(data: bytes) -> bool:
+            self.client.write(answer.feed(data))
+            return not (answer.body.done or self.client.unsent)
+
+        try:
+            is_open = await self.upstream.pump(take)
+        except OSError as error:
+            raise bad_gateway(f"its answer was cut short ({reason(error)})") from None
+        if not is_open:
+            self.client.write(answer.feed_close())
 
     async def _read_response_head(self) -> Response:
         while True:
@@ -133,31 +137,3 @@ class Exchange:
                 raise bad_gateway("it closed the connection without an answer")
             if response.status >= 200:
                 return response
-
-    async def _read_content(self, body: Body) -> bytes:
-        try:
-            data = await self.upstream.receive()
-            if data:
-                return body.feed(data)
-        except OSError as error:
-            raise bad_gateway(f"its answer was cut short ({reason(error)})") from None
-        except HttpError:
-            raise bad_gateway("its answer is not valid HTTP") from None
-        body.feed_close()
-        if not body.done:
-            raise bad_gateway("its answer was cut short")
-        return b""
-
-    def _head_for_client(self, response: Response) -> bytes:
-        self.reusable = self.reusable and self.upload.done
-        if rules.has_body(self.request, response) and response.length is None:
-            self._chunked = not self.request.is_http_1_0
-            # Without chunks, a plain close would look like the end of a whole answer.
-            self.client.reset_on_close(not self._chunked)
-        return heads.response_head(response, self._chunked, close=not self.reusable)
-
-    async def break_off(self, error: HttpError) -> None:
-        """Tell a client whose response has begun. No last chunk comes, so even one that reads no events knows."""
-        if error.status == 502 and self.sent and self.sent.is_event_stream:
-            event = (b"" if self.sent.is_between_events else b"\n\n") + error.event()
-            await self.client.send(chunk(event) if self._chunked else event)

@@ -1,4 +1,4 @@
-"""What the gateway knows of the API: who may ask what, and what a whole answer looks like. Pure."""
+"""What the gateway knows of the API: who may ask what, and which answers cannot be empty. Pure."""
 
 from __future__ import annotations
 
@@ -15,9 +15,6 @@ HEALTH_PATHS = ("/health", "/healthcheck", "/ping")
 COMPLETION_PATHS = ("/v1/completions", "/v1/chat/completions")
 _PROXY_ADMIN = re.compile(r"/(instances|add_worker|remove_worker|v1/metaserver)(/|$)")
 _ROUTER_WORKERS = re.compile(r"/workers(/|$)")
-_DONE = re.compile(rb"[\r\n]data: ?\[DONE\]")
-_DATA = b"data:"
-_TAIL_BYTES = 128
 
 
 def path_of(request: Request) -> str:
@@ -54,10 +51,6 @@ def _has_key(request: Request, key: bytes) -> bool:
     return matches and scheme.lower() == b"bearer"
 
 
-def has_body(request: Request, response: Response) -> bool:
-    return request.method != "HEAD" and response.status not in (204, 304)
-
-
 def needs_content(request: Request, response: Response) -> bool:
     """Whether an empty body is a failure. /health and /reset_prefix_cache are empty, and say so with a length of 0."""
     if response.status != 200 or request.method not in ("GET", "POST"):
@@ -65,36 +58,8 @@ def needs_content(request: Request, response: Response) -> bool:
     return path_of(request).startswith("/v1/") or (request.method == "POST" and response.length is None)
 
 
-class Content:
-    """The first and last bytes of an answer's content. They tell whether it is a stream, and whether it is whole."""
-
-    def __init__(self, request: Request, response: Response) -> None:
-        self.request, self.response = request, response
-        self.start = b""
-        self.tail = b"\n\n"
-
-    def add(self, data: bytes) -> None:
-        if len(self.start) < len(_DATA):
-            self.start = (self.start + data)[: len(_DATA)]
-        self.tail = (self.tail + data)[-_TAIL_BYTES:]
-
-    @property
-    def is_event_stream(self) -> bool:
-        """Whether the gateway can read the events, and add one. Older vllm-ascend proxies label them as JSON."""
-        headers = self.response.headers
-        is_labelled = any(kind.startswith("text/event-stream") for kind in headers.words("content-type"))
-        is_open_ended = self.response.length is None and not headers.values("content-encoding")
-        return is_open_ended and (is_labelled or self.start == _DATA)
-
-    @property
-    def lacks_done(self) -> bool:
-        """When a decoder dies, vllm-ascend's proxy ends the stream as if all were well, but for this last event."""
-        is_completion = self.request.method == "POST" and path_of(self.request) in COMPLETION_PATHS
-        return is_completion and self.response.status == 200 and self.is_event_stream and not _DONE.search(self.tail)
-
-    @property
-    def is_between_events(self) -> bool:
-        return self.tail.endswith((b"\n\n", b"\r\n\r\n"))
+def is_completion(request: Request) -> bool:
+    return request.method == "POST" and path_of(request) in COMPLETION_PATHS
 
 
 def describe(request: Request) -> str:
