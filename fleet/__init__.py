@@ -27,7 +27,7 @@ _LAZY = {
     "deployment.ls": ("ChipUsage", "Usage"),
     "deployment.plan": ("Changes",),
     "deployment.render": ("Rendered", "RenderedProcess"),
-    "deployment.results": ("Down", "ProcessStatus", "Status", "Up"),
+    "deployment.results": ("Down", "ProcessStatus", "Status", "Up", "WatcherStatus"),
     "deployment.watch": ("Watched",),
     "diagnose": ("Cause", "Diagnosis"),
     "diagnose.given": ("diagnose_files",),
@@ -39,8 +39,8 @@ __all__ = [
     "BadInput", "Cause", "Change", "Changes", "ChipUsage", "CommandResult", "Deployment", "Diagnosis", "Down", "Event",
     "Failed", "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine", "Logs", "NothingUp",
     "ProcessStatus", "Recap", "Refused", "Rendered", "RenderedProcess", "Revision", "Status", "Unreachable", "Up",
-    "Usage", "Watched", "diagnose_files", "execute", "find", "import_files", "load", "ls", "render", "run", "samples",
-    "schema", "shell",
+    "Usage", "Watched", "WatcherStatus", "diagnose_files", "execute", "find", "import_files", "load", "ls", "render",
+    "run", "samples", "schema", "shell",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from fleet.deployment.ls import ChipUsage, Usage
     from fleet.deployment.plan import Changes
     from fleet.deployment.render import Rendered, RenderedProcess
-    from fleet.deployment.results import Down, ProcessStatus, Status, Up
+    from fleet.deployment.results import Down, ProcessStatus, Status, Up, WatcherStatus
     from fleet.deployment.watch import Watched
     from fleet.diagnose import Cause, Diagnosis
     from fleet.diagnose.given import diagnose_files

@@ -130,7 +130,7 @@ class Link:
     def pipe(self, argv: Sequence[str]) -> Pipe:
         """A command with a channel of its own, for bulk data."""
         self._started.wait()
-        self._raise_if_lost()
+        self.raise_if_lost()
         with contextlib.ExitStack() as undo:
             undo.enter_context(self._connection.spare_sessions)
             with self._bootstrap() as bootstrap:
@@ -143,7 +143,7 @@ class Link:
         """Hand the user's terminal to a command, and return its exit code."""
         from fleet.ssh.terminal import interact
 
-        self._raise_if_lost()
+        self.raise_if_lost()
         with self._connection.spare_sessions, self._connection.session(self.host) as channel, channel:
             words = ["sudo", "-H", "--", *argv] if self._become else argv
             return interact(self.host, channel, self._python or DEFAULT_PYTHON, words)
@@ -183,7 +183,7 @@ class Link:
             frame = call.encode(kind, request, self._modules)
             replies = self._waiting[request] = Replies()
             self._write(frame)
-        self._raise_if_lost()
+        self.raise_if_lost()
         return request, replies
 
     def _send(self, kind: int, request: int, value: Any = None) -> None:
@@ -213,7 +213,7 @@ class Link:
             self.stuck = True
             raise
         if kind == _LOST:
-            self._raise_if_lost()
+            self.raise_if_lost()
         if kind == frames.ERROR:
             raise error_from(self.host, value)
         return kind, value, size
@@ -258,7 +258,7 @@ class Link:
         for replies in self._waiting.copy().values():
             replies.put((_LOST, None, 0))
 
-    def _raise_if_lost(self) -> None:
+    def raise_if_lost(self) -> None:
         if self._loss:
             raise self._loss.with_traceback(None)
 

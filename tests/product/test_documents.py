@@ -31,6 +31,8 @@ COMMANDS = [
     ["diagnose", "failed.log"],
     ["plan", SAMPLE, "--sim"],
     ["up", SAMPLE, "--sim"],
+    ["watch", "--once"],
+    ["watch", "--systemd"],
     ["status", "--probe"],
     ["logs", "decode", "-n", "1"],
     ["ask", "hello"],
@@ -39,6 +41,8 @@ COMMANDS = [
     ["exec", "decode", "--", "true"],
     ["run", "play.yaml", "-i", SAMPLE, "--sim"],
     ["restart", "proxy"],
+    ["rollback", "1"],
+    ["history"],
     ["down"],
     ["render", "absent.yaml"],
 ]

@@ -35,16 +35,26 @@ def blaming_hangs(client: Client, timeout: float, proof: Callable[[], T]) -> T:
     """Run a proof. If it gets no answer, blame the engine that hangs, and not the proxy that waits for it."""
     began, running = time.monotonic(), in_background(proof)
     while not wait([running], FROZEN_SECONDS).done:
-        if frozen := find_frozen(client, read_vitals(client.pool, client.state)):
+        vitals = read_vitals(client.pool, client.state)
+        _require_links(client)
+        if frozen := find_frozen(client, vitals):
             raise _failure(frozen)
     try:
         return running.result()
     except TransferFailed:
         raise
     except Failed as error:
+        _require_links(client)
         if time.monotonic() - began >= timeout and (hangs := hangs_now(client)):
             raise _failure(hangs, f"The request failed: {error.message}") from None
         raise
+
+
+def _require_links(client: Client) -> None:
+    """A proxy may wait for ever for a server on a host that has gone silent."""
+    hosts = {client.state.connection_name(process["host"]) for process in client.record["processes"]}
+    for host in hosts & client.state.surveys.keys():
+        client.pool.link(host).raise_if_lost()
 
 
 def _failure(hangs: list[Hang], seen: str = "") -> Failed:

@@ -12,6 +12,7 @@ from fleet.inventory import Gateway
 from fleet.lifecycle.changes import ChangeSet, Switch, Wave
 from fleet.lifecycle.client import Client
 from fleet.lifecycle.endings import how_long_ago
+from fleet.lifecycle.heal.naming import blaming_hangs
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState, ObservedProcess
@@ -87,7 +88,7 @@ class Switcher:
         """One request through the new proxy. With newcomers, the whole proof, which tries every instance."""
         if switch.new is None:
             return
-        proxy, state = switch.new.specs[0], self.hosts.survey()
+        proxy, state = switch.new.specs[0], self.hosts.survey(required=self.changes.state.surveys)
         back_ends = proxy["behind"]["back_ends"]
         _require_ready(state, back_ends)
         if record is None or record["verify"] is None:
@@ -97,7 +98,7 @@ class Switcher:
         if switch.has_newcomers:
             prove_launch(client, self.emit)
         else:
-            client.answer(proxy, VERIFY_SECONDS, tries=3)
+            blaming_hangs(client, VERIFY_SECONDS, lambda: client.answer(proxy, VERIFY_SECONDS, tries=3))
 
     def _endpoint_answers(self, switch: Switch) -> bool:
         state = self.changes.state

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 KEPT_ATTEMPTS = 5
 SURVEY_PROBE_SECONDS = 1
+GATEWAY_START_SECONDS = 3  # it loads nothing, and one that does not listen can be replaced at no cost
 
 
 @work("looking at the processes and their records in /var/tmp", hung="disk or docker")
@@ -81,6 +82,8 @@ def _describe(attempt: Attempt, table: procs.Table) -> ProcessReport:
         state, why = _health(attempt)
     if state == "ready" and attempt.spec["kind"] == "gateway":
         state, why, route = _gateway_health(attempt)
+    elif state == "starting" and attempt.spec["kind"] == "gateway" and (attempt.age or 0) > GATEWAY_START_SECONDS:
+        state, why = "failed", why or "it does not listen"
     return {
         "id": attempt.id,
         "attempt": attempt.number,
