@@ -76,12 +76,15 @@ def _observe(hosts: DeploymentHosts, options: Options) -> History:
 def _default_target(history: History) -> int:
     state, current, number = history.state, history.current, history.current_number
     assert state.record and number
-    if current and not state.record["down"]:
-        summary = history.summaries[number]
-        if summary["outcome"] == "launched" and summary["restores"]:
+    if current:
+        summary, is_down = history.summaries[number], state.record["down"]
+        worked = summary["outcome"] != "launched"
+        if summary["restores"] and not worked and not is_down:
             return number  # a rollback that did not finish
-        if summary["outcome"] != "launched" and outdated(current.instances, state):
-            return number  # a failed change that was not put back whole
+        if worked and outdated(current.instances, state):
+            return number  # a failed change that was only partly put back
+        if worked and is_down and number < max(history.summaries):
+            return number  # a failed change that was put back, and then taken down, as by --down-on-failure
     for candidate in ways_back(history.summaries, number, needs_proof=wants_proof(state.record)):
         launch = history.launch(candidate)
         if launch and changes_between(current, launch):
@@ -154,7 +157,7 @@ def _announcement(draft: Draft, number: int, history: History) -> str:
     if new == history.current_number and draft.summary["restores"] and draft.summary["outcome"] == "launched":
         return f"The rollback to revision {draft.summary['restores']} did not finish. It goes on as revision {new}."
     if new == history.current_number:
-        same = "is the current one" if new == number else f"is the same as the current revision {new}"
+        same = "is on record already" if new == number else f"is the same as revision {new}, which is on record"
         return f"Revision {number} {same}. Only what runs otherwise, or not at all, is started."
     lines = [f"Going back to revision {number}. This is stored as revision {new}."]
     for change in draft.summary["changes"]:

@@ -107,7 +107,7 @@ class Rollout:
     def _with_revision(self, changes: ChangeSet, wanted: list[InstanceSpec], stored: list[InstanceSpec]) -> ChangeSet:
         assert changes.record
         history = History(self.hosts.pool, changes.state)
-        instances = instances_after(changes, self.options.only, wanted, stored, history.current)
+        instances = instances_after(changes, wanted, stored, history.current)
         hosts = {**(history.current.record["hosts"] if history.current else {}), **changes.state.hosts}
         draft = history.draft(launch_of(changes.record, instances, hosts), self.options.owner, changes.record["time"])
         self._unstored = history, draft

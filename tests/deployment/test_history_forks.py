@@ -7,6 +7,7 @@ import pytest
 
 from tests.deployment.servers import document, inventory, server
 from tests.lab import BASE_IMAGE
+from tests.lab.furnished import furnish_host, standin_layer
 from tests.prepare.support import commit, project, write
 
 pytestmark = pytest.mark.slow
@@ -69,18 +70,34 @@ def test_a_colleague_rolls_back_a_local_fork_whose_images_were_not_pruned(lab, t
     assert said(lab, env=env) == "one"
 
 
-@pytest.mark.parametrize("store", ["18.09", "containerd"])
-def test_an_image_whose_name_has_moved_is_found_by_its_content(lab, store):
-    host = lab.add("a", docker=store)
+def build(host, base, variable):
+    host.write("/srv/image/Dockerfile", f"FROM {base}\nENV {variable}\n")
+    host.docker("build", "--tag=lab/mine:1", "/srv/image")
+
+
+def test_a_failed_wave_is_put_back_in_the_old_image_although_its_name_has_moved(lab):
+    """On stand-in engines behind a gateway."""
+    host = furnish_host(lab.add("a", docker="18.09"))
+    host.load_image("lab/base:1", [standin_layer()])
+    roles = {"serve": {"tp": 2, "instances": 2, "retries": 0}, "proxy": {}}
+    keys = {"hardware": "ascend-a3", "model": {"path": "/weights/model"}, "env": {"FLEET_SIM_LOAD_SECONDS": 0}}
+    path = inventory(lab, roles, image="lab/mine:1", gateway=True, **keys)
+    build(host, "lab/base:1", "WORD=one")
+    lab.fleet("up", path)
+    build(host, "lab/base:1", "FLEET_SIM_FAIL=always")
+    assert "put back as they were" in lab.fleet("up", path, "--down-on-failure", expect=1).stderr
+    assert not host.docker("ps", "--quiet")
+    lab.fleet("rollback")
+    marks = [(one["verified"], one["current"]) for one in document(lab, "history")["revisions"]]
+    assert marks == [(True, True), (False, False)]
+
+
+def test_an_image_whose_name_has_moved_is_found_by_its_content(lab):
+    host = lab.add("a", docker="containerd")
     host.load_image()
-
-    def build(word):
-        host.write("/srv/image/Dockerfile", f"FROM {BASE_IMAGE}\nENV WORD={word}\n")
-        host.docker("build", "--tag=lab/mine:1", "/srv/image")
-
     path = inventory(lab, {"web": server(8001, before="echo $WORD")}, image="lab/mine:1")
     for word in ("one", "two"):
-        build(word)
+        build(host, BASE_IMAGE, f"WORD={word}")
         lab.fleet("up", path)
     lab.fleet("rollback")
     assert said(lab) == "one"

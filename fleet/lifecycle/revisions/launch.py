@@ -138,13 +138,13 @@ def changes_between(before: Launch | None, after: Launch) -> list[StoredChange]:
 
 def _by_id(launch: Launch) -> dict[str, InstanceSpec]:
     """A proxy behind a gateway is the same in either slot."""
-    return {f"{one.specs[0]['role']}.0" if "behind" in one.specs[0] else one.id: one for one in launch.instances}
+    return {f"{one.specs[0]['role']}.0" if one.is_behind_gateway else one.id: one for one in launch.instances}
 
 
 def without_unused_proxies(attempts: Sequence[InstanceSpec], state: DeploymentState) -> list[InstanceSpec]:
     """An interrupted change may have left a second proxy behind the gateway. The record names the one in use."""
     recorded = {process["id"] for process in state.record["processes"]} if state.record else set()
-    return [one for one in attempts if "behind" not in one.specs[0] or one.specs[0]["id"] in recorded]
+    return [one for one in attempts if not one.is_behind_gateway or one.specs[0]["id"] in recorded]
 
 
 def _reasons(old: InstanceSpec, new: InstanceSpec) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from fleet.errors import FleetError
 from fleet.events import Event, Listener
@@ -18,18 +18,11 @@ from fleet.ssh import Pool
 
 
 def instances_after(
-    changes: ChangeSet,
-    only: Collection[str],
-    wanted: Sequence[InstanceSpec],
-    attempts: Sequence[InstanceSpec],
-    current: Launch | None,
+    changes: ChangeSet, wanted: Sequence[InstanceSpec], attempts: Sequence[InstanceSpec], current: Launch | None
 ) -> list[InstanceSpec]:
     """What should run once this change set is applied. The roles that --only holds back stay as they were launched."""
     state = changes.state
     held = {change.subject.rpartition(".")[0] for change in changes.held_back}
-    front = {_role(instance) for instance in wanted if instance.kind == "gateway" or "behind" in instance.specs[0]}
-    if only and not front & set(only):
-        held |= front
     if not held:
         return list(wanted)
     is_up = state.record is not None and not state.record["down"]
