@@ -1,6 +1,6 @@
 """The gateway in front of vllm-ascend's real proxy, beside that proxy alone. The engine is a mock; all is on loopback.
 
-python -m bench.gateway [--proxy RELEASE] [--python PATH]
+python -m bench.gateway [--only first-token|cpu|memory] [--proxy RELEASE] [--python PATH]
 """
 
 import argparse
@@ -142,6 +142,7 @@ async def hold_streams(gateway, engine):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.gateway", description=__doc__)
+    parser.add_argument("--only", choices=("first-token", "cpu", "memory"))
     parser.add_argument("--proxy", choices=proxies.SCRIPTS, default="0.23.0.post1", help="vllm-ascend's release")
     parser.add_argument("--python", default=sys.executable, help="the Python that runs the gateway")
     options = parser.parse_args()
@@ -157,9 +158,12 @@ def main():
     ):
         gateway.switch(port)
         print(f"vllm-ascend {options.proxy}\n")
-        time_to_first_token(port, gateway)
-        cpu_per_chunk(port, pid, gateway)
-        asyncio.run(hold_streams(gateway, engine))
+        if options.only in (None, "first-token"):
+            time_to_first_token(port, gateway)
+        if options.only in (None, "cpu"):
+            cpu_per_chunk(port, pid, gateway)
+        if options.only in (None, "memory"):
+            asyncio.run(hold_streams(gateway, engine))
 
 
 if __name__ == "__main__":
