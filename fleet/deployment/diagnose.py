@@ -37,7 +37,7 @@ def diagnose(launched: Launched, bundle: Path | None, emit: Listener) -> Diagnos
     if bundle:
         write_bundle(bundle, members_of(launched, specs), launched.secrets)
     diagnosis, lost = find_cause(launched.pool, state.name, specs, ended, unhealthy)
-    diagnosis = _with_hangs(diagnosis, launched)
+    diagnosis = _with_hangs(diagnosis, launched, emit)
     unread = {**state.errors, **lost}
     if unread and diagnosis.cause is None:
         if bundle:
@@ -48,14 +48,16 @@ def diagnose(launched: Launched, bundle: Path | None, emit: Listener) -> Diagnos
     return diagnosis
 
 
-def _with_hangs(diagnosis: Diagnosis, launched: Launched) -> Diagnosis:
-    """A hang leaves nothing in a log. One that is certain comes before what the logs say, and any other after it."""
+def _with_hangs(diagnosis: Diagnosis, launched: Launched, emit: Listener) -> Diagnosis:
+    """A hang leaves nothing in a log. One that is certain comes first, and any other is only a warning."""
     key = api_key(launched.record["api_key_env"], needed=False)
-    first: list[Cause] = []
-    last: list[Cause] = []
+    causes = []
     for hang in hangs_now(Client(launched.pool, launched.state, launched.record, key)):
-        line = f"It {'hangs' if hang.certain else 'may hang'}: {hang.why}"
-        cause = Cause(line, "engine-hung", advice_for(hang), source_of(hang.spec), hang.os_process)
-        (first if hang.certain else last).append(cause)
-    causes = [*first, *filter(None, [diagnosis.cause]), *diagnosis.fallout, *last]
+        if hang.certain:
+            line = f"It hangs: {hang.why}"
+            causes.append(Cause(line, "engine-hung", advice_for(hang), source_of(hang.spec), hang.os_process))
+        else:
+            advice = "" if hang.kind == "failing" else advice_for(hang)
+            emit(Event("warning", hang.instance, f"{hang}. {advice}".strip(), hang.spec["host"]))
+    causes += [*filter(None, [diagnosis.cause]), *diagnosis.fallout]
     return Diagnosis(causes[0], tuple(causes[1:])) if causes else diagnosis

@@ -15,10 +15,11 @@ from dataclasses import dataclass, field, replace
 from fleet.deployment.session import Session, api_key, require_record
 from fleet.errors import BadInput, FleetError, NothingUp, Refused
 from fleet.events import Event, Listener
-from fleet.inventory import parse_inventory
+from fleet.inventory import Inventory, parse_inventory
 from fleet.lifecycle.heal.alerts import Announcer
 from fleet.lifecycle.heal.memory import Busy, MemoryStore, recent_commands, taking_turns
 from fleet.lifecycle.heal.rounds import Round
+from fleet.lifecycle.heal.triage import Problem
 from fleet.lifecycle.heal.webhook import Webhook
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.options import Options
@@ -43,13 +44,13 @@ class Watched:
 
 def watch(session: Session, options: Options, once: bool, emit: Listener) -> Watched:
     if once:
-        return _round(session, options, None, emit)
+        return _round(session, options, None, False, emit)
     emit(Event("note", text=f"Watching {session.name}, every {duration(ROUND_SECONDS)}."))
     has_begun, said = False, ""
     while True:
         news = ""
         try:
-            if _round(session, options, ROUND_SECONDS, emit).down:
+            if _round(session, options, ROUND_SECONDS, has_begun, emit).down:
                 news = f"{session.name} is down, and is left so."
             has_begun = True
         except (BadInput, NotOurs, NothingUp) as error:
@@ -66,7 +67,7 @@ def watch(session: Session, options: Options, once: bool, emit: Listener) -> Wat
         time.sleep(ROUND_SECONDS)
 
 
-def _round(session: Session, options: Options, every: float | None, emit: Listener) -> Watched:
+def _round(session: Session, options: Options, every: float | None, has_begun: bool, emit: Listener) -> Watched:
     hosts = session.hosts_as_launched()
     with session.changing(hosts), taking_turns(hosts, options.owner):
         state = hosts.survey()
@@ -80,32 +81,49 @@ def _round(session: Session, options: Options, every: float | None, emit: Listen
             if store.note_commands(recent_commands(hosts, state.surveys)):
                 state = hosts.survey()  # that command may have ended after the first survey began
                 _require_owner(state, options.owner)
-            return _watch_over(hosts, state, store, options, every is None, emit)
+            has_begun = has_begun or (every is None and store.memory["every"] is not None)  # cron has run it before
+            return _watch_over(hosts, state, store, options, every is None, has_begun, emit)
         finally:
             store.save()
 
 
 def _watch_over(
-    hosts: DeploymentHosts, state: DeploymentState, store: MemoryStore, options: Options, once: bool, emit: Listener
+    hosts: DeploymentHosts,
+    state: DeploymentState,
+    store: MemoryStore,
+    options: Options,
+    once: bool,
+    has_begun: bool,
+    emit: Listener,
 ) -> Watched:
     record = require_record(hosts, state)
     secrets = [api_key(record["api_key_env"], needed=False), *hosts.pool.secrets]
     announcer = Announcer(state.name, store.memory, secrets, emit)
     with announcer.reporting_failure():
         inventory = parse_inventory(record["inventory"], state.name)
-        announcer.webhook = Webhook.of(inventory.alerts) if inventory.alerts else None
+        announcer.webhook, muted = _webhook(inventory, has_begun)
         options = replace(options, api_key=api_key(record["api_key_env"]))
         if record["down"]:
-            store.memory.update({"problems": [], "announced": []})
+            store.memory.update({"problems": [], "announced": [], "unproved": False})
             return Watched([], down=True)
         wanted = current_instances(hosts.pool, state)
         _require_same_key(wanted, record, options.api_key)
         this_round = Round(hosts, state, store, announcer, options, emit)
         problems = this_round.run(inventory, wanted, always_probe=once)
     hosts.unlock()
-    announcer.report(problems, this_round.unseen, this_round.proof)
+    announcer.report([*problems, *muted], this_round.unseen, this_round.proof)
     announcer.deliver()
     return Watched(this_round.mended, list(store.memory["problems"]), list(this_round.seen.state.errors))
+
+
+def _webhook(inventory: Inventory, has_begun: bool) -> tuple[Webhook | None, list[Problem]]:
+    """An `up` can add `alerts` while a watcher runs without the variables. That must not stop its repairs."""
+    try:
+        return Webhook.of(inventory.alerts) if inventory.alerts else None, []
+    except BadInput as error:
+        if not has_begun:
+            raise
+        return None, [Problem("the webhook", "unset", f"No alerts are sent: {error.message}.")]
 
 
 def _require_same_key(wanted: list[InstanceSpec], record: DeploymentRecord, key: str) -> None:

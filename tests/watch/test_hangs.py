@@ -78,7 +78,8 @@ def test_a_deadlock_is_mended_only_when_it_has_lasted(lab, monkeypatch, impatien
         host.kill(core.pid, sig=signal.SIGUSR1)
         assert deployment.status().ready
         assert deployment.status(probe=True).probe.startswith("serve.0 on h1 may hang")
-        assert deployment.diagnose().cause.kind == "engine-hung"
+        events = []
+        assert deployment.diagnose(on_event=events.append).cause is None and "may hang" in events[0].text
         for _ in range(2):
             watched, alerts = said(deployment)
             assert "may hang" in watched.problems[0] and alerts == [] and host.alive(core.pid)
@@ -121,5 +122,7 @@ def test_a_repair_whose_proof_fails_is_not_called_well(lab):
         kill(host, deployment, "decode")
         watched, alerts = said(deployment)
         assert "The proof after the repair failed: the KV transfer" in alerts[-1] and len(alerts) == 2
+        with pytest.raises(fleet.BadInput):
+            deployment.restart("absent")  # it takes the lock, and proves nothing
         watched, alerts = said(deployment)
         assert "The proof after the repair failed" in watched.problems[0] and alerts == []

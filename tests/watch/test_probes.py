@@ -89,8 +89,20 @@ def test_what_a_request_could_harm_gets_none(spec):
     assert server.verdicts(**spec) == ["unknown"] and not server.asked
 
 
+def test_a_server_error_is_a_problem_unless_it_only_means_unsupported():
+    assert Scripted(answers=lambda path, _: reply(500 if path == "/v1/completions" else 400)).verdicts() == ["failing"]
+    assert Scripted(answers=lambda path, _: reply(501 if path == "/v1/completions" else 200)).verdicts() == ["alive"]
+
+
 @pytest.mark.parametrize(
-    ("before", "after", "since"), [({"n": 1}, {"n": 1}, 10), ({"n": 1}, {"n": 2}, 70), ({"n": 1}, {}, 10)]
+    ("before", "after", "now", "silent_for"),
+    [
+        ({"n": 1}, {"n": 1}, 600, 600),
+        ({"n": 1}, {"n": 2}, 600, 0),
+        ({"n": 1}, {}, 600, 30),
+        ({}, {}, 600, 30),
+        ({}, {}, 40, 40),
+    ],
 )
-def test_a_silence_begins_again_when_a_counter_has_moved_between_two_rounds(before, after, since):
-    assert continued({"since": 10, "counters": before}, after, 70) == {"since": since, "counters": after or before}
+def test_only_counters_that_stood_still_vouch_for_the_time_between_two_probes(before, after, now, silent_for):
+    assert now - continued({"since": 0, "last": 30, "counters": before}, after, now, 30)["since"] == silent_for

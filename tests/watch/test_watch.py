@@ -89,6 +89,9 @@ def test_it_backs_off_gives_up_with_one_alert_and_starts_afresh_after_up(lab, ho
         with pytest.raises(fleet.BadInput, match="HOOK, which is not set"):
             deployment.watch()
         assert "cannot do its work" in deployment.status().watcher.problems[0]
+        kill(host, deployment, "a")
+        watched = deployment.watch(once=True)  # for cron, this is not the start
+        assert watched.mended == ["a.0"] and watched.problems[0].startswith("No alerts are sent")
 
 
 def test_a_launch_that_never_worked_is_left_and_a_certain_cause_is_tried_once(lab, no_back_off):
@@ -264,3 +267,33 @@ def test_a_stopped_helper_or_a_short_pause_restarts_nothing_and_a_frozen_server_
         host.kill(pid, sig=signal.SIGSTOP)
         watched, alerts = said(deployment)
         assert watched == fleet.Watched(["a.0"]) and f"a signal has stopped python3 (pid {pid})" in alerts[0]
+
+
+@pytest.mark.slow
+def test_a_repair_that_sticks_while_loading_is_restarted(lab, no_back_off):
+    host = lab.add("h1")
+    role = server(8001, before="if rm /tmp/stick; then sleep 600; fi", ready={"http": "/", "timeout": 5})
+    with fleet.load(inventory(lab, {"a": role})) as deployment:
+        deployment.up()
+        host.write("/tmp/stick", "")
+        kill(host, deployment, "a")
+        assert deployment.watch(once=True).mended == []
+        assert deployment.watch(once=True) == fleet.Watched(["a.0"])
+
+
+@pytest.mark.slow
+def test_what_a_failed_or_partial_up_never_started_is_not_started(lab):
+    host = lab.add("h1")
+    with fleet.load(inventory(lab, {"a": server(8001, "old"), "b": server(8002)})) as deployment:
+        deployment.up(only="a")
+        watched = deployment.watch(once=True)
+        assert watched.mended == [] and "b.0 on h1 has not been started" in watched.problems[0]
+        assert said(deployment) == (watched, [])
+        kill(host, deployment, "a")
+    hook = lab.folder / "fail.yaml"
+    hook.write_text("- {hosts: all, gather_facts: false, tasks: [command: 'false']}\n")
+    with fleet.load(inventory(lab, {"a": server(8001, "new")}, hooks={"before_launch": [str(hook)]})) as deployment:
+        with pytest.raises(fleet.Failed):
+            deployment.up()
+        assert "never worked" in deployment.watch(once=True).problems[0]
+        assert states(deployment) == {"a": "failed"}

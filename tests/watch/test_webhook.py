@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from base64 import b64encode
 from urllib.parse import parse_qs, urlsplit
 
@@ -9,7 +10,7 @@ import pytest
 
 import fleet
 from fleet.inventory import Alerts
-from fleet.lifecycle.heal import webhook
+from fleet.lifecycle.heal import alerts, webhook
 from fleet.lifecycle.heal.webhook import Webhook
 from tests.watch.support import TOKEN, mock_hook
 
@@ -96,3 +97,22 @@ def test_a_missing_or_malformed_url_is_refused_without_being_shown(monkeypatch, 
     with pytest.raises(fleet.BadInput, match=r"alerts\.url_env names HOOK") as caught:
         Webhook.of(Alerts(url_env="HOOK"))
     assert TOKEN not in str(caught.value)
+
+
+def test_an_alert_that_is_always_refused_holds_up_no_other_and_is_dropped():
+    sent = []
+
+    class Picky:
+        def post(self, _, text):
+            if text == "bad":
+                raise webhook.NotTaken("it refused the message")
+            sent.append(text)
+
+    memory = {"outbox": [{"time": time.time(), "text": text, "refusals": 0} for text in ("bad", "good")]}
+    announcer = alerts.Announcer("demo", memory, [], lambda _: None)
+    announcer.webhook = Picky()
+    for _ in range(alerts.MAX_REFUSALS):
+        assert memory["outbox"]
+        announcer.deliver()
+        assert sent == ["good"]
+    assert memory["outbox"] == []

@@ -10,13 +10,14 @@ from fleet.errors import Failed
 from fleet.events import Event, Listener, ignore
 from fleet.lifecycle.heal.memory import Busy
 from fleet.lifecycle.heal.triage import Problem
-from fleet.lifecycle.heal.webhook import Webhook
+from fleet.lifecycle.heal.webhook import NotTaken, Webhook
 from fleet.remote.watch.types import Alert, Memory
 from fleet.text import duration, masked, plain
 
 UNREACHABLE = "unreachable"
 OUTBOX_LIMIT = 10  # DingTalk takes 20 a minute
 LATE_SECONDS = 120
+MAX_REFUSALS = 5
 
 
 class Announcer:
@@ -59,18 +60,21 @@ class Announcer:
             raise
 
     def deliver(self) -> None:
-        """What the webhook does not take waits for the next round."""
-        while self.webhook and self._memory["outbox"] and not self._has_failed:
-            alert = self._memory["outbox"][0]
+        """What the webhook does not take waits for the next round. One that it refuses does not hold up the others."""
+        for alert in list(self._memory["outbox"]):
+            if self.webhook is None or self._has_failed:
+                return
             age = time.time() - alert["time"]
             late = f"({duration(age)} ago) " if age > LATE_SECONDS else ""
             try:
                 self.webhook.post(self._name, late + alert["text"])
             except Failed as error:
-                self._has_failed = True
                 self._emit(Event("warning", "webhook", f"The webhook did not take an alert: {error.message}."))
-            else:
-                del self._memory["outbox"][0]
+                self._has_failed = not isinstance(error, NotTaken)
+                alert["refusals"] += isinstance(error, NotTaken)
+                if alert["refusals"] < MAX_REFUSALS:
+                    continue
+            self._memory["outbox"].remove(alert)
 
     def _recovery(self, subject: str, kind: str, proof: str) -> str:
         if kind == UNREACHABLE:
@@ -83,7 +87,9 @@ class Announcer:
         text = self._clean(text)
         self._emit(Event("note" if good else "warning", "alert", text))
         if self.webhook:
-            self._memory["outbox"] = [*self._memory["outbox"], Alert(time=time.time(), text=text)][-OUTBOX_LIMIT:]
+            self._memory["outbox"] = [*self._memory["outbox"], Alert(time=time.time(), text=text, refusals=0)][
+                -OUTBOX_LIMIT:
+            ]
 
     def _clean(self, text: str) -> str:
         own = (self.webhook.url, self.webhook.secret) if self.webhook else ()

@@ -19,6 +19,7 @@ from fleet.ssh import Pool
 from fleet.text import duration, plain
 
 HUNG_SECONDS = 300  # a long prefill moves no counter either
+UNOBSERVED_SECONDS = 60  # between two probes, a process may have answered others
 FROZEN_SECONDS = 5  # a profiler stops a process for a moment
 
 AllVitals = Mapping[tuple[str, str], Vitals]  # by connection name and process
@@ -29,7 +30,7 @@ class Hang:
     """frozen and hung are certain. A suspect has not been silent for long, and fleet cannot judge an unclear one."""
 
     spec: ProcessSpec
-    kind: Literal["frozen", "hung", "suspect", "unclear"]
+    kind: Literal["frozen", "hung", "suspect", "unclear", "failing"]
     why: str
     os_process: str = ""
 
@@ -42,6 +43,8 @@ class Hang:
         return instance_of(self.spec["id"])
 
     def __str__(self) -> str:
+        if self.kind == "failing":
+            return f"{self.instance} on {self.spec['host']} fails: {self.why}"
         return f"{self.instance} on {self.spec['host']} {'hangs' if self.certain else 'may hang'}: {self.why}"
 
 
@@ -61,6 +64,8 @@ def find_hangs(
     pulses = take_pulses(client, [spec for spec in specs if instance_of(spec["id"]) not in known], timeout)
     hangs, silences = [], {}
     for pulse in pulses:
+        if pulse.verdict == "failing":
+            hangs.append(Hang(pulse.server.spec, "failing", "it answers a request for one token with a server error"))
         if pulse.verdict not in ("silent", "unclear"):
             continue
         spec = pulse.server.spec
@@ -72,17 +77,19 @@ def find_hangs(
             hangs.append(Hang(spec, "unclear", "it does not answer, and has no counters that show whether it is busy"))
         elif process:
             key = f"{process.id}/{process.attempt}/{pulse.server.dp_rank or 0}"
-            silences[key] = continued(earlier.get(key), pulse.counters, now)
+            silences[key] = continued(earlier.get(key), pulse.counters, now, timeout)
             own = _of(client, vitals, spec)
             hangs.append(_silent(pulse, now - silences[key]["since"], timeout, own["cores"] if own else []))
     return frozen + hangs, silences
 
 
-def continued(earlier: Silence | None, counters: dict[str, float], now: float) -> Silence:
-    """A silence begins again if the counters have moved. Counters that could not be read have not."""
+def continued(earlier: Silence | None, counters: dict[str, float], now: float, timeout: float) -> Silence:
+    """A silence begins again if the counters have moved. Only counters can show what happened while nobody looked."""
     if earlier is None or (counters and earlier["counters"] and counters != earlier["counters"]):
-        return {"since": now, "counters": counters}
-    return {"since": earlier["since"], "counters": counters or earlier["counters"]}
+        return {"since": now, "last": now + timeout, "counters": counters}
+    gap = now - earlier["last"]
+    unobserved = gap if gap > UNOBSERVED_SECONDS and not (counters and earlier["counters"]) else 0
+    return {"since": earlier["since"] + unobserved, "last": now + timeout, "counters": counters or earlier["counters"]}
 
 
 def _silent(pulse: Pulse, before: float, timeout: float, cores: list[OsProcess]) -> Hang:

@@ -103,7 +103,7 @@ class MemoryStore:
         """Whether any is new. After a person's command, the watcher starts afresh."""
         if new := sorted(runs - set(self.memory["commands"])):
             known = [*self.memory["commands"], *new][-max(KEPT_COMMANDS, len(runs)) :]
-            self.memory.update({"commands": known, "restarts": {}, "unproved": False})
+            self.memory.update({"commands": known, "restarts": {}, "silences": {}, "mending": False})
         return bool(new)
 
     def save(self) -> None:
@@ -126,6 +126,7 @@ def _empty() -> Memory:
         every=None,
         commands=[],
         restarts={},
+        mending=False,
         unproved=False,
         probed=None,
         silences={},

@@ -25,7 +25,7 @@ _VLLM_REQUESTS: list[tuple[str, dict[str, object]]] = [
 ]
 
 # silent: no answer, and no counter moved. unclear: no answer, but it may only be busy. unknown: it cannot be asked.
-Verdict = Literal["alive", "silent", "unclear", "unknown"]
+Verdict = Literal["alive", "silent", "unclear", "unknown", "failing"]
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,8 @@ def _vllm(client: Client, spec: ProcessSpec, page: bytes, timeout: float) -> lis
         if not _takes_plain_requests(server):
             return Pulse(server, "unknown")
         reply = _smallest_request(client, server, timeout)
+        if _is_server_error(reply):
+            return Pulse(server, "failing")
         if not reply["timeout"]:
             return Pulse(server, "alive" if reply["status"] == 200 else "unknown")
         if not counters:
@@ -111,6 +113,11 @@ def _smallest_request(client: Client, server: Server, timeout: float) -> HttpRep
     headers = None if server.dp_rank is None else {"X-data-parallel-rank": str(server.dp_rank)}
     for path, body in _VLLM_REQUESTS:
         reply = client.fetch(server.spec, path, body, timeout, headers)
-        if reply["status"] in (None, 200, 401):
+        if reply["status"] in (None, 200, 401) or _is_server_error(reply):
             break
     return reply
+
+
+def _is_server_error(reply: HttpReply) -> bool:
+    """501 only says that the model does not support this kind of request."""
+    return (reply["status"] or 0) >= 500 and reply["status"] != 501

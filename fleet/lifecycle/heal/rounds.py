@@ -82,7 +82,7 @@ class Round:
         if differing := outdated(wanted, self.seen.state):
             what = f"{differing[0].subject} does not run as recorded ({differing[0].reasons[0]})"
             fix = "`fleet up` or `fleet rollback`"
-        elif stopped and not self._memory["unproved"]:  # otherwise a repair stopped them
+        elif stopped and not self._memory["mending"]:  # otherwise a repair stopped them
             what, fix = f"A command has stopped {', '.join(stopped)}, and did not finish", "`fleet up` or `fleet down`"
         else:
             return None
@@ -98,7 +98,8 @@ class Round:
         state, found = self.seen.state_with_hangs, self._triage(wanted)
         if triage.is_out_of_reach(state, self.seen.record["processes"]) and not (found.broken or found.awaited):
             return found, None
-        changes = decide_stored(wanted, stored_instances(self._pool, state), state, leave=found.leave)
+        stored = stored_instances(self._pool, state)
+        changes = decide_stored(wanted, stored, state, restart=list(found.broken), leave=found.leave)
         if found.broken or found.awaited:
             return found, changes
         if not changes.changes:
@@ -118,7 +119,7 @@ class Round:
             if restarts := self._memory["restarts"].get(seen.subject(instance)):
                 restarts.update({"failures": 0, "gave_up": ""})
         has_worked = bool(first_not_ready(state, seen.record)) and seen.revision_has_worked()
-        found = triage.triage(state, seen.record, seen.vitals, self._memory, self._store.now(), has_worked)
+        found = triage.triage(wanted, state, seen.record, seen.vitals, self._memory, self._store.now(), has_worked)
         for one in (one for one in wanted if one.id in found.broken):
             try:
                 repair.require_room(self._pool, state, one, seen.vitals)
@@ -129,7 +130,7 @@ class Round:
 
     def _mend(self, inventory: Inventory, changes: ChangeSet, found: Triage) -> None:
         subjects = [self.seen.subject(instance) for instance in [*found.broken, *found.awaited]]
-        self._memory.update({"unproved": True, "problems": [problem.text for problem in found.problems]})
+        self._memory.update({"mending": True, "unproved": True, "problems": [one.text for one in found.problems]})
         for instance, what in found.broken.items():
             evidence = repair.save_evidence(self._pool, self._name, self.seen.ranks(instance), what)
             self._announcer.say_mending(self.seen.subject(instance), f"{what}. Mending it. {evidence}".strip())
@@ -165,9 +166,9 @@ class Round:
         instance = next((one for one in instances_of(self.seen.record) if self.seen.subject(one) == subject), subject)
         restarts, ranks = self._memory["restarts"][subject], self.seen.ranks(instance)
         restarts["times"][-1] = self._store.now()
-        if failure is None or (self.seen.is_healthy(instance) and instance not in left_out(self.seen.state)):
-            self.mended += [instance] if subject != ROUTES else []
-        elif not any(rank.state == "starting" for rank in ranks):  # otherwise the next round waits for it
+        if self.seen.is_healthy(instance) and instance not in left_out(self.seen.state):
+            self.mended.append(instance)
+        elif failure and not any(rank.state == "starting" for rank in ranks):  # otherwise the next round waits for it
             self._failed[subject] = f"{subject} was not mended: {failure}"
             earlier = {(process.id, process.attempt) for process in before.processes}
             started = [rank for rank in ranks if (rank.id, rank.attempt) not in earlier]
@@ -177,7 +178,8 @@ class Round:
 
     def _prove(self) -> list[Problem]:
         """After a repair, and then in every round until it passes. It has to wait for all processes."""
-        if not self._memory["unproved"] or first_not_ready(self.seen.state, self.seen.record) or self.seen.hangs:
+        hangs = any(hang.kind != "failing" for hang in self.seen.hangs)
+        if not self._memory["unproved"] or first_not_ready(self.seen.state, self.seen.record) or hangs:
             return []
         try:
             self.proof = prove_launch(self.seen.client, self._emit) if wants_proof(self.seen.record) else ""
@@ -187,7 +189,7 @@ class Round:
             self._require_no_new_command()
             self._doubts_all = True
             return [Problem(self._name, "unproved", f"The proof after the repair failed: {error}")]
-        self._memory["unproved"] = False
+        self._memory.update({"mending": False, "unproved": False})
         return []
 
     def _silent_hosts(self) -> list[Problem]:
@@ -215,5 +217,5 @@ class Round:
         problems += [Problem(subject, "not mended", failure) for subject, failure in self._failed.items()]
         for hang in self.seen.hangs:
             if not hang.certain:
-                problems.append(Problem(self.seen.subject(hang.instance), hang.kind, str(hang), hang.kind == "unclear"))
+                problems.append(Problem(self.seen.subject(hang.instance), hang.kind, str(hang), hang.kind != "suspect"))
         return problems

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from fleet.lifecycle.differences import differences
 from fleet.lifecycle.endings import how_long_ago
 from fleet.lifecycle.heal.hangs import AllVitals, Hang
+from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState, ObservedProcess
 from fleet.records import instance_of, role_of
-from fleet.remote.types import DeploymentRecord, ProcessRef
+from fleet.remote.types import DeploymentRecord, ProcessRef, ProcessSpec
 from fleet.remote.watch.types import Memory, Restarts
 from fleet.text import duration
 
@@ -88,7 +90,13 @@ def stopped_on_purpose(state: DeploymentState, record: DeploymentRecord, vitals:
 
 
 def triage(
-    state: DeploymentState, record: DeploymentRecord, vitals: AllVitals, memory: Memory, now: float, has_worked: bool
+    wanted: Sequence[InstanceSpec],
+    state: DeploymentState,
+    record: DeploymentRecord,
+    vitals: AllVitals,
+    memory: Memory,
+    now: float,
+    has_worked: bool,
 ) -> Triage:
     """`has_worked` says whether the record's revision has ever been ready as a whole."""
     result = Triage()
@@ -101,9 +109,8 @@ def triage(
         if all(process and process.state == "ready" for process in processes) or _is_for_decide(state, record, ranks):
             continue
         is_ours = bool(restarts and restarts["failures"])
-        worked = [
-            process and (own := vitals.get((process.host, process.id))) and own["has_worked"] for process in processes
-        ]
+        specs = next((one.specs for one in wanted if subject_of(one.specs) == subject), [])
+        worked = bool(specs) and (has_worked or _was_ready_as(specs, processes, vitals))
         what = _what_is_wrong(instance, ranks, processes)
         overdue = _overdue(instance, processes)
         if not (what or overdue) and is_ours:
@@ -111,7 +118,7 @@ def triage(
         elif not what and not is_ours:
             text = overdue or f"{instance} is still starting"
             result.hold(instance, Problem(subject, "slow" if overdue else "starting", text, urgent=bool(overdue)))
-        elif not (is_ours or has_worked or all(worked)):
+        elif not (worked or (is_ours and specs)):
             text = f"{what}. It has never worked with these settings, so it is not restarted. {START_AGAIN}"
             result.hold(instance, Problem(subject, "never worked", text))
         elif problem := too_soon(subject, what or overdue, restarts, now):
@@ -126,6 +133,17 @@ def triage(
             result.hold(instance, Problem(subject_of(instances_of(record)[instance]), "out of reach", text))
         result.awaited = []
     return result
+
+
+def _was_ready_as(specs: Sequence[ProcessSpec], processes: Sequence[ObservedProcess | None], vitals: AllVitals) -> bool:
+    """An `up` may have recorded other settings, and failed before it started them."""
+    if len(specs) != len(processes):
+        return False
+    for spec, process in zip(specs, processes, strict=True):
+        own = vitals.get((process.host, process.id)) if process else None
+        if not (process and process.spec and own and own["has_worked"]) or any(differences(process.spec, spec)):
+            return False
+    return True
 
 
 def _has_gateway(record: DeploymentRecord) -> bool:

@@ -25,6 +25,10 @@ WECOM_BYTES = 2048
 _CODES = {"feishu": "code", "dingtalk": "errcode", "wecom": "errcode"}  # these report a refusal with status 200
 
 
+class NotTaken(Failed):
+    """The server works, and refuses this message."""
+
+
 @dataclass(frozen=True)
 class Webhook:
     format: str
@@ -75,7 +79,8 @@ class Webhook:
                 reply = parsed(response.read(65536))
         except urllib.error.HTTPError as error:
             error.close()
-            raise Failed(f"it answered HTTP {error.code}") from None
+            kind = NotTaken if 400 <= error.code < 500 and error.code != 429 else Failed
+            raise kind(f"it answered HTTP {error.code}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             number = getattr(cause, "errno", None) if isinstance(cause, ConnectionError) else None
@@ -85,7 +90,7 @@ class Webhook:
             if not isinstance(code, int):
                 raise Failed(f"its reply is not that of {self.format}")
             if code:
-                raise Failed(f"it refused the message, with {key} {code}")
+                raise NotTaken(f"it refused the message, with {key} {code}")
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

@@ -19,12 +19,14 @@ class Silence(TypedDict):
     """A server whose probes fail."""
 
     since: float
+    last: float  # when the latest probe ended
     counters: dict[str, float]  # as they have been since then
 
 
 class Alert(TypedDict):
     time: float  # by the controller's clock
     text: str
+    refusals: int
 
 
 class Memory(TypedDict):
@@ -37,6 +39,7 @@ class Memory(TypedDict):
     every: float | None  # seconds from round to round. None: it has run only once
     commands: list[str]  # the runs of people's commands that the watcher knows of
     restarts: dict[str, Restarts]  # by instance
+    mending: bool  # since the last command of a person, a repair has begun and not been proved
     unproved: bool  # a repair has begun, and no proof has passed since
     probed: float | None
     silences: dict[str, Silence]
