@@ -83,8 +83,8 @@ def _default_target(history: History) -> int:
             return number  # a rollback that did not finish
         if worked and outdated(current.instances, state):
             return number  # a failed change that was only partly put back
-        if worked and is_down and number < max(history.summaries):
-            return number  # a failed change that was put back, and then taken down, as by --down-on-failure
+        if worked and is_down:
+            return number  # nothing runs, so the way back is to what ran last
     for candidate in ways_back(history.summaries, number, needs_proof=wants_proof(state.record)):
         launch = history.launch(candidate)
         if launch and changes_between(current, launch):
@@ -124,7 +124,8 @@ def _reachable_target(history: History, number: int, emit: Listener) -> Launch:
         if host in target.record["hosts"]:
             raise error
         emit(Event("warning", host, f"{host} is not in revision {number}, but may still run its part: {error.message}"))
-    return target
+    assert history.state.record
+    return target.with_alerts_of(history.state.record)
 
 
 def _require_same_key(target: Launch, number: int, key: str) -> None:

@@ -262,6 +262,21 @@ def test_verify_false_is_ready_but_not_verified_until_an_up_proves_it(lab):
     assert marks() == [(True, True), (False, False), (True, True)]
 
 
+@pytest.mark.slow
+def test_after_down_it_goes_to_what_ran_last_and_alerts_stay_as_they_are(lab):
+    host = lab.add("a")
+    up(lab, {"web": web("one")})
+    up(lab, {"web": web("two")}, alerts={"url_env": "THE_HOOK", "format": "json"})
+    lab.fleet("down")
+    rollback()
+    assert serving(host) == ["two"] and listed() == "1+ 2+*"
+    rollback()
+    assert serving(host) == ["one"] and "THE_HOOK" in lab.fleet("show").stdout
+    up(lab, {"web": web("one")})
+    rollback(2)
+    assert serving(host) == ["two"] and "alerts" not in lab.fleet("show").stdout
+
+
 def test_a_revision_from_a_later_release_is_refused_and_left_as_it_is(lab):
     host = lab.add("a")
     up(lab, {"web": web("one")})

@@ -9,7 +9,7 @@ from typing import cast
 
 from fleet.credentials import masked_value
 from fleet.errors import BadInput
-from fleet.inventory import parse_inventory
+from fleet.inventory import parse_inventory, to_data, to_yaml
 from fleet.lifecycle.differences import differences
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState
@@ -45,6 +45,18 @@ class Launch:
             for instance in self.instances
         ]
         return launch_of(self.record, instances, {names[host]: entry for host, entry in self.record["hosts"].items()})
+
+    def with_alerts_of(self, record: DeploymentRecord) -> Launch:
+        """Who is told of a failure has nothing to do with what runs, so a rollback must not change it."""
+        try:
+            ours, theirs = (to_data(parse_inventory(one["inventory"], one["name"])) for one in (self.record, record))
+        except BadInput:  # a damaged record must not hold up the rollback that replaces it
+            return self
+        if ours.pop("alerts", None) == theirs.get("alerts"):
+            return self
+        if theirs.get("alerts"):
+            ours["alerts"] = theirs["alerts"]
+        return replace(self, record={**self.record, "inventory": to_yaml(ours)})
 
     def has_same_details(self, other: Launch) -> bool:
         """Whether even those things agree that restart nothing, such as a timeout or the request of the proof."""
