@@ -18,7 +18,7 @@ from fleet.lifecycle.options import Options
 from fleet.lifecycle.replan import as_launched, stored_instances, with_new_defaults
 from fleet.lifecycle.revisions import current_instances
 from fleet.lifecycle.revisions.images import in_their_images
-from fleet.lifecycle.specs import InstanceSpec, digest
+from fleet.lifecycle.specs import InstanceSpec, has_another_key
 from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.verify import prove_launch, wants_proof
 from fleet.records import has_gateway, instance_of, select
@@ -35,7 +35,9 @@ def restart(session: Session, target: str, options: Options, emit: Listener) -> 
 
         chosen = as_launched(hosts.pool, state, record, _chosen(record, target))
         options = replace(options, api_key=api_key(record["api_key_env"]))
-        _require_same_key(chosen, digest(options.api_key, state.name))
+        if has_another_key(chosen, options.api_key, state.name):  # the other roles would be locked out
+            fix = "`fleet up` changes it everywhere."
+            raise BadInput("the API key is not the one that it was launched with", fix=fix)
 
         applier = Applier(hosts, _decide(hosts.pool, state, record, chosen, options, emit), options, emit)
         require_free_after_crash(applier.changes, applier.shared_chips)
@@ -78,9 +80,3 @@ def _chosen(record: DeploymentRecord, target: str) -> list[ProcessRef]:
             f"{target} is one rank, and ranks restart together", fix=f"Name its instance: {instance_of(target)}"
         )
     return chosen
-
-
-def _require_same_key(instances: list[InstanceSpec], key_digest: str) -> None:
-    """The other roles keep the old key, so a new one would lock them out."""
-    if {spec["settings"]["api key"] for instance in instances for spec in instance.specs} - {"", key_digest}:
-        raise BadInput("the API key is not the one that it was launched with", fix="`fleet up` changes it everywhere.")

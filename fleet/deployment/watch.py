@@ -24,7 +24,7 @@ from fleet.lifecycle.heal.webhook import Webhook
 from fleet.lifecycle.hosts import DeploymentHosts
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.revisions import current_instances
-from fleet.lifecycle.specs import InstanceSpec, digest
+from fleet.lifecycle.specs import InstanceSpec, has_another_key
 from fleet.lifecycle.state import DeploymentState, NotOurs
 from fleet.remote.types import DeploymentRecord
 from fleet.text import duration
@@ -128,8 +128,7 @@ def _webhook(inventory: Inventory, has_begun: bool) -> tuple[Webhook | None, lis
 
 def _require_same_key(wanted: list[InstanceSpec], record: DeploymentRecord, key: str) -> None:
     """With another key, every probe would be refused, and a restarted server would lock its clients out."""
-    digests = {spec["settings"]["api key"] for instance in wanted for spec in instance.specs} - {""}
-    if digests and digest(key, record["name"]) not in digests:
+    if has_another_key(wanted, key, record["name"]):
         raise BadInput(
             f"{record['api_key_env']} does not hold the API key that {record['name']} was launched with",
             fix="Give the watcher that key, and start it again.",

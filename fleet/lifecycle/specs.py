@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -125,6 +125,12 @@ def _settings(instance: Instance, process: Process, runtime: Runtime, template: 
         "identity": runtime.identity,
         "container": {"existing": process.existing_container, "options": runtime.options, "env": runtime.env},
     }
+
+
+def has_another_key(instances: Iterable[InstanceSpec], key: str, name: str) -> bool:
+    """Whether they were launched with another API key. The hosts keep only a digest of it."""
+    stored = {spec["settings"]["api key"] for instance in instances for spec in instance.specs}
+    return bool(stored - {"", digest(key, name)})
 
 
 def digest(text: str, salt: str) -> str:
