@@ -16,8 +16,8 @@ CODES = (
     *("derived-conflict", "key-in-args", "npu-count", "npu-hardware", "npu-health", "npu-busy", "port-busy"),
     *("address", "nic", "unreachable", "npu-link", "npu-tls", "npu-ping", "hccn-conf", "shm", "disk"),
     *("driver-version", "logind", "launch-script", "prepare", "model-missing", "model-shards", "quantization"),
-    *("model-heads", "model-experts", "model-mtp", "context-length", "model-memory", "model-type", "import"),
-    *("bad-flag", "jemalloc", "probe-failed", "fork-syntax"),
+    *("model-heads", "model-experts", "model-mtp", "context-length", "model-memory", "model-type"),
+    *("fork-syntax", "import", "bad-flag", "jemalloc", "probe-failed"),
 )
 
 

@@ -80,9 +80,9 @@ def _describe(attempt: Attempt, table: procs.Table) -> ProcessReport:
         state, why = "failed", "its record is damaged"
     else:
         state, why = _health(attempt)
-    if state == "ready" and attempt.spec["kind"] == "gateway":
+    if state == "ready" and attempt.spec.get("kind") == "gateway":
         state, why, route = _gateway_health(attempt)
-    elif state == "starting" and attempt.spec["kind"] == "gateway" and (attempt.age or 0) > GATEWAY_START_SECONDS:
+    elif state == "starting" and attempt.spec.get("kind") == "gateway" and (attempt.age or 0) > GATEWAY_START_SECONDS:
         state, why = "failed", why or "it does not listen"
     return {
         "id": attempt.id,
