@@ -103,7 +103,8 @@ def test_every_code_is_documented_and_has_a_test_in_which_it_fires():
     here = Path(__file__).parent
     assert re.findall(r"(?m)^\| `([a-z-]+)` \|", (here / "../../docs/checks.md").read_text()) == list(CODES)
     tests = "".join(path.read_text() for path in here.glob("test_*.py"))
-    assert set(re.findall(r'"(?:error|warning) ([a-z-]+)"', tests)) == set(CODES)
+    # fork-syntax is a refusal of `install`, and not a finding. tests/deployment/test_history_forks.py has it.
+    assert set(re.findall(r'"(?:error|warning) ([a-z-]+)"', tests)) == set(CODES) - {"fork-syntax"}
 
 
 @pytest.mark.parametrize(

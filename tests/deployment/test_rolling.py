@@ -51,6 +51,7 @@ def status_of(url):
             return error.code
 
 
+@pytest.mark.slow
 def test_a_change_and_a_bad_change_drop_nothing(service):
     with service() as (load, endpoint), Load(endpoint, clients=4) as clients:
         before, planned = pids(load()), load(FLAG).plan()

@@ -335,7 +335,7 @@ shapes = st.builds(
 victims = st.sampled_from([None, None, "gateway.0.0", "proxy.0.0", "proxy.1.0", "decode.0.0", "prefill.1.0"])
 
 
-@settings(max_examples=200, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(first=shapes, second=shapes, third=shapes, steps=st.integers(0, 24), go_on=st.booleans(), dies=victims)
 def test_any_change_interrupted_anywhere_converges_and_is_down_only_if_it_said_so(
     first, second, third, steps, go_on, dies

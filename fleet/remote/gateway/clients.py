@@ -28,6 +28,7 @@ class Clients:
         if len(self.tasks) >= self.most:
             self._make_room()
         client = Connection(sock)
+        client.keep_checking()
         self.waiting[client] = None
         self.tasks[client] = asyncio.ensure_future(self._serve(client, _plain_address(address[0])))
         self.tasks[client].add_done_callback(lambda _: self._remove(client))

@@ -8,6 +8,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import errno
+import functools
+import ipaddress
 import os
 import socket
 import struct
@@ -34,10 +36,12 @@ class Connection:
         self._error: Exception | None = None
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            # A peer that lost its power or its network is noticed within two minutes, even while nothing is sent.
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option, value in ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 15), (socket.TCP_KEEPCNT, 4)):
-                sock.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    def keep_checking(self) -> None:
+        """A peer that lost its power or its network is noticed within two minutes, even while nothing is sent."""
+        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in ((socket.TCP_KEEPIDLE, 60), (socket.TCP_KEEPINTVL, 15), (socket.TCP_KEEPCNT, 4)):
+            self.sock.setsockopt(socket.IPPROTO_TCP, option, value)
 
     async def receive(self, seconds: float | None = None) -> bytes:
         """The next bytes, or none at the end. Put what belongs to a later message back in `unread`."""
@@ -178,14 +182,23 @@ def _finish(future: asyncio.Future[None], error: OSError | None = None) -> None:
 
 
 async def connect(host: str, port: int) -> Connection:
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-    except socket.gaierror:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    family = _family_of(host)
+    if family:  # an address, as it nearly always is. Looking it up would delay each first token
+        return await _connect_to(family, (host, port))
+    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     for family, _, _, _, address in found[:-1]:
         with contextlib.suppress(OSError):
             return await _connect_to(family, address)
     return await _connect_to(found[-1][0], found[-1][4])
+
+
+@functools.lru_cache(maxsize=8)
+def _family_of(host: str) -> int | None:
+    """None for a name."""
+    try:
+        return socket.AF_INET6 if ipaddress.ip_address(host).version == 6 else socket.AF_INET
+    except ValueError:
+        return None
 
 
 async def _connect_to(family: int, address: tuple[object, ...]) -> Connection:
