@@ -25,6 +25,9 @@ IN_ORDER = [
     "show",
     "diagnose",
     "restart serve",
+    "history",
+    "rollback 1",
+    "watch --once --json",
     "run play.yaml -i demo.yaml --sim",
     "exec serve -- pwd",
     "exec a --once -- yes",
@@ -84,7 +87,7 @@ def test_every_verb_finishes_its_work(sink, request):
     try:
         for line in IN_ORDER:
             done = fleet(line, request.getfixturevalue(sink))
-            expected = (1, 1) if sink == "full" else (int("--once" in line), 0)
+            expected = (1, 1) if sink == "full" else (int(line.endswith("yes")), 0)
             assert (done.returncode, done.stderr.count("✗")) == expected, (line, done.stderr)
             assert "Traceback" not in done.stderr and "Exception" not in done.stderr, line
         assert fleet("down").stdout == "Nothing is up.\n"

@@ -101,9 +101,12 @@ def test_an_image_that_has_gone_is_not_pulled(lab, host):
         deployment.up()
         host.docker("tag", BASE_IMAGE, "other")
         host.docker("rmi", BASE_IMAGE)
-        with pytest.raises(fleet.Failed, match="No such image") as failure:
+        deployment.restart("a")  # the image is found by its content
+        assert BASE_IMAGE not in host.docker("images", "--format={{.Repository}}:{{.Tag}}").split()
+        host.docker("rm", "--force", *host.docker("ps", "--quiet").split())
+        host.docker("rmi", "other")
+        with pytest.raises(fleet.Refused, match="no longer has the image"):
             deployment.restart("a")
-        assert "Unable to find image" not in str(failure.value)
 
 
 def test_an_existing_container_of_podmans_is_used_like_dockers(lab):
