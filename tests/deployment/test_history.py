@@ -287,6 +287,7 @@ def test_a_revision_from_a_later_release_is_refused_and_left_as_it_is(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_behind_a_gateway_a_rollback_drops_nothing(service):  # noqa: F811
     """On simulated hosts."""
     with service(gateway={"drain": "77s"}) as (load, endpoint), Load(endpoint, clients=4) as clients:

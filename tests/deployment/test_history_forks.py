@@ -10,7 +10,7 @@ from tests.lab import BASE_IMAGE
 from tests.lab.furnished import furnish_host, standin_layer
 from tests.prepare.support import commit, project, write
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 SAY_WORD = "python3 -c 'import fork; print(fork.WORD)'"
 
 
