@@ -11,7 +11,7 @@ from fleet.deployment.session import Session
 from fleet.errors import BadInput, Failed, FleetError, NothingUp, suggest
 from fleet.events import Listener
 from fleet.inventory import inventory_from_data, load_inventory
-from fleet.remote.lifecycle import control
+from fleet.remote.lifecycle import report
 from fleet.remote.types import DeploymentRecord
 
 LocalRecords = dict[str, DeploymentRecord]
@@ -122,5 +122,5 @@ def _stored_deployments(session: Session, emit: Listener) -> list[DeploymentReco
     session.listener = emit
     with closing(session):
         hosts = session.hosts_as_launched()
-        stored = hosts.pool.each(hosts.entries, lambda host: hosts.pool.link(host).call(control.deployments))
+        stored = hosts.pool.each(hosts.entries, lambda host: hosts.pool.link(host).call(report.deployments))
     return [record for answer in stored.values() if not isinstance(answer, FleetError) for record in answer]

@@ -13,7 +13,7 @@ from fleet import records
 from fleet.errors import FleetError, Refused, raise_worst
 from fleet.inventory import Inventory, Ssh
 from fleet.lifecycle.state import DeploymentState
-from fleet.remote.lifecycle import claims, control
+from fleet.remote.lifecycle import claims, control, report
 from fleet.remote.types import DeploymentRecord, HostEntry, LockHolder, SshSettings, Survey
 from fleet.ssh import Pool
 from fleet.text import duration
@@ -124,7 +124,7 @@ class DeploymentHosts:
         )
 
     def _survey_host(self, host: str) -> Survey:
-        return self.pool.link(host).call(control.survey, name=self.name)
+        return self.pool.link(host).call(report.survey, name=self.name)
 
     def _each(self, hosts: Iterable[str], ask: Callable[[str], T], required: Collection[str]) -> dict[str, T]:
         """The answers of the hosts that gave one. The others' errors are kept, or raised if they are required."""

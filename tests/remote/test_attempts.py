@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from fleet.remote import containers, store
-from fleet.remote.lifecycle import claims, control, procs, readiness, supervisor
+from fleet.remote.lifecycle import claims, control, procs, readiness, report, supervisor
 from fleet.remote.lifecycle.attempt import attempts_of, latest, number_of
 from fleet.remote.logs import reader
 from fleet.ssh.bootstrap import sources_for
@@ -31,7 +31,7 @@ def start(script, name="one", token=None, devices=()):
 
 
 def seen():
-    return control.survey("one")["processes"][0]
+    return report.survey("one")["processes"][0]
 
 
 def test_the_same_token_never_starts_twice():
@@ -74,7 +74,7 @@ def test_a_folder_that_others_can_write_is_refused(root):
     top = store.user_dir()
     os.chmod(top, 0o777)
     with pytest.raises(PermissionError, match="not a private folder"):
-        control.survey("one")
+        report.survey("one")
     os.chmod(top, 0o700)
 
 
