@@ -24,7 +24,7 @@ from fleet.lifecycle.revisions.images import in_their_images, with_moved_images
 from fleet.lifecycle.revisions.launch import Launch, changes_between, launch_of
 from fleet.lifecycle.revisions.needs import require_free, require_in_place
 from fleet.lifecycle.revisions.running import note_outcome
-from fleet.lifecycle.specs import digest
+from fleet.lifecycle.specs import has_another_key
 from fleet.lifecycle.state import DeploymentState
 from fleet.lifecycle.verify import first_not_ready, prove_launch, wants_proof
 from fleet.prepare.tune import Tuning, tune_host
@@ -129,8 +129,7 @@ def _reachable_target(history: History, number: int, emit: Listener) -> Launch:
 
 
 def _require_same_key(target: Launch, number: int, key: str) -> None:
-    """The hosts keep only a digest of the key, as part of each process's settings."""
-    if {spec["settings"]["api key"] for spec in target.specs} - {"", digest(key, target.record["name"])}:
+    if has_another_key(target.instances, key, target.record["name"]):
         raise BadInput(
             f"the API key is not the one that revision {number} was launched with",
             fix=f"Set {target.record['api_key_env']} to that key. Only `fleet up` changes it.",

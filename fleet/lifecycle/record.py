@@ -47,7 +47,7 @@ def new_record(
         path=options.inventory_path,
         inventory=inventory_text(plan),
         hosts={host: entry for host, entry in state.hosts.items() if host in in_use},
-        processes=[_ref(unchanged.get(spec["id"], spec)) for instance in instances for spec in instance.specs],
+        processes=[ref_of(unchanged.get(spec["id"], spec)) for instance in instances for spec in instance.specs],
         front=plan.front.id if plan.front else None,
         endpoint=endpoint,
         model=plan.model_name,
@@ -59,7 +59,7 @@ def new_record(
     return record
 
 
-def _ref(spec: ProcessSpec) -> ProcessRef:
+def ref_of(spec: ProcessSpec) -> ProcessRef:
     return ProcessRef(
         id=spec["id"],
         label=spec["label"],

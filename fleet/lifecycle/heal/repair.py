@@ -18,8 +18,7 @@ from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState, ObservedProcess
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.script import SCRIPT_REFUSED
-from fleet.prepare.tune import Tuning, tune_host
-from fleet.remote.prepare.tuning import GOVERNOR
+from fleet.prepare.tune import Tuning, knobs_of, tune_host
 from fleet.remote.types import ProcessSpec
 from fleet.remote.watch import evidence
 from fleet.ssh import Pool
@@ -65,8 +64,7 @@ def save_evidence(pool: Pool, name: str, processes: Sequence[ObservedProcess], w
 
 def tune_again(pool: Pool, name: str, inventory: Inventory, hosts: Iterable[str], emit: Listener) -> None:
     """A host that has rebooted has lost its kernel settings. To serve without them is better than not to serve."""
-    governor = inventory.tuning.governor
-    wanted = {**({GOVERNOR: governor} if governor else {}), **inventory.tuning.sysctl}
+    wanted = knobs_of(inventory)
     tuning = Tuning(pool, name, emit, dry_run=False)
     for host, result in pool.each(hosts if wanted else [], lambda host: tune_host(tuning, host, wanted)).items():
         if isinstance(result, FleetError):

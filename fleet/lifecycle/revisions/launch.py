@@ -11,11 +11,12 @@ from fleet.credentials import masked_value
 from fleet.errors import BadInput
 from fleet.inventory import parse_inventory, to_data, to_yaml
 from fleet.lifecycle.differences import differences
+from fleet.lifecycle.record import ref_of
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState
 from fleet.prepare.tune import knobs_of
 from fleet.remote.revisions.types import StoredChange, StoredInstance, StoredRevision, Summary
-from fleet.remote.types import DeploymentRecord, HostEntry, ProcessRef, ProcessSpec
+from fleet.remote.types import DeploymentRecord, HostEntry, ProcessSpec
 
 _OF_ONE_COPY = ("format", "here", "revision")  # keys of a stored record
 
@@ -77,15 +78,11 @@ def launch_of(record: DeploymentRecord, instances: Sequence[InstanceSpec], hosts
         "down": False,
         "path": None,
         "hosts": {spec["host"]: hosts[spec["host"]] for spec in specs},
-        "processes": [_ref(spec) for spec in specs],
+        "processes": [ref_of(spec) for spec in specs],
         "front": record["front"] if has_front else None,
         "endpoint": record["endpoint"] if has_front else None,
     }
     return Launch(own, list(instances))
-
-
-def _ref(spec: Mapping[str, object]) -> ProcessRef:
-    return cast(ProcessRef, {key: spec[key] for key in ProcessRef.__annotations__})
 
 
 def to_stored(summary: Summary, launch: Launch) -> StoredRevision:
