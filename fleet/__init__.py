@@ -17,6 +17,7 @@ _LAZY = {
     "api.imports": ("ImportNote", "Imported", "import_files"),
     "api.inventories": ("render", "schema"),
     "api.playbooks": ("run",),
+    "api.runs": ("compare", "runs"),
     "api.samples": ("samples",),
     "api.usage": ("ls",),
     "checks": ("Finding",),
@@ -28,19 +29,24 @@ _LAZY = {
     "deployment.plan": ("Changes",),
     "deployment.render": ("Rendered", "RenderedProcess"),
     "deployment.results": ("Down", "ProcessStatus", "Status", "Up", "WatcherStatus"),
+    "deployment.top": ("RankLoad",),
     "deployment.watch": ("Watched",),
     "diagnose": ("Cause", "Diagnosis"),
     "diagnose.given": ("diagnose_files",),
     "lifecycle.changes": ("Change",),
+    "measure.comparison": ("Comparison", "SpeedChange"),
+    "measure.results": ("Point", "Run"),
+    "measure.sweep.state": ("Candidate", "Sweep"),
     "playbook.recap": ("Recap",),
 }
 
 __all__ = [
-    "BadInput", "Cause", "Change", "Changes", "ChipUsage", "CommandResult", "Deployment", "Diagnosis", "Down", "Event",
-    "Failed", "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine", "Logs", "NothingUp",
-    "ProcessStatus", "Recap", "Refused", "Rendered", "RenderedProcess", "Revision", "Status", "Unreachable", "Up",
-    "Usage", "Watched", "WatcherStatus", "diagnose_files", "execute", "find", "import_files", "load", "ls", "render",
-    "run", "samples", "schema", "shell",
+    "BadInput", "Candidate", "Cause", "Change", "Changes", "ChipUsage", "CommandResult", "Comparison", "Deployment",
+    "Diagnosis", "Down", "Event", "Failed", "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine",
+    "Logs", "NothingUp", "Point", "ProcessStatus", "RankLoad", "Recap", "Refused", "Rendered", "RenderedProcess",
+    "Revision", "Run", "SpeedChange", "Status", "Sweep", "Unreachable", "Up", "Usage", "Watched", "WatcherStatus",
+    "compare", "diagnose_files", "execute", "find", "import_files", "load", "ls", "render", "run", "runs", "samples",
+    "schema", "shell",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -49,6 +55,7 @@ if TYPE_CHECKING:
     from fleet.api.imports import Imported, ImportNote, import_files
     from fleet.api.inventories import render, schema
     from fleet.api.playbooks import run
+    from fleet.api.runs import compare, runs
     from fleet.api.samples import samples
     from fleet.api.usage import ls
     from fleet.checks import Finding
@@ -60,10 +67,14 @@ if TYPE_CHECKING:
     from fleet.deployment.plan import Changes
     from fleet.deployment.render import Rendered, RenderedProcess
     from fleet.deployment.results import Down, ProcessStatus, Status, Up, WatcherStatus
+    from fleet.deployment.top import RankLoad
     from fleet.deployment.watch import Watched
     from fleet.diagnose import Cause, Diagnosis
     from fleet.diagnose.given import diagnose_files
     from fleet.lifecycle.changes import Change
+    from fleet.measure.comparison import Comparison, SpeedChange
+    from fleet.measure.results import Point, Run
+    from fleet.measure.sweep.state import Candidate, Sweep
     from fleet.playbook.recap import Recap
 else:  # hidden from mypy, so that a misspelt name is an error
 

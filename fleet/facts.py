@@ -32,6 +32,7 @@ class Chip:
     total_mb: int
     holders: tuple[Holder, ...] = ()
     idle_mb: int = 0  # the most that the driver itself keeps of an idle chip
+    load: int | None = None  # of its cores, in percent
 
     @property
     def taken_mb(self) -> int:
@@ -118,7 +119,9 @@ def _chip(number: int, first: list[str], second: list[str]) -> Chip:
     if not first[-2].isalpha() or not int(total):
         raise ValueError("not a chip's rows")
     slot = int((second[0] or "0").split()[0])
-    return Chip(number, int(card), slot, name, first[-2], int(used), int(total), idle_mb=_ASCEND_IDLE_MB)
+    cores = re.match(r"(\d+)\s+\d", second[-1])  # AICore(%) comes before the memory
+    load = int(cores[1]) if cores else None
+    return Chip(number, int(card), slot, name, first[-2], int(used), int(total), idle_mb=_ASCEND_IDLE_MB, load=load)
 
 
 def _holder(row: list[str]) -> tuple[tuple[int, int], Holder]:

@@ -16,8 +16,17 @@ SUFFIX = "@sim"  # of the local record's name, so that it is never taken for the
 class SimulatedSession(Session):
     """The same verbs on the rewritten inventory, with the simulator's SSH server started on demand."""
 
+    is_simulated = True
+
     def __init__(self, name: str, inventory: Inventory | None, path: Path | None) -> None:
         super().__init__(name, None, path, name + SUFFIX)
+        self._written = inventory
+
+    @property
+    def written(self) -> Inventory | None:
+        return self._written
+
+    def _replace_inventory(self, inventory: Inventory | None) -> None:
         self._written = inventory
 
     def inventory(self, emit: Listener) -> Inventory:

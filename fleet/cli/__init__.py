@@ -19,6 +19,7 @@ from fleet.errors import BadInput, FleetError, needing_unix
 GROUPS = {
     "Launch, change and stop": ("up", "restart", "rollback", "watch", "down"),
     "See what runs": ("status", "logs", "ask", "diagnose", "show", "history", "ls"),
+    "Measure": ("bench", "sweep", "compare", "top", "profile"),
     "Look before you launch": ("check", "plan", "render"),
     "Write an inventory": ("init", "import", "schema"),
     "Work on the hosts": ("exec", "shell", "run"),

@@ -32,6 +32,8 @@ def _headline(revision: fleet.Revision) -> str:
     notes = ["verified" if revision.verified else "ready, not proved" if revision.ready else "not verified"]
     if revision.restores:
         notes.append(f"rollback to {revision.restores}")
+    if revision.trial:
+        notes.append("tried by a sweep")
     if revision.current:
         notes.append("current")
     return f"{revision.revision:<3} {when}  {revision.owner}  {'; '.join(notes)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fleet.deployment.session import Session, api_key
@@ -17,8 +17,9 @@ ASK_SECONDS = 1800
 KEPT_BYTES = 65536  # of the reply, to show if it is no answer
 
 
-def ask(session: Session, text: str, image: str | Path | None, max_tokens: int | None) -> Iterator[str]:
-    body = _question(text, image, max_tokens)
+def ask(session: Session, text: str, image: str | Path | None, sampling: Mapping[str, float | None]) -> Iterator[str]:
+    """What `sampling` leaves as None is the server's choice."""
+    body = _question(text, image) | {key: value for key, value in sampling.items() if value is not None}
     launched = session.launched()
     if launched.record["down"]:
         raise NothingUp(f"{session.name} is down", fix="Start it with `fleet up`.")
@@ -26,12 +27,11 @@ def ask(session: Session, text: str, image: str | Path | None, max_tokens: int |
     return _stream_answer(client, body)
 
 
-def _question(text: str, image: str | Path | None, max_tokens: int | None) -> dict[str, object]:
+def _question(text: str, image: str | Path | None) -> dict[str, object]:
     content: object = text
     if image is not None:
         content = [{"type": "image_url", "image_url": {"url": _url(str(image))}}, {"type": "text", "text": text}]
-    limit = {"max_tokens": max_tokens} if max_tokens else {}
-    return {"messages": [{"role": "user", "content": content}], "stream": True, **limit}
+    return {"messages": [{"role": "user", "content": content}], "stream": True}
 
 
 def _url(image: str) -> str:

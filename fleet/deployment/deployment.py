@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     from fleet.deployment.logs import Logs
     from fleet.deployment.plan import Changes
     from fleet.deployment.render import Rendered
+    from fleet.deployment.top import RankLoad
     from fleet.deployment.watch import Watched
     from fleet.diagnose import Diagnosis
+    from fleet.measure.results import Run
+    from fleet.measure.sweep.state import Sweep
     from fleet.playbook.recap import Recap
 
 
@@ -211,12 +214,78 @@ class Deployment:
         query = Query(target, rank, follow, lines, grep_pattern(grep), number, health_checks)
         return logs(self._session.launched(), query, emit)
 
-    def ask(self, text: str, *, image: str | Path | None = None, max_tokens: int | None = None) -> Iterator[str]:
+    def ask(
+        self,
+        text: str,
+        *,
+        image: str | Path | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
+    ) -> Iterator[str]:
         """The reply to one chat message, in pieces as they arrive."""
         from fleet.deployment.ask import ask
 
         self._listen(ignore)
-        return ask(self._session, text, image, max_tokens)
+        sampling = {"max_tokens": max_tokens or None, "temperature": temperature, "seed": seed}
+        return ask(self._session, text, image, sampling)
+
+    def bench(
+        self,
+        workload: str | None = None,
+        *,
+        report: str | Path | None = None,
+        on_event: Listener = ignore,
+        **keys: object,
+    ) -> Run:
+        """Measure the service, and store the run. `keys` are those of a workload, and are laid over the named one."""
+        from fleet.deployment.bench import bench
+        from fleet.measure.report import require_writable, write_report
+
+        require_writable(report)
+        run = bench(self._session, workload, keys, self._listen(on_event))
+        write_report(report, run)
+        return run
+
+    def sweep(
+        self,
+        tries: str | Iterable[str] = (),
+        *,
+        workload: str | None = None,
+        splits: bool = False,
+        dry_run: bool = False,
+        resume: bool = False,
+        report: str | Path | None = None,
+        on_event: Listener = ignore,
+        **keys: object,
+    ) -> Sweep:
+        """Find the best of some settings, each given as KEY=A,B,C. It ends with the service as it was found."""
+        from fleet.deployment.sweep import Asked, sweep
+        from fleet.measure import runs
+        from fleet.measure.report import require_writable, write_report
+
+        require_writable(report)
+        asked = Asked(as_words(tries), splits, workload, keys, dry_run, resume)
+        done = sweep(self._session, asked, self._listen(on_event))
+        if done.best and done.best.run:
+            write_report(report, runs.load(done.best.run), done)
+        return done
+
+    def top(self, *, seconds: float = 2) -> Iterator[list[RankLoad]]:
+        """Without end, what each rank of the engines did in the last `seconds`."""
+        from fleet.deployment.top import top
+
+        self._listen(ignore)
+        return top(self._session, seconds)
+
+    def profile(
+        self, role: str, *, seconds: float = 5, output: str | Path | None = None, on_event: Listener = ignore
+    ) -> list[Path]:
+        """Run the profiler on every server of a role. Returns the files that it brought to the folder `output`."""
+        from fleet.deployment.profile import profile
+
+        emit = self._listen(on_event)
+        return profile(self._session.launched(), role, seconds, output, emit)
 
     def show(self) -> str:
         """The inventory as launched."""

@@ -23,6 +23,7 @@ class Revision:
     commits: dict[str, str]  # by fork
     images: list[str]
     restores: int | None  # for a rollback: the revision that it went back to
+    trial: bool = False  # a sweep launched it, only to measure it
 
 
 def history(session: Session) -> list[Revision]:
@@ -45,6 +46,7 @@ def history(session: Session) -> list[Revision]:
             commits=summary["commits"],
             images=summary["images"],
             restores=summary["restores"],
+            trial=summary.get("trial", False),
         )
         for number, summary in kept.summaries.items()
     ]

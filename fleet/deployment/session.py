@@ -38,6 +38,8 @@ class Launched:
 
 
 class Session:
+    is_simulated = False  # only so that figures can say so
+
     def __init__(self, name: str, inventory: Inventory | None, path: Path | None, local_key: str | None = None) -> None:
         """`local_key` names the local record, where that is not the deployment's own name."""
         self.name, self.local_key = name, local_key or name
@@ -47,6 +49,24 @@ class Session:
         self.on_prompt: OnPrompt = nullcontext
         self.listener: Listener = ignore  # hears which host is slow to answer
         self._pool: Pool | None = None
+
+    @property
+    def written(self) -> Inventory | None:
+        """The inventory as the user wrote it."""
+        return self.loaded
+
+    @contextmanager
+    def using(self, inventory: Inventory) -> Iterator[None]:
+        """For a while, `up` and `check` take this in place of the written inventory."""
+        written = self.written
+        self._replace_inventory(inventory)
+        try:
+            yield
+        finally:
+            self._replace_inventory(written)
+
+    def _replace_inventory(self, inventory: Inventory | None) -> None:
+        self.loaded = inventory
 
     def inventory(self, emit: Listener) -> Inventory:
         if self.loaded is None:

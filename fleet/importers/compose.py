@@ -61,7 +61,8 @@ def compose(name: str, source: Source, placement: Placement) -> dict[str, Any]:
         family = engines[0].first.program.family
         top["engine"] = None if family == DEFAULT_ENGINE else family
     top["roles"] = {name: _tidy(settings) for name, settings in roles.items()}
-    return _tidy({key: top.get(key) for key in (*_ORDER, "env", "args", "roles")})
+    top["workloads"] = source.workloads
+    return _tidy({key: top.get(key) for key in (*_ORDER, "env", "args", "roles", "workloads")})
 
 
 def _tidy(settings: dict[str, object]) -> dict[str, object]:

@@ -113,6 +113,7 @@ class Source:
     hints: str = ""  # text that may name the hardware
     pool: PoolKeys | None = None
     proxy: ProxyKeys | None = None  # set if the format implies a proxy and starts none itself
+    workloads: dict[str, dict[str, object]] = field(default_factory=dict)
 
 
 def unknown(name: str) -> str:

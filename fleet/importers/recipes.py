@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from fleet.importers.benchmarks import read_benchmarks
 from fleet.importers.hardware import named_in
 from fleet.importers.model import Note, ParsedLaunch, PoolKeys, Source, substituted
 from fleet.importers.programs import recognise
@@ -38,6 +39,7 @@ def read_recipe(recipe: Table) -> Source:
     source = Source(title, launches, notes, pool=_pool(recipe["kv_pool"]))
     if recipe["routing"] or recipe["disaggregated_prefill"]:
         source.proxy = {"port": PROXY_PORT} if recipe["routing"] else {}
+    source.workloads = read_benchmarks(recipe["benchmarks"], notes)
     anchors = {(key,) for key in recipe.data() if key.startswith("env_") or key == "num_nodes"}
     recipe.seen.update(anchors)
     notes += recipe.unread("it is for the test harness, not for the servers")

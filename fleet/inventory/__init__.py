@@ -1,7 +1,14 @@
 """YAML to a typed Inventory. Errors carry the file, the line and the key."""
 
 from fleet.inventory.document import to_yaml
-from fleet.inventory.load import inventory_from_data, json_schema, load_inventory, parse_inventory, to_data
+from fleet.inventory.load import (
+    inventory_from_data,
+    json_schema,
+    load_inventory,
+    parse_inventory,
+    to_data,
+    workload_with,
+)
 from fleet.inventory.schema import (
     Alerts,
     Container,
@@ -19,15 +26,17 @@ from fleet.inventory.schema import (
     Ready,
     Role,
     RoleKv,
+    Slo,
     Ssh,
     Templates,
     Tuning,
     Verify,
+    Workload,
 )
 from fleet.inventory.values import Raw
 
 __all__ = [
     "Alerts", "Container", "Gateway", "Host", "Image", "Install", "Inventory", "Kv", "KvPool", "Model", "Nic",
-    "PerHost", "Pip", "Raw", "Ready", "Role", "RoleKv", "Ssh", "Templates", "Tuning", "Verify",
-    "inventory_from_data", "json_schema", "load_inventory", "parse_inventory", "to_data", "to_yaml",
+    "PerHost", "Pip", "Raw", "Ready", "Role", "RoleKv", "Slo", "Ssh", "Templates", "Tuning", "Verify", "Workload",
+    "inventory_from_data", "json_schema", "load_inventory", "parse_inventory", "to_data", "to_yaml", "workload_with",
 ]  # fmt: skip

@@ -139,6 +139,19 @@ def _seconds(value: Any) -> float:
     return float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1)
 
 
+def latency_seconds(text: str) -> float:
+    """A latency needs its unit, since one tool's bare 50 is milliseconds and another's is seconds."""
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(ms|s)", text)
+    if not found or not float(found[1]):
+        raise Problem(f"'{text:.80}' is not a time with its unit", "Write it as 50ms or 2s.")
+    return float(found[1]) / (1000 if found[2] == "ms" else 1)
+
+
+def _latency(value: Any) -> str:
+    latency_seconds(text := _text(value))
+    return text
+
+
 def _pattern(value: Any) -> str:
     try:
         re.compile(text := _text(value))
@@ -194,6 +207,7 @@ Knob = Annotated[str, _matching(r"\w[\w-]*([./]\w[\w-]*)+", "a sysctl", "Write i
 Address = Annotated[str, PlainValidator(_address), _STRING]
 Pattern = Annotated[str, PlainValidator(_pattern), _STRING]
 Seconds = Annotated[float, PlainValidator(_seconds), _STRING]
+Latency = Annotated[str, PlainValidator(_latency), _STRING]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Count = Annotated[int, Field(ge=1, le=MAX_CHIPS)]
 Devices = Annotated[tuple[int, ...] | Literal["free"], PlainValidator(_devices), _many({"type": ["string", "integer"]})]

@@ -16,14 +16,14 @@ from pydantic_core import ErrorDetails
 from fleet.errors import BadInput, suggest
 from fleet.inventory.document import NULLS, KeyPath, Places, lookalike, parse
 from fleet.inventory.fields import Problem, described
-from fleet.inventory.schema import SAME_AS, Inventory, Origin
+from fleet.inventory.schema import SAME_AS, Inventory, Origin, Workload
 from fleet.inventory.values import Bare, flag_name, merged
 from fleet.text import read_text
 
 MAX_FILES = 32
 _CONTROLLER_PATH = re.compile(
     r"(hosts/[^/]+/)?ssh/(key|known_hosts)|(roles/[^/]+/)?image/(build|archive)"
-    r"|install/[^/]+/path|pip/wheels|templates/launch|hooks/[^/]+(/\d+)?"
+    r"|install/[^/]+/path|pip/wheels|templates/launch|workloads/[^/]+/dataset|hooks/[^/]+(/\d+)?"
 )
 _ARGS = re.compile(r"(roles/[^/]+/(per_host/[^/]+/)?)?args")
 _ENV_VALUE = re.compile(r"((hosts|roles)/[^/]+/(per_host/[^/]+/)?)?env/[^/]+")
@@ -48,6 +48,20 @@ def inventory_from_data(data: Mapping[str, object], name: str, overrides: Iterab
     for override in overrides:
         laid = _override(laid, places, override)
     return _validate(laid, places, name)
+
+
+def workload_with(base: Workload, flags: Mapping[str, object]) -> Workload:
+    """A workload with the command line's values laid over it. An error names the flag."""
+    try:
+        return Workload.model_validate(merged(to_data(base), flags))
+    except ValidationError as error:
+        raise _explain(error.errors()[0], _Flags()) from None
+
+
+class _Flags(Origin):
+    def error(self, path: KeyPath, problem: str, *, evidence: str = "", fix: str = "") -> BadInput:
+        flag, *keys = (key.replace("_", "-") for key in path if isinstance(key, str))
+        return BadInput(f"{' '.join([f'--{flag}', *keys])}: {problem}", evidence=evidence, fix=fix)
 
 
 def to_data(inventory: BaseModel) -> dict[str, object]:
@@ -211,6 +225,7 @@ def _explain(error: ErrorDetails, origin: Origin) -> BadInput:
         "tuple": "a list",
         "int": "a whole number",
         "bool": "a boolean",
+        "float": "a number",
     }
     message = error["msg"].replace("Input should", "must").replace("Value error, ", "")
     if kind.split("_")[0] in wanted:

@@ -23,6 +23,7 @@ from fleet.inventory.fields import (
     Env,
     Interface,
     Knob,
+    Latency,
     Line,
     Many,
     Name,
@@ -52,6 +53,8 @@ SAME_AS = {
     "pp": ("pipeline-parallel-size", "pp-size", "pp", "-pp"),
     "port": ("port",),
 }
+MAX_CONCURRENCY = 8192
+MAX_RATE = 2000
 _S = TypeVar("_S", bound=Section)
 
 
@@ -185,6 +188,36 @@ class Alerts(Section):
     url_env: Variable
     secret_env: Variable | None = None
     format: Literal["feishu", "dingtalk", "wecom", "slack", "json"] = "json"
+
+
+class Slo(Section):
+    ttft: Latency | None = None
+    tpot: Latency | None = None
+    attainment: Annotated[float, Field(ge=0.5, le=0.999)] = 0.9  # the part of the requests that must meet both
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Slo:
+        if not (self.ttft or self.tpot):
+            raise Problem("needs ttft, tpot or both", "Write them as 2s and 50ms.")
+        return self
+
+
+class Workload(Section):
+    input_len: Annotated[int, Field(ge=16, le=2**22)] = 512
+    output_len: Annotated[int, Field(ge=1, le=2**18)] = 128
+    prefix: Annotated[float, Field(ge=0, le=1)] = 0
+    dataset: Line | None = None
+    concurrency: Many[Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]] = ()
+    rate: Many[Annotated[float, Field(gt=0, le=MAX_RATE)]] = ()
+    seconds: Seconds = 30
+    slo: Slo | None = None
+
+    @model_validator(mode="after")
+    def _one_source_of_prompts(self) -> Workload:
+        for key in ("input_len", "prefix"):
+            if self.dataset and key in self.model_fields_set:
+                raise Problem("does not apply to a data set, which has its own prompts", "Leave it out.", key)
+        return self
 
 
 class Ready(Section):
@@ -324,6 +357,8 @@ class Inventory(Settings):
         PlainValidator(_gateway, json_schema_input_type=Gateway | bool),
     ] = False
     alerts: Alerts | None = None
+    profiling: Annotated[bool, BeforeValidator(typed)] = False
+    workloads: Annotated[dict[Name, Workload], Present] = {}
     roles: Annotated[dict[RoleName, Role], Present] = {}
     hooks: Annotated[
         dict[str, Many[Line]],

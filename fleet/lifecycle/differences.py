@@ -36,16 +36,17 @@ def differences(old: ProcessSpec, new: ProcessSpec, ignore: Collection[str] = ()
 
 def _command_line_changes(old: ProcessSpec, new: ProcessSpec) -> list[str]:
     """The order and spelling of flags mean nothing to an engine. To the user's own command they may."""
-    engine = ENGINES.get(new.get("engine", ""))
-    aliases = engine.flags.aliases if engine else {}
-    changes = list(_changed(_flags(old["settings"]["argv"], aliases), _flags(new["settings"]["argv"], aliases)))
+    changes = list(_changed(flags_of({**old, "engine": new.get("engine", "")}), flags_of(new)))
     if not changes and new.get("engine") == "command":
         return ["command: the same flags, in another order or form"]
     return changes
 
 
-def _flags(argv: list[str], aliases: Mapping[str, str]) -> dict[str, str]:
-    line = CommandLine.parse(argv, aliases)
+def flags_of(spec: ProcessSpec) -> dict[str, str]:
+    """Its command line, with one text for each flag however it was spelt."""
+    engine = ENGINES.get(spec.get("engine", ""))
+    aliases = engine.flags.aliases if engine else {}
+    line = CommandLine.parse(spec["settings"]["argv"], aliases)
     flags = {"command": " ".join(map(_canonical, line.positional))}
     for flag in line.given:
         has_aliases = flag.name in aliases.values()

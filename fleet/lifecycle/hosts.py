@@ -21,6 +21,10 @@ from fleet.text import duration
 T = TypeVar("T")
 
 
+class Locked(Refused):
+    """Another command is changing the deployment."""
+
+
 def entries_of(inventory: Inventory, hosts: Iterable[str]) -> dict[str, HostEntry]:
     return {
         host: HostEntry(
@@ -180,7 +184,7 @@ def _copies(state: DeploymentState, record: DeploymentRecord, hosts: Iterable[st
 
 def _locked_by(holder: LockHolder, name: str, host: str) -> Refused:
     who = f"{holder['who']} has been changing it for {duration(max(0, holder['age']))}" if "who" in holder else ""
-    return Refused(
+    return Locked(
         f"{name} is locked on {host}",
         evidence=who,
         fix="Wait for that command. Its lock goes when it ends, or 25 s after it loses its link.",

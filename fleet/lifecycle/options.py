@@ -15,3 +15,4 @@ class Options:
     skip_checks: tuple[str, ...] = ()
     timeout: float | None = None  # seconds to wait for readiness, in place of each role's own limit
     take_over: bool = False
+    trial: bool = False  # a sweep launches it, only to measure it

@@ -55,6 +55,7 @@ def render_script(plan: Plan, process: Process, argv: Sequence[str] | None = Non
         "vars": {**plan.inventory.vars, **plan.inventory.hosts[process.host].vars},
         "argv": words,
         "launching": argv is None,
+        "profiles": argv is None and plan.inventory.profiling and process.engine == "vllm",
         "uses": used,
         "address": address,
         "address_is_name": not is_ip(address),

@@ -109,7 +109,8 @@ class Rollout:
         history = History(self.hosts.pool, changes.state)
         instances = instances_after(changes, wanted, stored, history.current)
         hosts = {**(history.current.record["hosts"] if history.current else {}), **changes.state.hosts}
-        draft = history.draft(launch_of(changes.record, instances, hosts), self.options.owner, changes.record["time"])
+        launch = launch_of(changes.record, instances, hosts)
+        draft = history.draft(launch, self.options.owner, changes.record["time"], trial=self.options.trial)
         self._unstored = history, draft
         return replace(changes, record={**changes.record, "revision": draft.summary["number"]})
 

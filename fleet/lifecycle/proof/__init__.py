@@ -15,7 +15,7 @@ from fleet.lifecycle.proof.routes import Route, protocol_of, routes_of
 from fleet.lifecycle.proof.witness import TransferFailed, Witness
 from fleet.remote.types import ProcessSpec
 
-__all__ = ["Proof", "TransferFailed", "prove", "prove_without_proxy"]
+__all__ = ["Proof", "TransferFailed", "prove", "prove_without_proxy", "witness_of"]
 
 MOVED = "KV cache moved from prefill to decode"
 
@@ -40,7 +40,7 @@ def prove(client: Client, timeout: float, tries: int = 1, emit: Listener = ignor
             client.answer(replica, timeout)
         return Proof(answer.text)
 
-    witness = _witness(client, ready)
+    witness = witness_of(client)
     routes, doubts = routes_of(ready), _not_ready(client, ready)
     answer = witness.during(ask_front)
     if client.verify_needs_a_transfer:
@@ -59,14 +59,15 @@ def prove_without_proxy(client: Client, timeout: float, emit: Listener) -> Proof
     routes = routes_of(ready)
     if not routes or not all(map(protocol_of, routes)):
         return Proof("", _verdict(["there is no proxy, and fleet cannot pass a request between these servers itself"]))
-    witness = _witness(client, ready)
+    witness = witness_of(client)
     doubts = _not_ready(client, ready) + _try_each(client, witness, routes, timeout, emit)
     witness.read_last_lines()
     return Proof("", _verdict(doubts))
 
 
-def _witness(client: Client, ready: list[ProcessSpec]) -> Witness:
-    return Witness(client, [spec for spec in ready if spec["kind"] in ("prefill", "decode")])
+def witness_of(client: Client) -> Witness:
+    """It reads what prefill and decode log from now on."""
+    return Witness(client, [spec for spec in client.ready_specs() if spec["kind"] in ("prefill", "decode")])
 
 
 def _verdict(doubts: list[str]) -> str:

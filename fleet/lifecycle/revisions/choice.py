@@ -15,8 +15,9 @@ def to_keep(summaries: Mapping[int, Summary], sizes: Mapping[int, int], in_use: 
 
     The highest number stays, so that it is never given out again. So do the last two that were verified, and the last
     two that were at least ready: one of a pair may be the current one, and the other is then the way back.
+    A sweep's trials come last, so that they do not push the user's own revisions out.
     """
-    newest_first = sorted(summaries, reverse=True)
+    newest_first = sorted(summaries, key=lambda number: (not summaries[number].get("trial"), number), reverse=True)
     verified = [number for number in newest_first if summaries[number]["outcome"] == "verified"]
     worked = [number for number in newest_first if summaries[number]["outcome"] != "launched"]
     kept = {*in_use, *sorted(sizes)[-1:], *verified[:2], *worked[:2]}
@@ -33,9 +34,10 @@ def ways_back(summaries: Mapping[int, Summary], current: int, needs_proof: bool)
 
     A rollback stands in the place of the revision that it restored. So a second rollback goes further back, and never
     returns to what the first one left. A revision that was only ready counts if the current one asks for no proof.
-    Otherwise it comes after all that were verified.
+    Otherwise it comes after all that were verified. A sweep's trial is no way back.
     """
     restored = summaries[current]["restores"] if current in summaries else None
     earlier = [number for number in sorted(summaries, reverse=True) if number < (restored or current)]
-    worked = [number for number in earlier if summaries[number]["outcome"] != "launched"]
+    own = [number for number in earlier if not summaries[number].get("trial")]
+    worked = [number for number in own if summaries[number]["outcome"] != "launched"]
     return sorted(worked, key=lambda number: needs_proof and summaries[number]["outcome"] != "verified")

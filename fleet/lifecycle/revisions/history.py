@@ -89,15 +89,17 @@ class History:
             names[host] = self._connection(number, host, entry) or unused
         return from_stored(stored).renamed(names)
 
-    def draft(self, launch: Launch, owner: str, now: float, restores: int | None = None) -> Draft:
+    def draft(self, launch: Launch, owner: str, now: float, restores: int | None = None, trial: bool = False) -> Draft:
         """What launching this makes of the history. If it changes nothing, the current revision stays."""
         summary = summarize(launch, self.current, self.next_number, owner, now)
         if summary["changes"] or not (self.current and self.current_number):
-            return Draft({**summary, "restores": restores}, launch)
+            return Draft({**summary, "restores": restores, "trial": trial}, launch)
         same = self.summaries[self.current_number]
-        if launch.has_same_details(self.current) and not self._unstored:
+        is_adopted = same.get("trial", False) and not trial
+        if launch.has_same_details(self.current) and not (self._unstored or is_adopted):
             return Draft(same, self.current)
-        return Draft({**same, "edition": same["edition"] + 1, "images": summary["images"]}, launch)
+        revised: Summary = {**same, "edition": same["edition"] + 1, "images": summary["images"]}
+        return Draft({**revised, "trial": False} if is_adopted else revised, launch)
 
     def store(self, draft: Draft) -> None:
         """Write it, give its hosts the older revisions that they lack, and drop what is over the limits."""

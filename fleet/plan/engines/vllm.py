@@ -59,6 +59,8 @@ MILESTONES = (
     Milestone("starting the server", r"init engine \(.*\) took|Starting vLLM (?:API )?server"),
 )
 _RPC, _MASTER, _LOCAL_SIZE = "data-parallel-rpc-port", "master-port", "data-parallel-size-local"
+PROFILER_FOLDER = "VLLM_TORCH_PROFILER_DIR"
+PROFILER_PATH = "$FLEET_FILES/profile"
 _OWN_READY_LIMIT = 600  # vLLM's default, in seconds
 
 _ROUTER = Router("vllm-router", ("vllm-router",), ports.VLLM_ROUTER)
@@ -207,6 +209,8 @@ class Vllm(Engine):
             command.forced_args["api-server-count"] = None  # a headless rank refuses it
         if model.draft:
             command.args["speculative-config"] = {"model": model.draft}
+        if role.inventory.profiling:
+            _add_profiler(command, role, rank)
         transfer.connect(command, placement, instance, rank)
         return command
 
@@ -247,6 +251,16 @@ def _whole_copies(role: RoleView, sizes: Sizes, mode: Mode, hosts: Sequence[str]
     if sum(copies.values()) > sizes.copies or any(copies[host] > room[host] for host in hosts):
         return None
     return Shares([count * sizes.group for count in copies.values()])
+
+
+def _add_profiler(command: EngineCommand, role: RoleView, rank: Rank) -> None:
+    """Old releases read these variables. New ones need a flag, which the launch script adds where it is known."""
+    if any(flag.startswith("profiler-config") for flag in role.args(rank.host)):
+        raise role.error("`profiling: true` sets profiler-config itself", "Remove one of them.", "args")
+    if PROFILER_FOLDER in role.env(rank.host):  # `profile` empties that folder
+        raise role.error(f"`profiling: true` sets {PROFILER_FOLDER} itself", "Remove one of them.", "env")
+    # To stop a profiler that records stacks has crashed workers on Ascend.
+    command.env |= {PROFILER_FOLDER: PROFILER_PATH, "VLLM_TORCH_PROFILER_WITH_STACK": "0"}
 
 
 def _ready_limit(role: RoleView) -> int:

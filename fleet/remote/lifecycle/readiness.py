@@ -63,14 +63,21 @@ def _has_settled(attempt: Attempt) -> bool:
 def request(
     name: str, process: str, path: str, body: bytes | None, key: str, timeout: float, headers: dict[str, str] | None
 ) -> Iterator[HttpPart]:
-    """An HTTP request to a process, at the address on which it really listens."""
+    """An HTTP request to a process."""
+    address, port = address_of(name, process), latest(name, process).spec.get("port")
+    if address and port:
+        yield from web.stream(address, port, path, body, key, timeout, headers)
+    else:
+        yield {"error": "it is not listening"}
+
+
+@work("looking for the port of", hung="disk or docker", shows="process")
+def address_of(name: str, process: str) -> str | None:
+    """The address on which a process really listens."""
     attempt = latest(name, process)
     port = attempt.spec.get("port")
     ours = _listeners(attempt, port)[0] if port else []
-    if not port or not ours:
-        yield {"error": "it is not listening"}
-    else:
-        yield from web.stream(_reach(attempt.spec["address"], ours), port, path, body, key, timeout, headers)
+    return _reach(attempt.spec["address"], ours) if ours else None
 
 
 def _reach(address: str, bound: list[str]) -> str:

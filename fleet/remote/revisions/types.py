@@ -16,9 +16,7 @@ class StoredChange(TypedDict):
     reasons: list[str]
 
 
-class Summary(TypedDict):
-    """What `history` shows of a revision."""
-
+class _Summary(TypedDict):
     number: int
     time: float
     edition: int  # it rises whenever the revision is written again, so that an outdated copy loses
@@ -28,6 +26,12 @@ class Summary(TypedDict):
     changes: list[StoredChange]  # since the revision that was current before it
     commits: dict[str, str]  # by fork
     images: list[str]
+
+
+class Summary(_Summary, total=False):
+    """What `history` shows of a revision."""
+
+    trial: bool  # a sweep launched it, only to measure it
 
 
 class StoredInstance(TypedDict):

@@ -41,6 +41,11 @@ class Flags:
             refuse(f"argument --{names[0]}: invalid int value: {text!r}")
         return int(text)
 
+    def size(self, name: str, default: int) -> int:
+        """A number of tokens, which may be written as 8k. Anything else, such as -1 for no limit, gives the default."""
+        found = re.fullmatch(r"([1-9][0-9]*)([kK]?)", self.text(name))
+        return int(found[1]) * {"": 1, "k": 1000, "K": 1024}[found[2]] if found else default
+
     def document(self, name: str) -> Any:
         try:
             return json.loads(self.text(name, default="{}"))

@@ -61,7 +61,11 @@ class _Balancer:
             reply = web.error(502, str(error))
         if reply.status != 200:
             life.say(f"ERROR Error during streaming from decoder {decode}: {reply.body.decode(errors='replace')}")
-        return web.Reply(200, reply.body if reply.status == 200 else b"")
+        return (
+            reply._replace(kind=reply.kind if reply.parts else "application/json")
+            if reply.status == 200
+            else web.Reply()
+        )
 
 
 def standard(flags: Flags) -> None:

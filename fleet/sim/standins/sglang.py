@@ -11,8 +11,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import READY, answers, host, life, ranks, services, web
+from . import READY, answers, capacity, host, life, profiler, ranks, services, web
 from .flags import Flags, refuse
+
+_COUNTS = {
+    "running": "num_running_reqs",
+    "waiting": "num_queue_reqs",
+    "held": "token_usage",
+    "tokens": "generation_tokens_total",
+    "cache_queries": "prompt_tokens_total",
+    "cache_hits": "cached_tokens_total",
+}
 
 
 def main(flags: Flags) -> None:
@@ -95,6 +104,13 @@ class _Api:
         self.mode = flags.text("disaggregation-mode", default="null")
         self.bootstrap_port = flags.number("disaggregation-bootstrap-port", default=8998)
         self.rooms: dict[int, Any] = {}
+        self.has_metrics, self.profiler = flags.has("enable-metrics"), profiler.Profiler("/tmp")
+        self.engine = capacity.Engine(
+            flags.size("max-running-requests", default=256),
+            flags.size("chunked-prefill-size", default=8192),
+            copies=flags.number("dp-size", "dp", "data-parallel-size", default=1),
+            caches=not flags.has("disable-radix-cache"),
+        )
         if self.mode == "prefill":
             host.answer(flags.text("host"), self.bootstrap_port, lambda asked: self.rooms.pop(asked["room"], {}))
 
@@ -105,25 +121,39 @@ class _Api:
             life.wait_for_worker()
         if request.path in ("/health", "/health_generate", "/ready"):
             return web.Reply()
+        if request.path == "/metrics" and self.has_metrics:
+            lines = (f'sglang:{name}{{tp_rank="0"}} {count}\n' for name, count in self.engine.metrics(_COUNTS).items())
+            return web.Reply(200, "".join(lines).encode(), "text/plain")
         if self.key and request.authorization != f"Bearer {self.key}":
             return web.UNAUTHORIZED
         if request.path == "/v1/models":
             return answers.models([self.name])
+        if request.path in profiler.ROUTES:
+            return self.profiler.answer(request)
         if request.path == "/server_info":
             return web.document(
                 {"disaggregation_mode": self.mode, "disaggregation_bootstrap_port": self.bootstrap_port}
             )
-        if self.mode != "null" and request.method == "POST":
-            if "bootstrap_room" not in request.body:
-                return web.error(400, "Disaggregated request received without bootstrap room id")
-            room = request.body["bootstrap_room"]
-            if self.mode == "prefill":
-                self.rooms[room] = {"sent": not life.kv_link_is_down(0)}
-            elif not _received(request.body) or life.kv_link_is_down(0):
-                problem = f"Decode transfer failed for request rank=0 decode_req.req.bootstrap_room={room}"
-                _log(f"{problem} with exception KVTransferError(bootstrap_room={room}): Failed to get kvcache")
-                return web.error(500, problem)
+        refusal = self._transfer(request) if self.mode != "null" and request.method == "POST" else None
+        if refusal:
+            return refusal
+        if answers.is_benchmark(request):
+            asked = {**request.body, "max_tokens": 1} if self.mode == "prefill" else request.body
+            return answers.under_load(request._replace(body=asked), self.engine, self.mode == "decode", garbled=False)
         return answers.infer(request, self.name)
+
+    def _transfer(self, request: web.Request) -> web.Reply | None:
+        """The reply if it fails."""
+        if "bootstrap_room" not in request.body:
+            return web.error(400, "Disaggregated request received without bootstrap room id")
+        room = request.body["bootstrap_room"]
+        if self.mode == "prefill":
+            self.rooms[room] = {"sent": not life.kv_link_is_down(0)}
+        elif not _received(request.body) or life.kv_link_is_down(0):
+            problem = f"Decode transfer failed for request rank=0 decode_req.req.bootstrap_room={room}"
+            _log(f"{problem} with exception KVTransferError(bootstrap_room={room}): Failed to get kvcache")
+            return web.error(500, problem)
+        return None
 
 
 def _received(body: Any) -> bool:

@@ -6,8 +6,17 @@ import os
 import socket
 import time
 
-from . import answers, host, kv, life, ranks, web
+from . import answers, capacity, host, kv, life, profiler, ranks, web
 from .flags import Flags, refuse
+
+_COUNTS = {
+    "running": "num_requests_running",
+    "waiting": "num_requests_waiting",
+    "held": "kv_cache_usage_perc",
+    "tokens": "generation_tokens_total",
+    "cache_queries": "prefix_cache_queries_total",
+    "cache_hits": "prefix_cache_hits_total",
+}
 
 
 def main(flags: Flags) -> None:
@@ -104,6 +113,14 @@ class _Api:
         self.keys = flags.values("api-key") or list(filter(None, [os.environ.get("VLLM_API_KEY")]))
         self.names, self.connector, self.peers = names, connector, peers
         self.prompt_tokens = 0
+        self.profiler = profiler.Profiler(os.environ.get("VLLM_TORCH_PROFILER_DIR", ""))
+        all_ranks = flags.number("data-parallel-size", "dp", default=1)
+        self.engine = capacity.Engine(
+            flags.number("max-num-seqs", default=256),
+            flags.size("max-num-batched-tokens", default=8192),
+            copies=1 if flags.has("data-parallel-rank", "dpn") else all_ranks,
+            caches=not flags.has("no-enable-prefix-caching"),
+        )
 
     def answer(self, request: web.Request) -> web.Reply:
         if self.keys and request.path.startswith("/v1") and request.authorization[len("Bearer ") :] not in self.keys:
@@ -114,15 +131,18 @@ class _Api:
             return web.Reply()
         if request.path == "/v1/models":
             return answers.models(self.names)
+        if request.path in profiler.ROUTES:
+            return self.profiler.answer(request)
         if request.path == "/metrics":
             labels = f'engine="0",model_name="{self.names[0]}"'
             counters = {
                 "external_prefix_cache_hits_total": self.connector.hits,
                 "prompt_tokens_total": self.prompt_tokens,
+                **self.engine.metrics(_COUNTS),
             }
             if self.connector.name == kv.NIXL:
                 counters["nixl_bytes_transferred_sum"] = self.connector.nixl_bytes
-            page = "".join(f"vllm:{name}{{{labels}}} {count:.1f}\n" for name, count in counters.items())
+            page = "".join(f"vllm:{name}{{{labels}}} {float(count)}\n" for name, count in counters.items())
             return web.Reply(200, page.encode(), "text/plain")
         model = request.body.get("model") or self.names[0]
         if model not in self.names:
@@ -131,4 +151,7 @@ class _Api:
             life.wait_for_worker()
             self.prompt_tokens += answers.tokens(request.body)
         outcome = self.connector.transfer(request)
+        if answers.is_benchmark(request):
+            has_kv = bool((request.body.get("kv_transfer_params") or {}).get("do_remote_prefill"))
+            return answers.under_load(request, self.engine, has_kv, outcome.garbled, kv_transfer_params=outcome.params)
         return answers.infer(request, model, garbled=outcome.garbled, kv_transfer_params=outcome.params)

@@ -31,6 +31,7 @@ class Reply(NamedTuple):
     status: int = 200
     body: bytes = b""
     kind: str = "application/json"
+    parts: Iterator[bytes] | None = None  # in place of the body, for a stream that is made as it is sent
 
 
 def document(content: Any, status: int = 200) -> Reply:
@@ -51,6 +52,9 @@ def token_seconds() -> float:
 
 def _paced(reply: Reply) -> Iterator[bytes]:
     """A body in one part, or a stream's events one by one if tokens are to take time."""
+    if reply.parts:
+        yield from reply.parts
+        return
     if reply.kind != EVENTS or not token_seconds():
         yield reply.body
         return
@@ -63,6 +67,8 @@ def serve(listener: socket.socket, app: Callable[[Request], Reply]) -> None:
     """Start to listen, and answer in the background."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
+        disable_nagle_algorithm = True
+
         def do_GET(self) -> None:
             try:
                 body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
@@ -76,7 +82,8 @@ def serve(listener: socket.socket, app: Callable[[Request], Reply]) -> None:
                 reply = error(500, str(problem))
             self.send_response(reply.status)
             self.send_header("Content-Type", reply.kind)
-            self.send_header("Content-Length", str(len(reply.body)))
+            if not reply.parts:
+                self.send_header("Content-Length", str(len(reply.body)))
             with contextlib.suppress(OSError):
                 self.end_headers()
                 for part in _paced(reply):
@@ -90,18 +97,28 @@ def serve(listener: socket.socket, app: Callable[[Request], Reply]) -> None:
     server = http.server.ThreadingHTTPServer(("", 0), Handler, bind_and_activate=False)
     server.socket.close()
     server.socket = listener
-    listener.listen(128)
+    listener.listen(1024)
     threading.Thread(target=server.serve_forever, args=(5,), daemon=True).start()
 
 
 def call(url: str, request: Request) -> Reply:
-    with contextlib.closing(http.client.HTTPConnection(*host.split(url))) as connection:
+    with contextlib.ExitStack() as stack:
+        connection = stack.enter_context(contextlib.closing(http.client.HTTPConnection(*host.split(url))))
         connection.sock = host.dial(*host.split(url))
         body = json.dumps(request.body) if request.method == "POST" else None
         headers = {"Authorization": request.authorization, "X-Request-Id": request.id}
         connection.request(request.method, request.path, body, headers)
         response = connection.getresponse()
-        return Reply(response.status, response.read(), response.getheader("Content-Type", ""))
+        kind = response.getheader("Content-Type", "")
+        if kind == EVENTS and response.length is None:
+            return Reply(response.status, b"", kind, _passed_on(response, stack.pop_all()))
+        return Reply(response.status, response.read(), kind)
+
+
+def _passed_on(response: http.client.HTTPResponse, connection: contextlib.ExitStack) -> Iterator[bytes]:
+    """If the server dies, the stream just ends, as it does behind the real proxies."""
+    with connection, response, contextlib.suppress(OSError, http.client.HTTPException):
+        yield from iter(response.read1, b"")
 
 
 def fetch(url: str, request: Request) -> Any:

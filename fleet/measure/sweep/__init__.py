@@ -1,0 +1,1 @@
+"""What a sweep tries, in which order, and what wins. Pure."""

@@ -1,0 +1,1 @@
+"""The client that makes load beside an endpoint."""
