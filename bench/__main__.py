@@ -9,7 +9,21 @@ import tempfile
 from pathlib import Path
 
 PEERS_FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fleet-bench/peers"
-PARTS = ("peers", "scale", "idle", "release", "logs", "image_push", "diagnose", "check", "transport", "jump", "gateway")
+PARTS = (
+    "peers",
+    "scale",
+    "idle",
+    "release",
+    "logs",
+    "image_push",
+    "diagnose",
+    "check",
+    "transport",
+    "jump",
+    "gateway",
+    "agreement",
+    "sweep",
+)
 
 
 def main():

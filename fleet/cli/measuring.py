@@ -65,7 +65,7 @@ def _table(run: Run) -> object:
     rows: list[list[str | Text]] = []
     for point in run.points:
         load = f"{point.rate:g}/s ({point.concurrency})" if point.rate else str(point.concurrency)
-        requests = f"{point.requests} ({point.failed} refused)" if point.failed else str(point.requests)
+        requests = f"{point.requests} ({point.failed} failed)" if point.failed else str(point.requests)
         times = (" ".join(map(number, figures.values())) for figures in (point.ttft_ms, point.tpot_ms))
         met = "" if point.attainment is None else f"{point.attainment:.0%}"
         cells = [load, requests, number(point.output_tokens_per_s), *times, met, point.bottleneck or ""]

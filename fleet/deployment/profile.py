@@ -33,7 +33,7 @@ STOP_SECONDS = 1800  # the engine writes its traces before it answers
 
 # On Ascend, workers leave raw data, which only torch_npu can read. Each rank's two summaries are small, and a whole
 # trace is not, so only the first rank's is fetched whole. Other profilers write their finished traces themselves.
-_ANALYSE_AND_PACK = """\
+ANALYSE_AND_PACK = """\
 cd "$folder" 2>/dev/null || exit 0
 set -e; shopt -s nullglob
 raw=(*_ascend_pt)
@@ -45,6 +45,8 @@ whole=("${raw[0]}"/ASCEND_PROFILER_OUTPUT/*)
 printf '%s\\n' "${whole[@]}" */ASCEND_PROFILER_OUTPUT/{op_statistic,step_trace_time}.cs[v] | sort -u | sed /^$/d |
   tar -cf - -T -
 """
+_REMOVE = 'rm -rf -- "$folder"'
+_RENEW = f'{_REMOVE} && mkdir -p -- "$folder"'
 
 
 def profile(launched: Launched, target: str, seconds: float, output: str | Path | None, emit: Listener) -> list[Path]:
@@ -53,9 +55,9 @@ def profile(launched: Launched, target: str, seconds: float, output: str | Path 
     client = ready_client(launched)
     specs = _chosen(client, target)
     into = _empty_folder(Path(output or f"profile-{target}-{time.strftime('%Y%m%d-%H%M%S')}"))
-    folders = _trace_folders(specs)
+    folders = _trace_folders(client, specs)
 
-    client.pool.all(folders, lambda process: _run(client, specs[process], f"rm -rf {folders[process]}/*"))
+    client.pool.all(folders, lambda process: _run(client, specs[process], _RENEW, folders[process]))
     is_idle = not any(rank.values.get("running") for rank in take_readings(client, servers_of(client)).values())
     with _profiling(client, [spec for spec in specs.values() if spec["port"]], folders, emit):
         if is_idle:
@@ -100,14 +102,17 @@ def _empty_folder(folder: Path) -> Path:
     return folder
 
 
-def _trace_folders(specs: dict[str, ProcessSpec]) -> dict[str, str]:
-    """As words for bash, by process. vLLM has its folder from its launch, and SGLang is told one."""
+def _trace_folders(client: Client, specs: dict[str, ProcessSpec]) -> dict[str, str]:
+    """By process. vLLM has its folder from its launch. SGLang is told one, which is the same on all its hosts."""
     told = f"/tmp/fleet-profile-{uuid.uuid4().hex[:12]}"
-    of_vllm = '"${' + PROFILER_FOLDER + ':?}"'
-    return {
-        process: shlex.quote(f"{told}-{instance_of(process)}") if spec.get("engine") == "sglang" else of_vllm
-        for process, spec in specs.items()
-    }
+
+    def folder_of(process: str) -> str:
+        if specs[process].get("engine") == "sglang":
+            return f"{told}-{instance_of(process)}"
+        files = client.link_to(specs[process]).call(remote_exec.files_of, name=client.state.name, process=process)
+        return PROFILER_PATH.replace("$FLEET_FILES", files)
+
+    return client.pool.all(specs, folder_of)
 
 
 @contextmanager
@@ -154,13 +159,13 @@ def _fetch(client: Client, spec: ProcessSpec, folder: str, is_first: bool, into:
     files = []
     try:
         with tempfile.TemporaryFile(dir=into.parent) as archive:
-            _run(client, spec, f"folder={folder} first={'yes' if is_first else ''}\n{_ANALYSE_AND_PACK}", archive)
+            _run(client, spec, f"first={'yes' if is_first else ''}\n{ANALYSE_AND_PACK}", folder, archive)
             if archive.tell():
                 archive.seek(0)
                 files = _unpack(archive, into)
     except (OSError, tarfile.TarError) as error:
         raise Failed(f"{into}: the traces could not be written: {error}", fix="Give -o a folder with room.") from None
-    _run(client, spec, f"rm -rf {folder}/*")  # they can be gigabytes, in a folder that colleagues need too
+    _run(client, spec, _REMOVE, folder)  # they can be gigabytes, in a folder that colleagues need too
     return files
 
 
@@ -178,9 +183,9 @@ def _unpack(archive: IO[bytes], into: Path) -> list[Path]:
     return files
 
 
-def _run(client: Client, spec: ProcessSpec, script: str, stdout: IO[bytes] | None = None) -> None:
+def _run(client: Client, spec: ProcessSpec, script: str, folder: str, stdout: IO[bytes] | None = None) -> None:
     """In the process's own environment, where its traces and its torch_npu are."""
-    said, env = b"", {"FLEET_COMMAND": script}
+    said, env = b"", {"FLEET_COMMAND": f"folder={shlex.quote(folder)}\n{script}"}
     stream = client.link_to(spec).stream(
         remote_exec.run, name=client.state.name, process=spec["id"], env=env, stdin=b""
     )

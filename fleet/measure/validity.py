@@ -14,7 +14,7 @@ OTHERS_MARGIN = 1.1
 
 
 def request_problems(results: Sequence[Result]) -> list[str]:
-    """A request that the server turned away with 429 misses the SLO, and says nothing false."""
+    """A request that an overloaded service turned away or began again misses the SLO, and says nothing false."""
     counts = Counter(result["problem"] for result in results if result["problem"] and not result["shed"])
     problems = []
     if counts:

@@ -41,12 +41,13 @@ class Window:
 
     def measured(self, results: Sequence[Result]) -> list[Result]:
         """An open loop goes by when a request was sent. Otherwise a growing queue would hide its slowest requests."""
-        time_of = [result["ended"] if self.level.concurrency else result["sent"] for result in results]
-        return [
-            result
-            for result, time in zip(results, time_of, strict=True)
-            if result["purpose"] != "warm-up" and self.start <= time <= self.end
-        ]
+        candidates = [result for result in results if result["purpose"] != "warm-up"]
+        if self.level.concurrency is None:
+            return [result for result in candidates if self.start <= result["sent"] <= self.end]
+        # The warm-ups all come at once, so whatever was sent before they had begun to answer has queued behind them.
+        warm_ups = (result for result in results if result["purpose"] == "warm-up" and result["marks"])
+        settled = max((result["marks"][0][0] for result in warm_ups), default=0)
+        return [one for one in candidates if one["sent"] >= settled and self.start <= one["ended"] <= self.end]
 
     def has_enough(self, results: Sequence[Result], seconds: float, slo: Slo | None) -> bool:
         if self.end - self.start < seconds:

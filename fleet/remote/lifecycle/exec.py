@@ -21,6 +21,11 @@ def command(name: str, process: str, env: dict[str, str]) -> list[str]:
     return runtime.enter(latest(name, process), env, terminal=True)[0]
 
 
+@work("reading the record of", shows="process")
+def files_of(name: str, process: str) -> str:
+    return runtime.files_as_seen(latest(name, process))
+
+
 @work("running the command beside", limit=None, shows="process", expects_output=True)
 def run(
     name: str, process: str, env: dict[str, str], stdin: bytes, timeout: float | None = None

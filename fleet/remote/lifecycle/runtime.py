@@ -124,6 +124,11 @@ def _variables_inside(attempt: Attempt) -> dict[str, str]:
     return _variables(attempt, _cann_logs_inside(attempt), f"{_scratch_inside(attempt)}/files")
 
 
+def files_as_seen(attempt: Attempt) -> str:
+    """The process's $FLEET_FILES."""
+    return _variables_inside(attempt)[FILES] if container_of(attempt) else attempt.path("files")
+
+
 def spawn_args(attempt: Attempt, has_secret: bool) -> SpawnArgs:
     """CANN's logs go to a folder of this attempt's, as colleagues who share the account write to the default one."""
     place = place_of(attempt)

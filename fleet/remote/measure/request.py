@@ -12,7 +12,7 @@ from fleet.remote.gateway.bodies import Body, ChunkedBody
 from fleet.remote.gateway.connection import Connection, connect, reason
 from fleet.remote.gateway.errors import HttpError
 from fleet.remote.measure.prompts import Request
-from fleet.remote.measure.stream import Stream
+from fleet.remote.measure.stream import RECOMPUTED, Stream
 
 if TYPE_CHECKING:
     from fleet.remote.measure.types import Purpose, Result, Target
@@ -45,7 +45,7 @@ async def send(target: Target, request: Request, purpose: Purpose, due: float | 
         "prompt_tokens": stream.prompt_tokens,
         "tokens": stream.tokens or 0,
         "problem": problem,
-        "shed": status == TOO_MANY_REQUESTS,
+        "shed": status == TOO_MANY_REQUESTS or problem == RECOMPUTED,
         "wrong_answer": stream.text if is_wrong else None,
     }
 

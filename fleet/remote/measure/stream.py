@@ -11,6 +11,7 @@ from typing import Any
 MARK_SECONDS = 0.25
 KEPT_CHARACTERS = 100
 MAX_LINE_BYTES = 2**24
+RECOMPUTED = "the proxy sent it to prefill again, as the KV cache of decode was full"
 
 
 class Stream:
@@ -22,6 +23,8 @@ class Stream:
         self._chunks = 0
         self._last_chunk = 0.0
         self._finishes: list[str] = []
+        self._ids: set[str] = set()
+        self._is_chat = False
         self._done = False
         self._error = ""
         self._pending = b""
@@ -45,7 +48,10 @@ class Stream:
             return self._error
         if not self._chunks:
             return "the stream was empty"
-        if self._chunks > asked + 1 or len(self._finishes) > 1:  # a last chunk may carry only the reason
+        if len(self._ids) > 1 and self._done and (self.tokens or asked) < asked:  # a new request made the rest
+            return RECOMPUTED
+        spare = 1 if self._is_chat else 0  # one token can end the reasoning and begin the answer
+        if self._chunks > asked + spare or len(self._finishes) > 1:
             return f"the stream was replayed: {self._chunks} chunks came for {asked} tokens"
         if not (self._done and self._finishes):
             return f"the stream was cut after {self._chunks} chunks of {asked} tokens"
@@ -65,6 +71,8 @@ class Stream:
             event = json.loads(payload)
             if event.get("error"):
                 self._error = f"the stream broke off: {json.dumps(event['error'], ensure_ascii=False)[:300]}"
+            if event.get("id"):
+                self._ids.add(event["id"])
             for choice in event.get("choices") or ():
                 self._read_choice(choice, now)
             if event.get("usage"):
@@ -74,6 +82,7 @@ class Stream:
             self._error = f"the stream holds something else than a completion: {payload[:100]!r}"
 
     def _read_choice(self, choice: Any, now: float) -> None:
+        self._is_chat = "delta" in choice
         content = choice.get("delta") or choice
         text = next(filter(None, map(content.get, ("text", "content", "reasoning_content", "reasoning"))), "")
         finish = choice.get("finish_reason")

@@ -55,7 +55,7 @@ class Result(TypedDict):
     prompt_tokens: int
     tokens: int
     problem: str  # why it does not count. Empty if it does
-    shed: bool  # the server said that it has too many requests
+    shed: bool  # it failed only because the service is overloaded
     wrong_answer: str | None  # what a canary got in place of its code
 
 

@@ -1,0 +1,1 @@
+from tests.sim.conftest import no_server_left  # noqa: F401
