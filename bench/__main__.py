@@ -23,6 +23,7 @@ PARTS = (
     "gateway",
     "agreement",
     "sweep",
+    "real_sweep",
 )
 
 

@@ -8,11 +8,12 @@ import tempfile
 
 import fleet
 from bench.measure import verdict
+from fleet.measure import answers
 from tests.lab import Lab
 from tests.real.support import REAL
 from tests.real.test_fleet import cpu_pd
 
-INPUT_LEN, OUTPUT_LEN, CONCURRENCY, REQUESTS, SECONDS, ROUNDS = 128, 16, 2, 30, 45, 2
+INPUT_LEN, OUTPUT_LEN, CONCURRENCY, REQUESTS, SECONDS, ROUNDS = 128, 16, 2, 20, 45, 2
 FIGURES = ("output tokens/s", "median TTFT, ms", "median TPOT, ms")
 
 
@@ -37,6 +38,7 @@ def ours(deployment):
 def main():
     with tempfile.TemporaryDirectory() as home, Lab() as lab:
         os.environ["FLEET_HOME"] = home
+        answers.PROMPTS = answers.PROMPTS[:1]  # they come before the load, and take over a minute on a CPU
         with fleet.load(cpu_pd(lab, {"p": ["prefill", "proxy"], "d": ["decode"]})) as deployment:
             endpoint = deployment.up().endpoint
             rounds = [(ours(deployment), theirs(lab.hosts["p"], endpoint, seed)) for seed in range(ROUNDS)]

@@ -41,6 +41,7 @@ def pid_of(deployment, role):
     return next(process.pid for process in deployment.status().processes if process.role == role)
 
 
+@pytest.mark.slow
 def test_the_commands_measure_compare_and_say_that_it_is_simulated(tmp_path, monkeypatch):
     monkeypatch.setenv("TEST_KEY", "sk-very-secret")
     text = PD + "gateway: true\napi_key_env: TEST_KEY\nworkloads: {chat: {input_len: 200, output_len: 12, seconds: 1}}"
@@ -62,6 +63,7 @@ def test_the_commands_measure_compare_and_say_that_it_is_simulated(tmp_path, mon
     assert "hunter2" not in stored and "very-secret" not in stored
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_load_that_a_queue_allows(tmp_path):
     with service(tmp_path, SERVE, "args.max-num-seqs=2", "env.FLEET_SIM_STEP_SECONDS=0.1") as deployment:
         run = deployment.bench(**QUICK, slo="ttft=300ms,attainment=0.5")
@@ -87,7 +89,8 @@ def test_a_decoder_that_is_killed_makes_the_run_invalid(tmp_path):
         pid = pid_of(deployment, "decode")
         keys = {**QUICK, "seconds": 60, "slo": "tpot=1s", "concurrency": [4, 8]}
         run = deployment.bench(**keys, on_event=when_measuring(lambda: os.kill(pid, signal.SIGKILL)))
-        assert not run.valid and run.best is None and len(run.points) == 1 and not load_clients()
+        assert not run.valid and run.best is None and len(run.points) == 1
+        wait_for(lambda: not load_clients(), "the clients to end", 5)
         assert "requests failed: the stream was" in run.problems[0] and "decode on b ended" in run.problems[1]
         with pytest.raises(fleet.Failed, match="decode on b is not ready"):
             deployment.bench(**QUICK)

@@ -81,8 +81,10 @@ npu_per_node: 16
 deployment:
   - server_cmd: vllm serve org/m --tensor-parallel-size 2
 benchmarks:
-  warm: {case_type: performance, dataset_path: x/GSM8K-in128k-bs4-prefix90-ds, max_out_len: 1, batch_size: 1, request_rate: 0}
-  perf: {case_type: performance, dataset_path: x/GSM8K_prefix0_in3500_bs9, max_out_len: 1500, batch_size: 80, request_rate: 0.5}
+  warm: {case_type: performance, dataset_path: x/GSM8K-in128k-bs4-prefix90-ds, max_out_len: 1,
+    batch_size: 1, request_rate: 0}
+  perf: {case_type: performance, dataset_path: x/GSM8K_prefix0_in3500_bs9, max_out_len: 1500,
+    batch_size: 80, request_rate: 0.5}
   images: {case_type: performance, dataset_path: x/textvqa-perf-1080p, max_out_len: 5}
   absurd: {case_type: performance, dataset_path: x/a-in3500, max_out_len: many}
   acc: {case_type: accuracy, dataset_path: x/gsm8k}

@@ -11,7 +11,7 @@ from fleet import assets
 
 DOCUMENTS = Path(__file__).with_name("documents.txt")
 SAMPLE = str(assets.shipped("inventories") / "a3-2node.yaml")
-NAMED_BY_THE_USER = ("env", "files", "commits", "hosts", "unknown")
+NAMED_BY_THE_USER = ("env", "files", "commits", "hosts", "unknown", "settings")
 COMMANDS = [
     ["init"],
     ["init", "a3-2node"],
@@ -30,12 +30,18 @@ COMMANDS = [
     ],
     ["diagnose", "failed.log"],
     ["plan", SAMPLE, "--sim"],
-    ["up", SAMPLE, "--sim"],
+    ["up", SAMPLE, "--sim", "--set", "profiling=true"],
     ["watch", "--once"],
     ["watch", "--systemd"],
     ["status", "--probe"],
     ["logs", "decode", "-n", "1"],
     ["ask", "hello"],
+    ["bench", "--input-len", "64", "--output-len", "12", "--seconds", "1"],
+    ["compare"],
+    ["compare", "1", "1"],
+    ["top"],
+    ["profile", "decode", "--seconds", "0.1"],
+    ["sweep", SAMPLE, "--sim", "--try", "roles.decode.args.max-num-seqs=8", "--dry-run"],
     ["show"],
     ["ls"],
     ["exec", "decode", "--", "true"],

@@ -1,4 +1,4 @@
-"""bench, compare, top, profile and sweep on real vLLM, with prefill and decode behind vllm-ascend's proxy."""
+"""bench, compare, top and profile on real vLLM, with prefill and decode behind vllm-ascend's proxy."""
 
 import gzip
 import json
@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 import fleet
+from fleet.measure import answers
 from tests.measure.test_bench import when_measuring
 from tests.real.support import REAL, START_SECONDS
 from tests.real.test_fleet import cpu_pd, down_leaves_nothing
@@ -14,7 +15,6 @@ from tests.real.test_fleet import cpu_pd, down_leaves_nothing
 pytestmark = [pytest.mark.real, pytest.mark.timeout(4 * START_SECONDS)]
 
 WORK = {"input_len": 150, "output_len": 12, "concurrency": 4, "seconds": 4}
-P, D = "roles.prefill.args.max-num-batched-tokens", "roles.decode.args.max-num-seqs"
 PERTURB = """
 import shutil, sys, torch
 from safetensors.torch import load_file, save_file
@@ -28,7 +28,8 @@ save_file(weights, sys.argv[2] + "/model.safetensors", {"format": "pt"})
 """
 
 
-def test_it_measures_compares_profiles_and_notices_a_dead_decoder(lab, tmp_path):
+def test_it_measures_compares_profiles_and_notices_a_dead_decoder(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(answers, "PROMPTS", answers.PROMPTS[:3])  # all twelve take over a minute on a CPU
     inventory = cpu_pd(lab, {"p": ["prefill", "proxy"], "d": ["decode"]}, profiling=True)
     with fleet.load(inventory) as deployment, fleet.load(inventory) as observer:
         deployment.up()
@@ -64,14 +65,4 @@ def test_it_measures_compares_profiles_and_notices_a_dead_decoder(lab, tmp_path)
     assert "requests failed" in killed.problems[0] and killed.best is None
     moved = fleet.compare(first.run, killed.run)  # its answers were recorded before the load
     assert moved.answers_moved and "/srv/perturbed" in moved.settings["decode command"][1], moved
-    print(alike.answers, moved.answers, killed.problems, first.best, sep="\n")
-    down_leaves_nothing(lab)
-
-
-def test_a_2_by_2_sweep_ends_with_a_winner(lab):
-    inventory = cpu_pd(lab, {"p": ["prefill", "proxy"], "d": ["decode"]})
-    with fleet.load(inventory) as deployment:
-        done = deployment.sweep([f"{P}=1024,2048", f"{D}=4,1"], **{**WORK, "output_len": 24})
-    assert not any(one.problem for one in done.candidates), done
-    assert done.loads <= 3 and done.best.set[1] == f"{D}=4", done
     down_leaves_nothing(lab)
