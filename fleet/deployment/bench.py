@@ -20,9 +20,10 @@ from fleet.measure.calibration import Calibration, calibrate
 from fleet.measure.load import LoadClient
 from fleet.measure.meter import Meter
 from fleet.measure.results import Answers, Part, Point, Run
-from fleet.measure.search import Search, best_of, given_levels, points_of
+from fleet.measure.search import FIRST_CONCURRENCY, Search, best_of, given_levels, points_of
 from fleet.measure.settings import settings_of
 from fleet.measure.validity import cache_share
+from fleet.measure.window import Level
 from fleet.measure.workload import choose, samples_of
 from fleet.remote.lifecycle import readiness
 from fleet.remote.measure.types import Target
@@ -38,7 +39,8 @@ def bench(session: Session, name: str | None, flags: Mapping[str, object], emit:
     return bench_workload(session, choose(written.workloads if written else {}, name, flags), emit)
 
 
-def bench_workload(session: Session, workload: Workload, emit: Listener) -> Run:
+def bench_workload(session: Session, workload: Workload, emit: Listener, finds_capacity: bool = False) -> Run:
+    """With `finds_capacity`, a workload that names no load and no SLO gets more clients until it gains no more."""
     subject = Subject.ready_for(session, workload, emit)
     prefix = None if workload.dataset else workload.prefix
     meter = Meter(subject.client, subject.calibration, workload.seconds, workload.slo, prefix, emit)
@@ -46,7 +48,7 @@ def bench_workload(session: Session, workload: Workload, emit: Listener) -> Run:
         meter.warnings.append("No canary prompt was mixed in: the answers are too short, or the model passes none.")
     idle_answers = _answers(subject.client, emit)
 
-    levels = given_levels(workload)
+    levels = given_levels(workload) or ([] if workload.slo or finds_capacity else [Level(FIRST_CONCURRENCY)])
     for level in levels:
         if not meter.problems:
             meter.measure(level)
@@ -127,7 +129,9 @@ class Subject:
             settings=settings_of(specs),
             answers=idle_answers,
         )
-        return runs.save(replace(run, best=None) if problems else run)
+        if problems:
+            run = replace(run, best=None, points=[replace(point, meets_slo=None) for point in run.points])
+        return runs.save(run)
 
     def _changes(self) -> list[str]:
         """A proxy can hide a server that died, and a colleague may have changed the deployment meanwhile."""

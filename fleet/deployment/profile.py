@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import shlex
 import shutil
 import tarfile
 import tempfile
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -61,7 +61,7 @@ def profile(launched: Launched, target: str, seconds: float, output: str | Path 
     is_idle = not any(rank.values.get("running") for rank in take_readings(client, servers_of(client)).values())
     with _profiling(client, [spec for spec in specs.values() if spec["port"]], folders, emit):
         if is_idle:
-            emit(Event("note", text="The service is idle, so fleet sends a few requests of its own."))
+            emit(Event("note", text="No request shows in the metrics, so fleet sends a few requests of its own."))
             _send_requests(client, seconds)
         else:
             time.sleep(seconds)
@@ -104,12 +104,13 @@ def _empty_folder(folder: Path) -> Path:
 
 def _trace_folders(client: Client, specs: dict[str, ProcessSpec]) -> dict[str, str]:
     """By process. vLLM has its folder from its launch. SGLang is told one, which is the same on all its hosts."""
-    told = f"/tmp/fleet-profile-{uuid.uuid4().hex[:12]}"
 
     def folder_of(process: str) -> str:
-        if specs[process].get("engine") == "sglang":
-            return f"{told}-{instance_of(process)}"
-        files = client.link_to(specs[process]).call(remote_exec.files_of, name=client.state.name, process=process)
+        is_sglang = specs[process].get("engine") == "sglang"
+        owner = specs[f"{instance_of(process)}.0" if is_sglang else process]
+        files = client.link_to(owner).call(remote_exec.files_of, name=client.state.name, process=owner["id"])
+        if is_sglang:  # the same name each time, so that the next profile clears what an interrupted one left
+            return f"/tmp/fleet-profile-{hashlib.sha256(files.encode()).hexdigest()[:16]}"
         return PROFILER_PATH.replace("$FLEET_FILES", files)
 
     return client.pool.all(specs, folder_of)
@@ -122,7 +123,8 @@ def _profiling(client: Client, servers: list[ProcessSpec], folders: dict[str, st
 
     def post(process: str, path: str, body: object, timeout: float) -> None:
         reply = client.fetch(by_id[process], path, body, timeout)
-        if problem := problem_with(reply, "no answer is needed"):
+        if reply["error"] or reply["status"] != 200:
+            problem = reply["error"] or f"HTTP {reply['status']}"
             raise client.failure(by_id[process], path, problem, reply["body"].decode(errors="replace"))
 
     def start(process: str) -> None:

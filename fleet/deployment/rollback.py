@@ -78,7 +78,7 @@ def _default_target(history: History) -> int:
     assert state.record and number
     if current:
         summary, is_down = history.summaries[number], state.record["down"]
-        worked = summary["outcome"] != "launched"
+        worked = summary["outcome"] != "launched" and not summary.get("trial")
         if summary["restores"] and not worked and not is_down:
             return number  # a rollback that did not finish
         if worked and outdated(current.instances, state):

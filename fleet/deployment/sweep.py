@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -20,13 +21,15 @@ from fleet.events import Event, Listener
 from fleet.inventory import Workload, to_data, to_yaml
 from fleet.lifecycle.hosts import Locked
 from fleet.lifecycle.options import Options
-from fleet.lifecycle.state import NotOurs
+from fleet.lifecycle.state import NotOurs, ObservedProcess
 from fleet.measure import runs
+from fleet.measure.comparison import LEAST_NOISE
 from fleet.measure.results import Run
 from fleet.measure.sweep.candidates import inventory_with, splits_of, trials_of
 from fleet.measure.sweep.schedule import Round, blame, next_round, rounds_left
 from fleet.measure.sweep.state import State, Sweep, Trial
 from fleet.measure.workload import choose, samples_of
+from fleet.plan.model import BACK_ENDS
 
 _NOT_THE_CANDIDATES_FAULT = (Unreachable, Locked, NotOurs)
 
@@ -58,7 +61,9 @@ def sweep(session: Session, asked: Asked, emit: Listener) -> Sweep:
         error.fix = f"{error.fix}\nThe same command with --resume goes on from here, and puts the service back.".strip()
         raise
     path.unlink()
-    return state.result(session.is_simulated)
+    done = state.result(session.is_simulated)
+    _warn_of_a_tie(done, emit)
+    return done
 
 
 def _begun(session: Session, asked: Asked, path: Path, emit: Listener) -> State:
@@ -70,6 +75,10 @@ def _begun(session: Session, asked: Asked, path: Path, emit: Listener) -> State:
     written = session.written or session.inventory(emit)
     workload, text = choose(written.workloads, asked.workload, asked.flags), to_yaml(to_data(written))
     samples_of(workload)
+    if workload.rate and not workload.slo:
+        raise BadInput(
+            "at a fixed rate, all candidates that keep up are equal", fix="Add --slo, or leave out the rate."
+        )
     trials = trials_of(text, asked.tries, asked.splits)
     found = _running_revision(session)
 
@@ -79,7 +88,8 @@ def _begun(session: Session, asked: Asked, path: Path, emit: Listener) -> State:
         emit(Event("warning", text="No other split of prefill and decode fits these hosts."))
     _check_trials(session, text, trials, emit)
     usable = [split for split in splits if not _objection(session, text, [*split.shared, *split.own], emit)]
-    return State(text, list(asked.tries), to_data(workload), found, trials, usable)
+    launched = session.launched().record["inventory"] if found else ""
+    return State(text, list(asked.tries), to_data(workload), found, trials, usable, found_inventory=launched)
 
 
 def _resumed(session: Session, asked: Asked, path: Path) -> State:
@@ -148,7 +158,7 @@ def _run_round(session: Session, state: State, round_: Round, path: Path, emit: 
     emit(Event("note", "layout", f"\nTrying {_shown(round_.settings)}"))
     measuring: list[str] = []
     try:
-        _launch(session, state, round_.settings, emit)
+        _launch(session, state, round_.settings, path, emit)
         for trial in round_.trials:
             runs.write(path, asdict(state))
             measuring = [trial.part]
@@ -157,24 +167,47 @@ def _run_round(session: Session, state: State, round_: Round, path: Path, emit: 
         raise
     except (Failed, Refused) as error:
         state.running = None
-        blame(round_.trials, _failed_kinds(session) or measuring, str(error))
+        failed_kinds = [process.kind for process in _processes(session) if process.state == "failed"]
+        blame(round_.trials, failed_kinds or measuring, str(error))
         emit(Event("warning", text=f"{_shown(round_.settings)}: {error}"))
 
 
-def _launch(session: Session, state: State, settings: list[str], emit: Listener) -> None:
-    state.running = None
-    state.loads += 1  # a launch that fails has taken its time too
-    with session.using(inventory_with(state.inventory, settings)):
-        options = Options(records.whoami(), inventory_path=session.path, trial=True)
-        if not up(session, options, down_on_failure=False, emit=_without_notes(emit)).changed:
+def _launch(session: Session, state: State, settings: list[str], path: Path, emit: Listener) -> None:
+    """A load that fails or is interrupted has taken its time too, so it is counted first."""
+    before = _engine_attempts(session)
+    state.running, state.loads = None, state.loads + 1
+    runs.write(path, asdict(state))
+
+    def uncount_if_no_engine_started() -> None:
+        if _engine_attempts(session) <= before:
             state.loads -= 1
+
+    try:
+        with session.using(inventory_with(state.inventory, settings)):
+            options = Options(records.whoami(), inventory_path=session.path, trial=True)
+            up(session, options, down_on_failure=False, emit=_without_notes(emit))
+    except (Failed, Refused):
+        uncount_if_no_engine_started()
+        raise
+    uncount_if_no_engine_started()
     state.running = settings
+
+
+def _engine_attempts(session: Session) -> set[tuple[str, str, int]]:
+    return {(one.host, one.id, one.attempt) for one in _processes(session) if one.kind in BACK_ENDS}
+
+
+def _processes(session: Session) -> list[ObservedProcess]:
+    try:
+        return session.launched().state.processes
+    except NothingUp:
+        return []
 
 
 def _measure(session: Session, state: State, trial: Trial, emit: Listener) -> None:
     run: Run
     if trial.part == "service":
-        run = bench_workload(session, _workload(state), emit)
+        run = bench_workload(session, _workload(state), emit, finds_capacity=True)
     else:
         if state.prefill_caches is None:
             state.prefill_caches = prefill_caches(session, _workload(state), emit)
@@ -190,22 +223,32 @@ def _measure(session: Session, state: State, trial: Trial, emit: Listener) -> No
         trial.problem = "no load meets the SLO"
 
 
-def _failed_kinds(session: Session) -> list[str]:
-    try:
-        return [process.kind for process in session.launched().state.processes if process.state == "failed"]
-    except NothingUp:
-        return []
-
-
 def _put_back(session: Session, state: State, emit: Listener) -> None:
     emit(Event("note", "layout", "\nPutting the service back as it was"))
-    if state.found:
-        rollback(session, state.found, Options(records.whoami()), _without_notes(emit))
+    options, quietly = Options(records.whoami(), inventory_path=session.path), _without_notes(emit)
+    if state.found is None:
+        with suppress(NothingUp):  # no launch came as far as a record
+            down(session, options, forget=False, emit=quietly)
         return
     try:
-        down(session, Options(records.whoami()), forget=False, emit=_without_notes(emit))
-    except NothingUp:  # no launch came as far as a record
+        rollback(session, state.found, options, quietly)
+    except _NOT_THE_CANDIDATES_FAULT:
+        raise
+    except Refused as refusal:  # a rollback installs nothing, and a candidate may have replaced a fork
+        emit(Event("warning", text=f"{refusal.message}, so its inventory is launched again."))
+        with session.using(inventory_with(state.found_inventory, [])):
+            up(session, options, down_on_failure=False, emit=quietly)
+
+
+def _warn_of_a_tie(done: Sweep, emit: Listener) -> None:
+    point = runs.load(done.best.run).best if done.best and done.best.run else None
+    if point is None:
         return
+    noise = max(LEAST_NOISE, point.noise.get("output_tokens_per_s", 0) / point.output_tokens_per_s)
+    for other in done.candidates:
+        is_rival = other.part == "service" and other != done.best
+        if is_rival and (other.requests_per_s or 0) >= (1 - noise) * point.requests_per_s:
+            emit(Event("warning", text=f"{_shown(other.set)} is as fast as the winner, within the noise."))
 
 
 def _without_notes(emit: Listener) -> Listener:

@@ -36,7 +36,7 @@ def _workload(case: Table) -> dict[str, object]:
     if case["case_type"].text("") != "performance":
         raise BadInput("fleet bench measures speed, and does not score accuracy")
     data_set = case["dataset_path"].text("")
-    length = re.search(r"(?i)[-_]in(\d+)([km]?)(?![a-z])", data_set)
+    length = re.search(r"(?i)[-_]in(\d+)([km]?)(?![a-z0-9])", data_set)
     if length is None:
         raise BadInput("the name of its data set does not give the prompts' length")
     workload: dict[str, object] = {

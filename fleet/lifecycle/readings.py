@@ -2,46 +2,53 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet.errors import FleetError
 from fleet.lifecycle.client import Client
-from fleet.lifecycle.metrics import totals_by
+from fleet.lifecycle.metrics import samples, totals_by
 from fleet.plan.model import BACK_ENDS
 from fleet.remote.types import ProcessSpec
 
 READ_SECONDS = 5
 
+_LATENCIES = {
+    "time_to_first_token_seconds_sum": "ttft_sum",
+    "time_to_first_token_seconds_count": "ttft_count",
+    "inter_token_latency_seconds_sum": "tpot_sum",
+    "inter_token_latency_seconds_count": "tpot_count",
+}
 _VLLM = {
-    "running": ["num_requests_running"],
-    "waiting": ["num_requests_waiting"],
-    "kv": ["kv_cache_usage_perc"],
-    "prompt_tokens": ["prompt_tokens"],
-    "output_tokens": ["generation_tokens"],
-    "preemptions": ["num_preemptions"],
-    "cache_queries": ["prefix_cache_queries"],
-    "cache_hits": ["prefix_cache_hits"],
-    "ttft_sum": ["time_to_first_token_seconds_sum"],
-    "ttft_count": ["time_to_first_token_seconds_count"],
-    "tpot_sum": ["inter_token_latency_seconds_sum"],
-    "tpot_count": ["inter_token_latency_seconds_count"],
+    **_LATENCIES,
+    "num_requests_running": "running",
+    "num_requests_waiting": "waiting",
+    "kv_cache_usage_perc": "kv",
+    "prompt_tokens": "prompt_tokens",
+    "generation_tokens": "output_tokens",
+    "num_preemptions": "preemptions",
+    "prefix_cache_queries": "cache_queries",
+    "prefix_cache_hits": "cache_hits",
 }
 _SGLANG = {
-    **_VLLM,
-    "running": ["num_running_reqs"],
-    "waiting": ["num_queue_reqs", "num_decode_prealloc_queue_reqs"],
-    "kv": ["token_usage"],
-    "preemptions": ["num_retracted_requests"],
-    "cache_queries": ["prompt_tokens"],
-    "cache_hits": ["cached_tokens"],
+    **_LATENCIES,
+    "num_running_reqs": "running",
+    "num_queue_reqs": "waiting",
+    "num_decode_prealloc_queue_reqs": "waiting",
+    "token_usage": "kv",
+    "realtime_tokens": "",  # by its mode. The other token counters move only when a request ends
+    "num_retracted_requests": "preemptions",
+    "prompt_tokens": "cache_queries",
+    "cached_tokens": "cache_hits",
 }
+_SGLANG_MODES = {"decode": "output_tokens", "prefill_compute": "prompt_tokens", "prefill_cache": "prompt_tokens"}
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One data-parallel rank at one moment. SGLang counts tokens for a whole server, so there it is the server."""
+    """One data-parallel rank at one moment. SGLang times requests for a whole server, so there it is the server."""
 
     label: str
     spec: ProcessSpec  # of the process that reports it
@@ -81,17 +88,29 @@ def take_readings(client: Client, servers: Sequence[ProcessSpec]) -> Readings:
 
 
 def readings_in(page: bytes, spec: ProcessSpec, now: float) -> list[Reading]:
-    prefix, metrics = ("sglang:", _SGLANG) if b"\nsglang:" in b"\n" + page else ("vllm:", _VLLM)
-    wanted = {prefix + name for names in metrics.values() for name in names}
-    ranks = totals_by("engine", page, wanted)
-    if prefix == "sglang:" and (usages := totals_by("dp_rank", page, ["sglang:token_usage"])):
-        ranks[""]["sglang:token_usage"] /= len(usages)  # a part of the whole, which must not be summed
+    if of_sglang := _sglang_values(page):
+        return [Reading(spec["label"], spec, 0, now, of_sglang)]
+    ranks = totals_by("engine", page, [f"vllm:{name}" for name in _VLLM])
     readings = []
     for position, rank in enumerate(sorted(ranks, key=lambda label: (len(label), label))):
-        totals = {name.removeprefix(prefix): total for name, total in ranks[rank].items()}
-        values = {
-            key: sum(totals.get(name, 0) for name in names) for key, names in metrics.items() if names[0] in totals
-        }
+        values = {_VLLM[name.removeprefix("vllm:")]: total for name, total in ranks[rank].items()}
+        if "output_tokens" in values and "ttft_count" in values:
+            # vLLM's own count is of steps, and with speculation a step makes several tokens.
+            values["tpot_count"] = values["output_tokens"] - values["ttft_count"]
         label = f"{spec['label']}/{rank}" if len(ranks) > 1 else spec["label"]
         readings.append(Reading(label, spec, position, now, values))
     return readings
+
+
+def _sglang_values(page: bytes) -> dict[str, float]:
+    """The workers of one data-parallel rank may all report the same requests, which must count once."""
+    counted: dict[tuple[str, ...], float] = {}
+    for name, labels, value in samples(page, [f"sglang:{name}" for name in _SGLANG]):
+        key = _SGLANG[name.removeprefix("sglang:")] or _SGLANG_MODES.get(labels.get("mode", ""))
+        source = [labels.get("dp_rank", ""), labels.get("mode", "")] if "tp_rank" in labels else labels.values()
+        if key:
+            counted[(key, name, *source)] = max(value, counted.get((key, name, *source), 0))
+    values: dict[str, list[float]] = {}
+    for (key, *_), value in counted.items():
+        values.setdefault(key, []).append(value)
+    return {key: statistics.fmean(own) if key == "kv" else sum(own) for key, own in values.items()}

@@ -27,6 +27,18 @@ class Calibration:
     def fresh_prompts(self) -> Prompts:
         return _fresh(self.prompts)
 
+    def without_canary(self, which: int) -> Calibration:
+        others = [other for other in self.prompts["canaries"] if other != which]
+        return replace(self, prompts={**self.prompts, "canaries": others})
+
+    def is_models_own_mistake(self, prompts: Prompts, number: int, which: int) -> bool:
+        """Whether the idle service misses that very prompt too, and still passes the canary under another tag."""
+        prompts = {**prompts, "output_len": CANARY_TOKENS}
+        # The cache may hold that prompt's spoiled blocks.
+        again = self.client.ask(prompts, number, which, salt=uuid.uuid4().hex)
+        other = self.client.ask(_fresh(prompts), canary=which)
+        return again["wrong_answer"] is not None and other["wrong_answer"] is None and not other["problem"]
+
 
 def calibrate(client: LoadClient, workload: Workload, samples: list[Sample]) -> Calibration:
     """Raises Failed if the service does not answer such requests properly."""

@@ -101,8 +101,9 @@ def _change(load: str, figure: str, before: Point, after: Point) -> SpeedChange 
 
 def _answers(before: Run, after: Run) -> tuple[bool | None, str]:
     own = [found for run in (before, after) if run.answers and (found := distance(*run.answers))]
-    between = distance(before.answers[0], after.answers[0]) if len(own) == 2 else None
-    if between is None:
+    alone_and_batched = [distance(*pair) for pair in zip(before.answers, after.answers, strict=False)]
+    between = max(filter(None, alone_and_batched), key=lambda found: (found.diverged, found.gap), default=None)
+    if between is None or len(own) < 2:
         return None, "one of the runs has no answers with logprobs"
     # The steadier run sets the limit. Otherwise a run that gives garbage under load would excuse itself.
     own_gap, own_diverged = min(found.gap for found in own), min(found.diverged for found in own)

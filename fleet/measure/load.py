@@ -17,6 +17,7 @@ from fleet.remote.measure import worker
 from fleet.remote.measure.types import Load, Prompts, Report, Result, Target
 from fleet.ssh import Link
 from fleet.ssh.inner import InnerLink, Interpreter, python_arguments
+from fleet.text import masked
 
 TICK_SECONDS = 0.2
 ABORT_SECONDS = 5
@@ -80,12 +81,13 @@ class LoadClient:
     def cores(self) -> int:
         return self.link.call(worker.cores)
 
-    def ask(self, prompts: Prompts, number: int = 0, canary: int | None = None) -> Result:
+    def ask(self, prompts: Prompts, number: int = 0, canary: int | None = None, salt: str = "") -> Result:
         """One request, with the service otherwise idle."""
         with self._process() as process:
-            return process.call(
-                worker.ask_once, target=self.target, prompts=prompts, number=number, which_canary=canary
+            result = process.call(
+                worker.ask_once, target=self.target, prompts=prompts, number=number, which_canary=canary, salt=salt
             )
+        return {**result, "problem": masked(result["problem"], [self.target["key"]])}
 
     def run(self, prompts: Prompts, progress: Progress, workers: int, each_tick: Callable[[], None]) -> None:
         """Returns when all requests have ended. If `each_tick` raises, or on Ctrl-C, the workers are ended first."""

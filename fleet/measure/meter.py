@@ -18,6 +18,8 @@ from fleet.measure.load import Progress
 from fleet.measure.results import Point
 from fleet.measure.search import Search
 from fleet.measure.window import Level, Window, point_of
+from fleet.remote.measure.prompts import canary_at
+from fleet.remote.measure.types import Prompts
 
 READINGS = 20  # in a window, at most one every tick
 CHUNKS_A_WORKER = 5000  # a second. That is about a third of a core
@@ -87,28 +89,45 @@ class Meter:
                     in_window.append(take_readings(self.client, servers))
                 next_reading = time.monotonic() + min(self.seconds / READINGS, 2)
 
+        prompts = self.calibration.fresh_prompts()
         try:
-            self.calibration.client.run(self.calibration.fresh_prompts(), progress, workers, each_tick)
+            self.calibration.client.run(prompts, progress, workers, each_tick)
             witness.read_last_lines()
         except _Invalid:
             pass
         except TransferFailed as error:
             self.problems.append(f"{error.message}: {error.evidence}")
+        if not self.problems and self._canary_missed_by_chance(prompts, progress):
+            return self._once(level, workers)
         self.problems += validity.request_problems(progress.results)
         if not self.problems:
             self._judge_counters(before, take_readings(self.client, servers), progress)
         point = point_of(progress.window or Window(level, 0, 0), progress.results, self.slo)
         if self.problems:
-            return replace(point, meets_slo=False if self.slo else None), ""
+            return point, ""
         where, evidence = bottleneck(activities(in_window or [before]))
         return replace(point, bottleneck=where, evidence=evidence), progress.client_limit
+
+    def _canary_missed_by_chance(self, prompts: Prompts, progress: Progress) -> bool:
+        """If so, that canary is not used again."""
+        results = progress.results
+        missed = next((one for one in results if one["wrong_answer"] is not None and one["purpose"] == "canary"), None)
+        if missed is None or any(result["problem"] and not result["shed"] for result in results):
+            return False
+        which = canary_at(prompts, missed["number"])
+        if which is None or not self.calibration.is_models_own_mistake(prompts, missed["number"], which):
+            return False
+        self.warnings.append("The model also misses one canary prompt when it is idle, so that one was dropped.")
+        self.calibration = self.calibration.without_canary(which)
+        return True
 
     def _judge_counters(self, before: Readings, after: Readings, progress: Progress) -> None:
         others = validity.other_client_warnings(before, after, progress.results)
         self.warnings += others
         if self.prefix is not None and not others:  # their hits cannot be told from ours
             share = validity.cache_share(before, after)
-            self.problems += validity.cache_problems(share, self.prefix)
+            lengths = (result["prompt_tokens"] for result in progress.results)
+            self.problems += validity.cache_problems(share, self.prefix, max(lengths, default=0) or 1)
             self.warnings += validity.cache_warnings(share, self.prefix)
 
     def _progress_event(self, progress: Progress) -> Event:

@@ -31,10 +31,16 @@ class Point:
     meets_slo: bool | None = None  # only if that lower bound is high enough
     bottleneck: str | None = None  # a kind of role, or one rank
     evidence: str = ""  # what the engines' metrics showed
+    open_loop: bool = False
 
     @property
     def load(self) -> str:
-        return f"{self.rate:g} requests/s" if self.rate else f"concurrency {self.concurrency}"
+        return load_in_words(None if self.open_loop else self.concurrency, self.rate)
+
+
+def load_in_words(concurrency: int | None, rate: float | None) -> str:
+    clients = [f"concurrency {concurrency}"] if concurrency else []
+    return ", ".join([*clients, f"{rate:g} requests/s"] if rate else clients)
 
 
 @dataclass(frozen=True)

@@ -47,16 +47,18 @@ class Search:
         return bool(point.meets_slo) if level.decides else (point.attainment or 0) >= self.slo.attainment
 
     def _is_saturated(self, measured: Measured) -> bool:
-        if len(measured) < 2 or not self.for_capacity:
+        """More clients then only queue, which no limit but that for TTFT would ever notice."""
+        looks = [point for level, point in measured if not level.decides]
+        if len(looks) < 2 or (self.slo and self.slo.ttft and not self.for_capacity):
             return False
-        (_, before), (_, last) = measured[-2:]
+        before, last = looks[-2:]
         return last.output_tokens_per_s < SATURATED * before.output_tokens_per_s
 
 
 def given_levels(workload: Workload) -> list[Level]:
     """The loads that a workload names. With both a concurrency and a rate, the rate paces the clients."""
     if not (workload.concurrency or workload.rate):
-        return [] if workload.slo else [Level(FIRST_CONCURRENCY)]
+        return []
     concurrencies: Sequence[int | None] = sorted(set(workload.concurrency)) or [None]
     rates: Sequence[float | None] = sorted(set(workload.rate)) or [None]
     return [Level(concurrency, rate) for concurrency in concurrencies for rate in rates]

@@ -10,6 +10,7 @@ from fleet.measure.activity import growth_of
 from fleet.remote.measure.types import Result
 
 CACHE_MARGIN = 0.1  # of a prompt: a chat template is shared too, and a hit ends at a block's edge
+CHANCE_TOKENS = 10  # two tags can begin alike, and SGLang's cache hits single tokens
 OTHERS_MARGIN = 1.1
 
 
@@ -38,8 +39,8 @@ def cache_share(before: Readings, after: Readings) -> float | None:
     return (hits or 0) / queries if queries else 0  # SGLang has no count of hits before the first
 
 
-def cache_problems(share: float | None, prefix: float) -> list[str]:
-    if share is None or share <= prefix + CACHE_MARGIN:
+def cache_problems(share: float | None, prefix: float, prompt_tokens: float) -> list[str]:
+    if share is None or share <= prefix + max(CACHE_MARGIN, CHANCE_TOKENS / prompt_tokens):
         return []
     return [f"{share:.0%} of the prompts' tokens came from the prefix cache, and the workload shares {prefix:.0%}"]
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from fleet.inventory import Slo
 from fleet.inventory.fields import latency_seconds
-from fleet.measure.results import Point
+from fleet.measure.results import Point, load_in_words
 from fleet.measure.statistics import BATCHES, noise_of, percentiles_ms, requests_to_show, wilson
 from fleet.remote.measure.types import Result
 
@@ -29,8 +29,7 @@ class Level:
     decides: bool = True  # it runs on until the SLO is shown or ruled out. A search does that only at its end
 
     def __str__(self) -> str:
-        clients = [f"concurrency {self.concurrency}"] if self.concurrency else []
-        return ", ".join([*clients, f"{self.rate:g} requests/s"] if self.rate else clients)
+        return load_in_words(self.concurrency, self.rate)
 
 
 @dataclass(frozen=True)
@@ -99,6 +98,7 @@ def point_of(window: Window, results: Sequence[Result], slo: Slo | None) -> Poin
     point = Point(
         concurrency=window.level.concurrency or round(_in_flight(window, results)),
         rate=window.level.rate,
+        open_loop=window.level.concurrency is None,
         requests=len(good) + len(failed),
         failed=len(failed),
         seconds=round(window.end - window.start, 2),

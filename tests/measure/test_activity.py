@@ -38,12 +38,23 @@ def test_each_rank_has_its_own_rates_and_a_restart_gives_none():
     assert activities([after, readings(vllm_page(5, 1), now=4)])[0].tokens_per_s is None
 
 
-def test_sglangs_ranks_are_one_server_and_their_kv_use_is_a_mean():
-    page = "".join(
-        f'sglang:num_running_reqs{{dp_rank="{n}"}} 2\nsglang:token_usage{{dp_rank="{n}"}} 0.{4 + 2 * n}\n'
-        for n in (0, 1)
-    )
-    assert readings(page)["decode"].values == {"running": 4, "kv": 0.5}
+def test_sglangs_workers_count_once_and_its_tokens_count_as_they_are_made():
+    lines = ["sglang:generation_tokens_total 0"]
+    for worker in range(4):
+        labels = f'dp_rank="{worker // 2}",tp_rank="{worker}"'
+        lines += [f"sglang:num_running_reqs{{{labels}}} 2", f"sglang:token_usage{{{labels}}} 0.{4 + worker // 2 * 2}"]
+        lines += [f'sglang:realtime_tokens_total{{{labels},mode="{mode}"}} 5' for mode in ("decode", "prefill_cache")]
+    values = readings("\n".join(lines))["decode"].values
+    assert values == {"running": 4, "kv": 0.5, "output_tokens": 10, "prompt_tokens": 10}
+
+
+def test_tpot_is_for_a_token_although_vllm_times_steps():
+    def page(steps):
+        counts = {"generation_tokens_total": 1 + 3 * steps, "time_to_first_token_seconds_count": 1}
+        counts |= {"inter_token_latency_seconds_sum": 0.06 * steps, "inter_token_latency_seconds_count": steps}
+        return readings("\n".join(f"vllm:{name} {count}" for name, count in counts.items()), now=steps)
+
+    assert activities([page(0), page(10)])[0].tpot == pytest.approx(0.02)
 
 
 def test_a_cache_hit_that_the_workload_does_not_ask_for_is_a_problem():
@@ -52,8 +63,8 @@ def test_a_cache_hit_that_the_workload_does_not_ask_for_is_a_problem():
         return readings(text, spec={**SPEC, "kind": "prefill"})
 
     share = validity.cache_share(page(900, 1000), page(1400, 2000))
-    assert "50% of the prompts' tokens came from the prefix cache" in validity.cache_problems(share, 0)[0]
-    assert not validity.cache_problems(share, 0.5)
+    assert "50% of the prompts' tokens came from the prefix cache" in validity.cache_problems(share, 0, 500)[0]
+    assert not validity.cache_problems(share, 0.5, 500) and not validity.cache_problems(share, 0, 16)
     assert "not checked" in validity.cache_warnings(validity.cache_share({}, {}), 0)[0]
 
 

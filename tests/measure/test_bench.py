@@ -102,6 +102,26 @@ def test_a_failed_transfer_makes_the_run_invalid_although_every_stream_is_whole(
     assert "Failed to transfer KV cache" in run.problems[0] and run.points[0].failed == 0
 
 
+@pytest.mark.parametrize("idle_too", [False, True])
+def test_a_canary_that_is_wrong_only_under_load_makes_the_run_invalid(tmp_path, monkeypatch, idle_too):
+    hear, ask = load.Progress.hear, load.LoadClient.ask
+
+    def spoiled(progress, number, report):
+        for result in report["results"]:
+            if result["purpose"] == "canary" and result["number"] == 19:
+                result["wrong_answer"] = "nonsense"
+        return hear(progress, number, report)
+
+    def asked(client, *args, salt="", **more):
+        return {**ask(client, *args, salt=salt, **more), "wrong_answer": "nonsense" if salt and idle_too else None}
+
+    monkeypatch.setattr(load.Progress, "hear", spoiled)
+    monkeypatch.setattr(load.LoadClient, "ask", asked)
+    with service(tmp_path, SERVE) as deployment:
+        run = deployment.bench(**{**QUICK, "seconds": 2})
+    assert run.valid == idle_too and "canary" in (run.warnings if idle_too else run.problems)[0]
+
+
 def test_ctrl_c_leaves_no_client_and_top_sees_the_load_until_then(tmp_path):
     text = "roles: {serve: {hosts: [a], tp: 2, instances: 2}, slow: {kind: serve, hosts: [b]}, proxy: {hosts: [a]}}"
     with service(tmp_path, text) as deployment:

@@ -53,6 +53,7 @@ def test_runs_that_are_not_alike_get_no_verdict_on_speed(other):
         ([said(), said()], [said(tokens="ax"), said(tokens="ax")], True),
         ([said(), said()], [said(0.3), said(-0.3)], True),  # unsteady, which is no excuse
         ([said(), said(0.05)], [said(tokens="ba"), said(0.05, "ba")], False),  # a near tie fell the other way
+        ([said(), said()], [said(), said(tokens="xy")], True),  # right alone, and garbage in a batch
         ([said(), said()], [], None),
     ],
 )

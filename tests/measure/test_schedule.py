@@ -55,6 +55,13 @@ def test_a_failure_skips_only_the_setting_that_caused_it(tells_which, rounds):
     assert state.result(False).best.set == [f"{P}=1", f"{D}=2"]
 
 
+def test_a_setting_that_dies_after_it_was_measured_loses_its_figure():
+    prefill, decode = next_round(state_of(f"{P}=1,2", f"{D}=1,2")).trials
+    prefill.requests_per_s = 9
+    blame([prefill, decode], ["prefill"], "it died")
+    assert (prefill.requests_per_s, prefill.problem, decode.is_pending) == (None, "it died", True)
+
+
 @pytest.mark.parametrize(
     ("tries", "parts", "rounds"),
     [

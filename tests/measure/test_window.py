@@ -84,6 +84,11 @@ def test_a_load_that_was_only_lucky_is_not_the_answer():
     assert best_of(points_of(measured), SLO).concurrency in (19, 20)
 
 
+def test_without_a_limit_for_ttft_the_search_does_not_pile_up_a_queue():
+    measured = searched(Search(Slo(tpot="50ms")), lambda _: 1, speed=lambda load: min(load, 32))
+    assert [level.concurrency for level, _ in measured] == [8, 16, 32, 64, 64]
+
+
 def test_a_search_for_capacity_ends_where_throughput_stops_growing():
     measured = searched(Search(None, for_capacity=True), lambda _: 1, speed=lambda load: min(load, 32))
     assert [level.concurrency for level, _ in measured] == [8, 16, 32, 64]

@@ -43,9 +43,11 @@ def next_round(state: State) -> Round | None:
 def blame(trials: Sequence[Trial], failed_sides: Collection[str], problem: str) -> None:
     """After a round has failed. A setting is never skipped for what its partner did."""
     pending = [trial for trial in trials if trial.is_pending]
-    culprits = pending if len(pending) == 1 else [trial for trial in pending if trial.part in failed_sides]
+    culprits = [trial for trial in trials if trial.part in failed_sides]
+    if len(culprits) != 1:
+        culprits = pending
     if len(culprits) == 1:
-        culprits[0].problem = problem
+        culprits[0].problem, culprits[0].requests_per_s = problem, None
     else:
         for trial in pending:
             trial.alone = True

@@ -65,6 +65,7 @@ class State:
     found: int | None  # the revision that was up at the start
     trials: list[Trial]
     splits: list[Split]
+    found_inventory: str = ""  # of that revision
     loads: int = 0
     running: list[str] | None = None  # the settings of the last launch, if it worked
     prefill_caches: bool | None = None  # found out once, so that all of decode's settings are measured alike

@@ -17,22 +17,32 @@ _CANARY_OVERHEAD = 22  # its code and cues take as many tokens as this many word
 
 
 class Request(NamedTuple):
+    number: int
     sample: Sample
     tokens: int
     code: str = ""  # what a canary's answer must hold
+    salt: str = ""  # keeps it from hitting the prefix cache
 
 
 def request_for(prompts: Prompts, number: int, client: int) -> Request:
     """`number` counts the requests of all workers."""
+    which = canary_at(prompts, number)
+    if which is not None:
+        return canary(prompts, which, number)
     if prompts["repeats"]:
         number = client
-    elif prompts["canaries"] and number % CANARY_EVERY == CANARY_EVERY - 1:
-        return canary(prompts, prompts["canaries"][number // CANARY_EVERY % len(prompts["canaries"])], number)
     if prompts["samples"]:
         return _from_data_set(prompts, number)
     own_words = prompts["words"] - prompts["shared_words"]
     text = _start(prompts, number) + prose(own_words, f"{prompts['seed']} {number}")
-    return Request({"prompt": text}, prompts["output_len"])
+    return Request(number, {"prompt": text}, prompts["output_len"])
+
+
+def canary_at(prompts: Prompts, number: int) -> int | None:
+    """Which canary this request is, if it is one."""
+    turn, place = divmod(number, CANARY_EVERY)
+    canaries = prompts["canaries"]
+    return canaries[turn % len(canaries)] if canaries and place == CANARY_EVERY - 1 else None
 
 
 def canary(prompts: Prompts, which: int, number: int) -> Request:
@@ -40,7 +50,7 @@ def canary(prompts: Prompts, which: int, number: int) -> Request:
     code = str(1000 + zlib.crc32(b"%d" % which) % 9000)
     filler = prose(max(0, prompts["words"] - prompts["shared_words"] - _CANARY_OVERHEAD), f"canary {which}")
     text = f"{_start(prompts, number)}{CUE} {code}. Remember it. {CUE} {code}.\n{filler}.\n{CUE}"
-    return Request({"prompt": text}, max(prompts["output_len"], CANARY_TOKENS), code)
+    return Request(number, {"prompt": text}, max(prompts["output_len"], CANARY_TOKENS), code)
 
 
 def _start(prompts: Prompts, number: int) -> str:
@@ -62,8 +72,8 @@ def _from_data_set(prompts: Prompts, number: int) -> Request:
     sample, tag = prompts["samples"][index], _tag(prompts, -1 - passes)
     tokens = sample.get("output_len", prompts["output_len"])
     if "prompt" in sample:
-        return Request({"prompt": tag + sample["prompt"]}, tokens)
+        return Request(number, {"prompt": tag + sample["prompt"]}, tokens)
     first, *others = sample["messages"]
     content = first["content"]
     tagged = [{"type": "text", "text": tag}, *content] if isinstance(content, list) else f"{tag}{content}"
-    return Request({"messages": [{**first, "content": tagged}, *others]}, tokens)
+    return Request(number, {"messages": [{**first, "content": tagged}, *others]}, tokens)

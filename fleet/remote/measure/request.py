@@ -39,6 +39,7 @@ async def send(target: Target, request: Request, purpose: Purpose, due: float | 
     is_wrong = request.code and not problem and request.code not in stream.text
     return {
         "purpose": "canary" if request.code and purpose == "load" else purpose,
+        "number": request.number,
         "sent": sent,
         "ended": time.monotonic(),
         "marks": stream.marks,
@@ -60,6 +61,8 @@ def _encoded(target: Target, request: Request) -> bytes:
         body["prompt"] = request.sample["prompt"]
     body.update(max_tokens=request.tokens, ignore_eos=True, temperature=0)
     body.update(stream=True, stream_options={"include_usage": True})
+    if request.salt:
+        body["cache_salt"] = request.salt
     content = json.dumps(body).encode()
     host = f"[{target['address']}]" if ":" in target["address"] else target["address"]
     lines = [

@@ -49,6 +49,7 @@ class Result(TypedDict):
     """One request that has ended."""
 
     purpose: Purpose
+    number: int  # from which its prompt can be made again
     sent: float  # in an open loop, when it was due
     ended: float
     marks: list[list[float]]  # pairs of a time and the chunks so far: the first chunk, the last, and some between

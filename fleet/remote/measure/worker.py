@@ -12,7 +12,7 @@ import time
 from typing import TYPE_CHECKING
 
 from fleet.remote.channel import inner
-from fleet.remote.measure.prompts import Request, canary, request_for
+from fleet.remote.measure.prompts import canary, request_for
 from fleet.remote.measure.request import send
 from fleet.remote.work import work
 
@@ -28,9 +28,9 @@ def cores() -> int:
 
 
 @work("waiting for an answer", limit=None)
-def ask_once(target: Target, prompts: Prompts, number: int, which_canary: int | None) -> Result:
+def ask_once(target: Target, prompts: Prompts, number: int, which_canary: int | None, salt: str) -> Result:
     request = request_for(prompts, number, 0) if which_canary is None else canary(prompts, which_canary, number)
-    return asyncio.run(send(target, request._replace(tokens=prompts["output_len"]), "load"))
+    return asyncio.run(send(target, request._replace(tokens=prompts["output_len"], salt=salt), "load"))
 
 
 @work("making load", limit=None)
@@ -114,7 +114,7 @@ class _Worker:
         number = next(self.numbers)
         request = request_for(self.prompts, number, client)
         if share < 1:
-            request = Request(request.sample, math.ceil(request.tokens * share))
+            request = request._replace(tokens=math.ceil(request.tokens * share), code="")
         self.in_flight[number] = due or time.monotonic()
         result = await send(self.target, request, purpose, due)
         del self.in_flight[number]

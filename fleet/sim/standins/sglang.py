@@ -18,7 +18,7 @@ _COUNTS = {
     "running": "num_running_reqs",
     "waiting": "num_queue_reqs",
     "held": "token_usage",
-    "tokens": "generation_tokens_total",
+    "tokens": "realtime_tokens_total",
     "cache_queries": "prompt_tokens_total",
     "cache_hits": "cached_tokens_total",
 }
@@ -122,7 +122,8 @@ class _Api:
         if request.path in ("/health", "/health_generate", "/ready"):
             return web.Reply()
         if request.path == "/metrics" and self.has_metrics:
-            lines = (f'sglang:{name}{{tp_rank="0"}} {count}\n' for name, count in self.engine.metrics(_COUNTS).items())
+            labels = 'tp_rank="0",mode="decode"'
+            lines = (f"sglang:{name}{{{labels}}} {count}\n" for name, count in self.engine.metrics(_COUNTS).items())
             return web.Reply(200, "".join(lines).encode(), "text/plain")
         if self.key and request.authorization != f"Bearer {self.key}":
             return web.UNAUTHORIZED
