@@ -109,6 +109,10 @@ def masked(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"

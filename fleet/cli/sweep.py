@@ -11,7 +11,7 @@ import typer
 import fleet
 from fleet.cli.common import InventoryArgument, Json, Name, Overrides, Sim, console, print_json, table
 from fleet.cli.measuring import SIMULATED, Concurrency, Dataset, InputLen, OutputLen, Prefix, Rate, Report, Seconds, Slo
-from fleet.text import plain
+from fleet.text import counted, plain
 
 
 def command(
@@ -81,7 +81,7 @@ def _draw(done: fleet.Sweep, dry_run: bool) -> None:
         return
     if done.best:
         figure = f"{done.best.requests_per_s:.2f} requests/s end to end, in run {done.best.run}"
-        out.print(f"\nBest after {done.loads} loads of the weights: {figure}", style="bold green")
+        out.print(f"\nBest after {counted(done.loads, 'load')} of the weights: {figure}", style="bold green")
         for setting in done.best.set:
             out.print(plain(f"  --set {shlex.quote(setting)}"))
         if not done.best.set:

@@ -30,6 +30,7 @@ from fleet.measure.sweep.schedule import Round, blame, next_round, rounds_left
 from fleet.measure.sweep.state import State, Sweep, Trial
 from fleet.measure.workload import choose, samples_of
 from fleet.plan.model import BACK_ENDS
+from fleet.text import counted
 
 _NOT_THE_CANDIDATES_FAULT = (Unreachable, Locked, NotOurs)
 
@@ -148,10 +149,11 @@ def _objection(session: Session, text: str, settings: list[str], emit: Listener)
 
 
 def _announcement(state: State) -> str:
-    pending, loads = sum(trial.is_pending for trial in state.trials), rounds_left(state)
-    splits = f" and {len(state.splits)} other splits" if state.splits else ""
+    pending = counted(sum(trial.is_pending for trial in state.trials), "candidate")
+    splits = f" and {counted(len(state.splits), 'other split')}" if state.splits else ""
+    loads = counted(rounds_left(state), "load")
     after = f"Then it goes back to revision {state.found}, with one more." if state.found else "Then it stops it all."
-    return f"{pending} candidates{splits} to measure, in at most {loads} loads of the weights if none fails. {after}"
+    return f"{pending}{splits} to measure, in at most {loads} of the weights if none fails. {after}"
 
 
 def _run_round(session: Session, state: State, round_: Round, path: Path, emit: Listener) -> None:

@@ -60,7 +60,7 @@ class Prepared:
         return self.rollout.preparation(None, False).runtime(self.rollout.plan.on(host)[0])
 
 
-def prepare(path, *steps, check=False, update=False, on_event=None):
+def prepare(path, *steps, check=False, update=False, skip_checks=(), on_event=None):
     """`tune` and `restore` run on the first host."""
     inventory, events = load_inventory(path), []
 
@@ -71,7 +71,10 @@ def prepare(path, *steps, check=False, update=False, on_event=None):
 
     with Pool({host: inventory.ssh_of(host) for host in inventory.hosts}) as pool:
         hosts = DeploymentHosts(pool, inventory.name, {}, inventory.name, None)
-        done = Prepared(Rollout(hosts, make_plan(inventory), Options("tester", update=update), emit), events)
+        done = Prepared(
+            Rollout(hosts, make_plan(inventory), Options("tester", update=update, skip_checks=skip_checks), emit),
+            events,
+        )
         for step in steps:
             task, args = STEPS[step]
             host = done.rollout.plan.hosts[0]

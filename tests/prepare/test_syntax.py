@@ -51,6 +51,14 @@ def test_a_dry_run_names_file_and_line_and_sends_only_what_changed(lab, tmp_path
     assert sent(prepare(path, "install", check=True)) == ["sending fork: 1 of 1 files"]
 
 
+def test_the_check_can_be_skipped(lab, tmp_path):
+    tree = write(tmp_path / "fork", {**project("fork"), "fork/unused.py": "return 1\n"})
+    path = serving(lab, "skipped", [lab.add("a")], install={"fork": {"path": str(tree)}})
+    with pytest.raises(Refused, match="--skip-check fork-syntax"):
+        prepare(path, "install", check=True)
+    assert prepare(path, "install", check=True, skip_checks=("fork-syntax",)).changed
+
+
 @pytest.mark.slow
 def test_the_engines_python_is_the_judge_and_not_the_controllers(lab, tmp_path):
     old = python_prefix("3.7")

@@ -11,7 +11,7 @@ from fleet import assets
 
 DOCUMENTS = Path(__file__).with_name("documents.txt")
 SAMPLE = str(assets.shipped("inventories") / "a3-2node.yaml")
-NAMED_BY_THE_USER = ("env", "files", "commits", "hosts", "unknown", "settings")
+NAMED_BY_THE_USER = ("env", "files", "commits", "hosts", "unknown", "settings", "noise")
 COMMANDS = [
     ["init"],
     ["init", "a3-2node"],
