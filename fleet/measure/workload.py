@@ -14,7 +14,6 @@ from fleet.remote.measure.types import Sample
 from fleet.text import read_text
 
 MAX_DATA_SET_BYTES = 64 * 2**20
-MAX_OUTPUT_LEN = 2**18
 _LINE_FIX = 'Write one JSON object on each line, such as {"prompt": "...", "output_len": 200} or {"messages": [...]}.'
 
 
@@ -69,9 +68,10 @@ def _sample(line: str, where: str) -> Sample:
         raise BadInput(f"{where}: has neither a prompt nor messages", evidence=line[:100], fix=_LINE_FIX)
     length = row.get("output_len", row.get("output_tokens"))  # the second is vLLM's name for it
     if length is not None:
-        if type(length) is not int or not 1 <= length <= MAX_OUTPUT_LEN:
-            raise BadInput(f"{where}: output_len is not a whole number from 1 to {MAX_OUTPUT_LEN}", fix=_LINE_FIX)
-        sample["output_len"] = length
+        try:
+            sample["output_len"] = workload_with(Workload(), {"output_len": length}).output_len
+        except BadInput as error:
+            raise BadInput(error.message.replace("--output-len", f"{where}: output_len"), fix=_LINE_FIX) from None
     return sample
 
 

@@ -57,7 +57,7 @@ def test_a_bad_flag(tmp_path, keys, message):
         ('[{"prompt": "a"}]', ":1: has neither"),
         ('{"prompt": [1, 2]}', ":1: has neither"),
         ('{"messages": [{"role": "user"}]}', ":1: has neither"),
-        ('{"prompt": "a", "output_len": "9"}', ":1: output_len"),
+        ('{"prompt": "a", "output_len": 9.5}', ":1: output_len"),
     ],
 )
 def test_a_bad_data_set(tmp_path, text, message):
@@ -68,7 +68,7 @@ def test_a_bad_data_set(tmp_path, text, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gb18030"])
 def test_a_data_set_as_people_save_it(tmp_path, encoding):
-    text = '{"prompt": "你好\u2028世界", "output_tokens": 9}\r\n\r\n'
+    text = '{"prompt": "你好\u2028世界", "output_tokens": 9.0}\r\n\r\n'
     (tmp_path / "d.jsonl").write_bytes(text.encode(encoding))
     assert samples_of(choose({}, None, {"dataset": tmp_path / "d.jsonl"})) == [
         {"prompt": "你好\u2028世界", "output_len": 9}
