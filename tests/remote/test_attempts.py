@@ -1,5 +1,6 @@
 """The host side, run on this machine under a root of its own."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ import uuid
 import pytest
 
 from fleet.remote import containers, store
+from fleet.remote.channel.calls import Problem
 from fleet.remote.lifecycle import claims, control, procs, readiness, report, supervisor
 from fleet.remote.lifecycle.attempt import attempts_of, latest, number_of
 from fleet.remote.logs import reader
@@ -135,3 +137,18 @@ def test_a_script_of_5_mb_is_read_exactly_and_leaves_the_rest_of_its_input():
     assert done.stdout == text.encode() + b"the key\n"
     cut_short = subprocess.run(containers.RUN_SCRIPT, input=b"99\necho half", capture_output=True)
     assert (cut_short.returncode, cut_short.stdout) == (1, b"")
+
+
+def test_a_launch_does_not_wait_for_a_process_that_cannot_be_probed(monkeypatch):
+    def watch():
+        return list(itertools.islice(readiness.watch("one", "a.0.0", {"milestones": []}), 200))
+
+    start("sleep 60")
+    monkeypatch.setattr(readiness, "probe", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        watch()
+    with open(latest("one", "a.0.0").path("attempt.json"), "w") as record:
+        record.write("garbled")
+    with pytest.raises(Problem, match="is damaged"):
+        watch()
+    assert seen()["why"] == "its record is damaged"

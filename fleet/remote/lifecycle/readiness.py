@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from fleet.remote import store
+from fleet.remote.channel.calls import Problem
 from fleet.remote.lifecycle import procs, runtime, web
 from fleet.remote.lifecycle.attempt import Attempt, latest
 from fleet.remote.logs import logfile
@@ -148,16 +149,22 @@ class _Progress:
 def watch(name: str, process: str, revise: Revisable) -> Iterator[Readiness | None]:
     """Yield each change of a process until it ends."""
     attempt = latest(name, process)
+    if not attempt.spec:
+        raise Problem(f"the record of {process} is damaged", "Run `fleet up` again, which restarts it.")
     _revise(attempt, revise)
     progress, last, over, began = _Progress(attempt), None, threading.Event(), time.monotonic()
     answer: tuple[Verdict, str] = ("ready" if attempt.marked("ready") else "closed", "")
+    errors: list[Exception] = []
 
     def keep_probing() -> None:
         nonlocal answer
         pause = POLL
-        while answer[0] not in ("ready", "foreign") and not over.wait(pause):
-            answer = probe(attempt, PROBE_SECONDS)
-            pause = min(pause * 1.05, 1)
+        try:
+            while answer[0] not in ("ready", "foreign") and not over.wait(pause):
+                answer = probe(attempt, PROBE_SECONDS)
+                pause = min(pause * 1.05, 1)
+        except Exception as error:  # or the launch would wait until its time is up for a probe that has ended
+            errors.append(error)
 
     def report() -> Readiness:
         verdict, why = answer
@@ -167,6 +174,8 @@ def watch(name: str, process: str, revise: Revisable) -> Iterator[Readiness | No
         threading.Thread(target=keep_probing, daemon=True).start()
     try:
         while attempt.running:
+            if errors:
+                raise errors[0]
             if answer[0] != "ready" and progress.advance().gate_seen:
                 answer = ("ready", "")
             now = report()
