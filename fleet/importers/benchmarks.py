@@ -15,6 +15,9 @@ _UNITS = {"": 1, "k": 2**10, "m": 2**20}
 
 def read_benchmarks(benchmarks: Table, notes: list[Note]) -> dict[str, dict[str, object]]:
     """Adds a note for each case, since none is carried whole."""
+    if not isinstance(benchmarks.value, dict | None):
+        notes.append(benchmarks.note("it is not a map of cases"))
+        return {}
     workloads = {}
     for name in benchmarks.data():
         case = benchmarks[name]
@@ -34,7 +37,7 @@ def read_benchmarks(benchmarks: Table, notes: list[Note]) -> dict[str, dict[str,
 
 def _workload(case: Table) -> dict[str, object]:
     if case["case_type"].text("") != "performance":
-        raise BadInput("fleet bench measures speed, and does not score accuracy")
+        raise BadInput("it is not a performance case, and fleet does not score accuracy")
     data_set = case["dataset_path"].text("")
     length = re.search(r"(?i)[-_]in(\d+)([km]?)(?![a-z0-9])", data_set)
     if length is None:

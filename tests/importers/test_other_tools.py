@@ -18,7 +18,7 @@ def test_internal_recipe(tmp_path):
     assert (head_env["POOL"], head_env["OMP_PROC_BIND"], head_env.get("EXTRA")) == ("4:8", "false", None)
     assert follower_env["EXTRA"] == "1"
     assert result.data["install"] == {"transformers": {"pip": "transformers==5.10"}}
-    assert "benchmarks" in result.notes("left")[INTERNAL_RECIPE.splitlines().index("benchmarks:") + 1]
+    assert "benchmarks." in result.notes("left")[INTERNAL_RECIPE.splitlines().index("benchmarks:") + 2]
 
 
 def test_a_recipe_may_repeat_a_key_as_its_harness_allows(tmp_path):
