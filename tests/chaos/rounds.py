@@ -239,6 +239,8 @@ def wait_until_mended(turn, each_time):
 
 
 def check_converged(turn, deployment):
+    if turn.result.then == "watch" and turn.result.fault == "corrupt-state":  # a watcher writes no record, and up does
+        assert turn.patiently(deployment.up).changed == 0, "the watcher left something for up to start"
     turn.service.check_up(turn.world, deployment)
     turn.world.check_bystanders()
     assert turn.patiently(deployment.up).changed == 0, "another up changed something"

@@ -310,3 +310,12 @@ def test_behind_a_gateway_a_rollback_drops_nothing(service):  # noqa: F811
             load().rollback()
         assert marks() == "1+ 2+ 3 4+ 5+ 6+*" and load().plan() == [] and load().status().ready
     assert not clients.failures, clients.report()
+
+
+def test_a_rollback_does_not_take_its_own_process_with_a_damaged_record_for_a_stranger(lab):
+    host = lab.add("h1")
+    up(lab, {"web": web("one")})
+    up(lab, {"web": web("two")})
+    host.run("truncate -s 0 /var/tmp/fleet-0/demo/web.0.0/*/attempt.json")
+    rollback(1)
+    assert serving(host) == ["one"]

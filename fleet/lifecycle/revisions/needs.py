@@ -84,7 +84,9 @@ def require_free(pool: Pool, changes: ChangeSet, held_by_others: Mapping[str, se
                 fix=f"`ss -ltnp` on that host names it. Run it again once the port is free. {_UNTOUCHED}",
             )
 
-    pool.all((spec["host"] for spec in starting), inspect)
+    # What a process with a damaged record holds is not known, so it would pass for a stranger. Each start checks again.
+    unsure = {process.host for process in running if not process.spec}
+    pool.all((spec["host"] for spec in starting if spec["host"] not in unsure), inspect)
 
 
 class _Environment:
