@@ -1,5 +1,6 @@
 """The `fleet` command, forked from a process that has imported it. Importing would take a fifth of the suite's time."""
 
+import faulthandler
 import multiprocessing
 import os
 import pkgutil
@@ -28,6 +29,7 @@ def _become_fleet(words, network, environment, out, err):
     for number, path in ((1, out), (2, err)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    faulthandler.register(signal.SIGUSR1, 2)
     sys.argv = ["fleet", *words]
     fleet.cli.main()
 
@@ -63,5 +65,8 @@ class Command:
 
     def wait(self, timeout=180):
         self._process.join(timeout)
+        if self.running:
+            self.send(signal.SIGUSR1)  # its stacks show where it waits
+            self._process.join(2)
         assert not self.running, f"the command still runs after {timeout} s:\n{self.output}"
         return self._process.exitcode

@@ -177,7 +177,7 @@ def strike(turn, scene):
     if heal:
         heal()
     if turn.rebooted:
-        turn.world.settle_bystanders()
+        turn.world.settle_bystanders(watchers=int(outlives_it))
     if outlives_it:
         wait_until_mended(turn, lambda: command.running or fail(f"the watcher ended:\n{command.output}"))
         command.send(signal.SIGINT)

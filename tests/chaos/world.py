@@ -51,7 +51,7 @@ class World:
 
     # Bystanders
 
-    def settle_bystanders(self):
+    def settle_bystanders(self, watchers=0):
         """A colleague's deployment under the same account, the same program started by hand, and a container."""
         roles = {"theirs": server("theirs", 9000, hosts=["h1", "h2"])}
         theirs = self.lab.inventory("colleague", roles=roles, verify=False)
@@ -67,7 +67,8 @@ class World:
         self.their_containers = self._containers("--filter=label=bystander")
         self.bystanders = {}
         for host in self.hosts:
-            wait_for(lambda host=host: not host.processes("sshd: root"), "the colleague's connections to close")
+            # A watcher's connection stays open.
+            wait_for(lambda host=host: len(host.processes("sshd: root")) <= watchers, "the colleague to disconnect")
             self.bystanders[host.name] = {
                 process.pid: process.command for process in host.workload() if not self._transient(process)
             }
