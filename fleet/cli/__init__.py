@@ -59,7 +59,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # start-up makes many objects and little garbage
     atexit.register(gc.freeze)  # otherwise the collector goes through them all again at exit
     words = sys.argv[1:] or ["--help"]
-    output.guard(stop_when_lost=words[0] == "logs")  # it only prints, and with -f would never stop
+    output.guard(stop_when_lost=words[0] in ("logs", "top"))  # they only print, and might never stop
     logging.getLogger("fleet").addHandler(LoggedWarnings())
     try:
         with needing_unix():

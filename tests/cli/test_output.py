@@ -21,6 +21,11 @@ IN_ORDER = [
     "status --json",
     "logs -f",
     "ask hello",
+    "bench --input-len 16 --output-len 2 --seconds 0.2",
+    "compare",
+    "top",
+    "profile serve --seconds 0.1",
+    "sweep demo.yaml --sim --try args.max-num-seqs=8 --dry-run",
     "ls",
     "show",
     "diagnose",
@@ -38,7 +43,7 @@ IN_ORDER = [
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "demo.yaml").write_text(SERVING)
+    (tmp_path / "demo.yaml").write_text(f"{SERVING}\nprofiling: true")
     (tmp_path / "play.yaml").write_text("- {hosts: all, gather_facts: false, tasks: [debug: ]}")
     (tmp_path / "launch.sh").write_text("export ASCEND_RT_VISIBLE_DEVICES=0\nvllm serve /m --host 198.51.100.1\n")
 
