@@ -22,7 +22,7 @@ from fleet.remote.measure.prompts import canary_at
 from fleet.remote.measure.types import Prompts
 
 READINGS = 20  # in a window, at most one every tick
-CHUNKS_A_WORKER = 5000  # a second. That is about a third of a core
+CHUNKS_A_WORKER = 5000  # a second, as a first guess. More workers start if these are too busy
 MOST_WORKERS = 32
 
 
