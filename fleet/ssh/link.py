@@ -190,6 +190,12 @@ class Link:
         with self._sending:
             self._write(frames.encode(kind, request, value))
 
+    def _cancel(self, request: int) -> None:
+        """Never waits for a lock. The collector closes generators, and so their streams, in the middle of a send."""
+        self._abandoned.append(request)  # the next frame carries it, so no later call overtakes it
+        if self.alive:
+            threading.Thread(target=self._send, args=(frames.PING, 0), daemon=True).start()
+
     def _write(self, frame: bytes) -> None:
         """The caller holds the lock. If the write fails, the link counts as lost."""
         while self._abandoned:
@@ -321,7 +327,7 @@ class Stream(Generic[R]):
         if not self._done:
             self._done = True
             self._replies.put((frames.RESULT, None, 0))
-            self._link._send(frames.CANCEL, self._request)
+            self._link._cancel(self._request)
 
     def __enter__(self) -> Stream[R]:
         return self
@@ -330,5 +336,5 @@ class Stream(Generic[R]):
         self.close()
 
     def __del__(self) -> None:
-        if not self._done:  # the collector may run inside a send, so the next frame carries the cancel
+        if not self._done:  # Python may be exiting, when no thread can start
             self._link._abandoned.append(self._request)

@@ -1,5 +1,6 @@
 """The helper, through real sshd."""
 
+import gc
 import hashlib
 import os
 import signal
@@ -10,6 +11,7 @@ import pytest
 from fleet.errors import Unreachable
 from fleet.remote.channel import frames
 from fleet.ssh import Pool, RemoteError
+from fleet.ssh.bootstrap import send_all
 from tests.lab import wait_for
 from tests.ssh import sample
 from tests.ssh.support import STUBBORN, Terminal, sshd_log, target
@@ -103,6 +105,27 @@ def test_a_stream_waits_for_its_reader_and_holds_up_nothing_else(link):
     assert sum(len(next(stream)) for _ in range(3 * limit)) == 300_000 * limit
     del stream
     wait_for(lambda: link.call(sample.state)["closed"], "a dropped stream to be cancelled")
+
+
+def test_the_collector_may_close_a_stream_in_the_middle_of_a_send(link, host, monkeypatch):
+    def items():
+        with link.lines(["sh", "-c", "echo started; exec sleep 9875"]) as stream:
+            yield from stream
+
+    def collect_and_send(channel, data):
+        gc.collect()
+        send_all(channel, data)
+
+    cycle = [items()]
+    cycle.append(cycle)
+    next(cycle[0])
+    monkeypatch.setattr("fleet.ssh.link.send_all", collect_and_send)
+    del cycle
+    caller = threading.Thread(target=link.run, args=(["true"],), daemon=True)
+    caller.start()
+    caller.join(10)
+    assert not caller.is_alive()
+    wait_for(lambda: not host.processes("sleep 9875"), "the command to go")
 
 
 def test_closing_a_stream_from_another_thread_ends_it_and_its_command(link, host):
