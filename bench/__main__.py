@@ -16,6 +16,8 @@ PARTS = (
     "release",
     "logs",
     "image_push",
+    "fan_out",
+    "round_trips",
     "diagnose",
     "check",
     "transport",

@@ -24,8 +24,8 @@ def make_image(desk, name, megabytes, layers):
 
 
 def fleet_run(lab, hosts, tasks, **keys):
-    roles = {"web": {"command": ["sleep", "600"], "instances": len(hosts)}}
-    inventory = lab.inventory(hosts={host.name: {"roles": ["web"]} for host in hosts}, roles=roles, **keys)
+    roles = keys.setdefault("roles", {"web": {"command": ["sleep", "600"], "instances": len(hosts)}})
+    inventory = lab.inventory(hosts={host.name: {"roles": list(roles)} for host in hosts}, **keys)
     playbook = lab.folder / "prepare.yaml"
     playbook.write_text(PLAYBOOK % ", ".join(f"{task}: {{}}" for task in tasks))
     return timed([FLEET, "run", playbook, "-i", inventory])[0]

@@ -1,45 +1,39 @@
-"""Bulk data through a jump host, against the lab's sshd. Needs root.
+"""What a transfer costs the controller through a jump host, against the lab's sshd. Needs root.
 
 python -m bench.jump
 """
 
+import os
 import statistics
+import tempfile
 import time
+from pathlib import Path
 
-from fleet.inventory import Ssh
-from fleet.ssh import Pool
+import fleet
 from tests.lab import Lab
 
-BULK_MB = 100
+BULK_MB = 200
 RUNS = 3
 
 
-def download(link):
-    with link.pipe(["head", "-c", f"{BULK_MB}000000", "/dev/zero"]) as pipe:
-        assert sum(map(len, iter(pipe.read, b""))) == BULK_MB * 10**6
-
-
-def upload(link):
-    block = bytes(10**6)
-    with link.pipe(["sh", "-c", "cat >/dev/null"]) as pipe:
-        assert all(pipe.write(block) for _ in range(BULK_MB)) and pipe.finish().rc == 0
-
-
-def cpu_seconds(action, link):
+def cpu_seconds(source, dest, inventory):
     start = time.process_time()
-    action(link)
+    (copied,) = fleet.cp(source, dest, which=inventory).values()
+    assert copied.bytes_sent == BULK_MB * 10**6, copied
     return time.process_time() - start
 
 
 def main():
-    with Lab() as lab:
+    with Lab() as lab, tempfile.TemporaryDirectory() as scratch:
         gate, host = lab.add_all(2)
-        direct = Ssh(host=host.address, **lab.ssh())
-        with Pool({"direct": direct, "jump": direct.model_copy(update={"jump": f"root@{gate.address}"})}) as pool:
-            for route in pool.targets:
-                for action in (download, upload):
-                    cpu = statistics.median(cpu_seconds(action, pool.link(route)) for _ in range(RUNS))
-                    print(f"{route}, {action.__name__} of {BULK_MB} MB: {cpu:.2f} s of the controller's CPU")
+        bulk = Path(scratch, "bulk")
+        bulk.write_bytes(os.urandom(BULK_MB * 10**6))
+        for route, more in {"direct": {}, "jump": {"jump": f"root@{gate.address}"}}.items():
+            inventory = lab.inventory(route, hosts={host.name: {}}, ssh=lab.ssh(**more))
+            names = [f"{route}{run}" for run in range(RUNS)]
+            up = statistics.median(cpu_seconds(bulk, f"all:/{name}", inventory) for name in names)
+            down = statistics.median(cpu_seconds(f"all:/{name}", Path(scratch), inventory) for name in names)
+            print(f"{route}, {BULK_MB} MB: {up:.2f} s of the controller's CPU to send, and {down:.2f} s to collect")
 
 
 if __name__ == "__main__":

@@ -5,15 +5,14 @@ python -m bench.transport [HOSTS...]
 
 import resource
 import statistics
-import subprocess
 import sys
 import time
 
 from fleet.inventory import Ssh
+from fleet.remote import store
 from fleet.ssh import Pool
 from tests.lab import Lab
 
-BULK_MB = 1000
 LINES = 2_000_000
 
 
@@ -40,36 +39,12 @@ def many_hosts(targets):
     )
 
 
-def one_host(link, ssh):
-    openssh = ["ssh", "-F", "none", "-c", "aes128-gcm@openssh.com", "-i", ssh.key, "-l", ssh.user]
-    openssh += ["-o", f"UserKnownHostsFile={ssh.known_hosts}", ssh.host]
-    block, source, sink = bytes(10**6), f"head -c {BULK_MB}000000 /dev/zero", "cat >/dev/null"
-
-    def upload():
-        with link.pipe(["sh", "-c", sink]) as pipe:
-            assert all(pipe.write(block) for _ in range(BULK_MB)) and pipe.finish().rc == 0
-
-    def upload_with_openssh():
-        with subprocess.Popen([*openssh, sink], stdin=subprocess.PIPE) as process:
-            process.stdin.writelines(block for _ in range(BULK_MB))
-        assert process.returncode == 0
-
-    def download():
-        with link.pipe(source.split()) as pipe:
-            assert sum(map(len, iter(pipe.read, b""))) == BULK_MB * 10**6
-
-    def download_with_openssh():
-        subprocess.run([*openssh, "-n", source], stdout=subprocess.DEVNULL, check=True)
-
+def one_host(link):
     def follow():
         items = link.lines(["sh", "-c", f"yes {'x' * 99} | head -n {LINES}"])
         assert sum(item.get("out", b"").count(b"\n") for item in items) == LINES
 
-    print(f"call: {statistics.median(seconds(lambda: link.call('store.boot_id')) for _ in range(200)) * 1000:.2f} ms")
-    for name, pair in {"upload": (upload, upload_with_openssh), "download": (download, download_with_openssh)}.items():
-        runs = [[BULK_MB / seconds(action) for action in pair] for _ in range(3)]
-        ours, theirs = map(statistics.median, zip(*runs, strict=True))
-        print(f"{name}: {ours:.0f} MB/s, OpenSSH {theirs:.0f} MB/s")
+    print(f"call: {statistics.median(seconds(lambda: link.call(store.boot_id)) for _ in range(200)) * 1000:.2f} ms")
     print(f"lines of 100 bytes: {LINES / seconds(follow):,.0f} a second")
 
 
@@ -78,7 +53,7 @@ def main(counts):
         _, addresses = lab.crowd(max(counts))
         targets = {address: Ssh(host=address, **lab.ssh("bob")) for address in addresses}
         with Pool(targets) as pool:
-            one_host(pool.link(addresses[0]), targets[addresses[0]])
+            one_host(pool.link(addresses[0]))
         for count in counts:
             many_hosts({address: targets[address] for address in addresses[:count]})
 

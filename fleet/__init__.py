@@ -12,7 +12,7 @@ from fleet.errors import BadInput, Failed, FleetError, NothingUp, Refused, Unrea
 from fleet.events import Event
 
 _LAZY = {
-    "api.commands": ("execute", "shell"),
+    "api.commands": ("cp", "execute", "shell"),
     "api.deployments": ("find", "load"),
     "api.imports": ("ImportNote", "Imported", "import_files"),
     "api.inventories": ("render", "schema"),
@@ -21,6 +21,7 @@ _LAZY = {
     "api.samples": ("samples",),
     "api.usage": ("ls",),
     "checks": ("Finding",),
+    "deployment.cp": ("Copied",),
     "deployment.deployment": ("Deployment",),
     "deployment.exec": ("CommandResult",),
     "deployment.history": ("Revision",),
@@ -30,6 +31,7 @@ _LAZY = {
     "deployment.render": ("Rendered", "RenderedProcess"),
     "deployment.results": ("Down", "ProcessStatus", "Status", "Up", "WatcherStatus"),
     "deployment.top": ("RankLoad",),
+    "deployment.tunnel": ("Tunnel",),
     "deployment.watch": ("Watched",),
     "diagnose": ("Cause", "Diagnosis"),
     "diagnose.given": ("diagnose_files",),
@@ -41,16 +43,16 @@ _LAZY = {
 }
 
 __all__ = [
-    "BadInput", "Candidate", "Cause", "Change", "Changes", "ChipUsage", "CommandResult", "Comparison", "Deployment",
-    "Diagnosis", "Down", "Event", "Failed", "Finding", "FleetError", "ImportNote", "Imported", "LogBatch", "LogLine",
-    "Logs", "NothingUp", "Point", "ProcessStatus", "RankLoad", "Recap", "Refused", "Rendered", "RenderedProcess",
-    "Revision", "Run", "SpeedChange", "Status", "Sweep", "Unreachable", "Up", "Usage", "Watched", "WatcherStatus",
-    "compare", "diagnose_files", "execute", "find", "import_files", "load", "ls", "render", "run", "runs", "samples",
-    "schema", "shell",
+    "BadInput", "Candidate", "Cause", "Change", "Changes", "ChipUsage", "CommandResult", "Comparison", "Copied",
+    "Deployment", "Diagnosis", "Down", "Event", "Failed", "Finding", "FleetError", "ImportNote", "Imported", "LogBatch",
+    "LogLine", "Logs", "NothingUp", "Point", "ProcessStatus", "RankLoad", "Recap", "Refused", "Rendered",
+    "RenderedProcess", "Revision", "Run", "SpeedChange", "Status", "Sweep", "Tunnel", "Unreachable", "Up", "Usage",
+    "Watched", "WatcherStatus", "compare", "cp", "diagnose_files", "execute", "find", "import_files", "load", "ls",
+    "render", "run", "runs", "samples", "schema", "shell",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from fleet.api.commands import execute, shell
+    from fleet.api.commands import cp, execute, shell
     from fleet.api.deployments import find, load
     from fleet.api.imports import Imported, ImportNote, import_files
     from fleet.api.inventories import render, schema
@@ -59,6 +61,7 @@ if TYPE_CHECKING:
     from fleet.api.samples import samples
     from fleet.api.usage import ls
     from fleet.checks import Finding
+    from fleet.deployment.cp import Copied
     from fleet.deployment.deployment import Deployment
     from fleet.deployment.exec import CommandResult
     from fleet.deployment.history import Revision
@@ -68,6 +71,7 @@ if TYPE_CHECKING:
     from fleet.deployment.render import Rendered, RenderedProcess
     from fleet.deployment.results import Down, ProcessStatus, Status, Up, WatcherStatus
     from fleet.deployment.top import RankLoad
+    from fleet.deployment.tunnel import Tunnel
     from fleet.deployment.watch import Watched
     from fleet.diagnose import Cause, Diagnosis
     from fleet.diagnose.given import diagnose_files

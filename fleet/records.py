@@ -14,6 +14,8 @@ from fleet.errors import Failed
 from fleet.remote import store
 from fleet.remote.types import DeploymentRecord, ProcessRef
 
+WEIGHTS = "the weights"  # a key of a process's identity, beside "image" and the names of the forks
+
 
 def instance_of(process: str) -> str:
     return process.rpartition(".")[0]

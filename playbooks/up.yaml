@@ -15,6 +15,8 @@
     - name: Check the inventory and the hosts
       check: {stage: hosts}
       when: found.anything_new and not ansible_check_mode
+    - name: Start to read the weights into free memory
+      warm:
 
 - name: prepare
   <<: *everywhere

@@ -12,6 +12,7 @@ need docker-registry docker-registry
 need podman podman
 need ip iproute2
 need nft nftables
+need rsync rsync
 need ps procps
 need sudo sudo
 need tcsh tcsh

@@ -18,11 +18,11 @@ from fleet.errors import BadInput, FleetError, needing_unix
 
 GROUPS = {
     "Launch, change and stop": ("up", "restart", "rollback", "watch", "down"),
-    "See what runs": ("status", "logs", "ask", "diagnose", "show", "history", "ls"),
+    "See what runs": ("status", "logs", "ask", "tunnel", "diagnose", "show", "history", "ls"),
     "Measure": ("bench", "sweep", "compare", "top", "profile"),
     "Look before you launch": ("check", "plan", "render"),
     "Write an inventory": ("init", "import", "schema"),
-    "Work on the hosts": ("exec", "shell", "run"),
+    "Work on the hosts": ("exec", "shell", "cp", "run"),
 }
 VERBS = [verb for verbs in GROUPS.values() for verb in verbs]
 _MODULES = {"exec": "exec_", "import": "import_"}
@@ -59,7 +59,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # start-up makes many objects and little garbage
     atexit.register(gc.freeze)  # otherwise the collector goes through them all again at exit
     words = sys.argv[1:] or ["--help"]
-    output.guard(stop_when_lost=words[0] in ("logs", "top"))  # they only print, and might never stop
+    output.guard(stop_when_lost=words[0] in ("logs", "top", "tunnel"))  # they change nothing, and might never stop
     logging.getLogger("fleet").addHandler(LoggedWarnings())
     try:
         with needing_unix():

@@ -20,6 +20,7 @@ from fleet.cli.common import (
     console,
     print_json,
 )
+from fleet.text import duration, plain
 
 
 def command(
@@ -53,7 +54,8 @@ def command(
             take_over=take_over,
         )
     if as_json:
-        print_json({"name": deployment.name, "endpoint": done.endpoint, "changed": done.changed, "model": done.model})
+        fields = {"endpoint": done.endpoint, "changed": done.changed, "model": done.model}
+        print_json({"name": deployment.name, **fields, "phases": done.phases, "stages": done.stages})
         return
     what = ", ".join(only) if only and not done.endpoint else deployment.name
     at = f" at {done.endpoint}" if done.endpoint else ""
@@ -61,3 +63,13 @@ def command(
     console().print(f"\n{what} is up{at}{simulated}: {done.changed} changed", style="bold green")
     if done.curl:
         console().print(f"  {done.curl}")
+    if done.behind_bastion:
+        console().print(f"  It is behind a bastion. `fleet tunnel -i {deployment.name}` brings it to this machine.")
+    if phases := _long_ones(done.phases):
+        console().print(plain(f"  It took {duration(sum(done.phases.values()))}: {phases}."), style="dim")
+    if stages := _long_ones(done.stages):
+        console().print(plain(f"  The slowest start: {stages}."), style="dim")
+
+
+def _long_ones(seconds: dict[str, float]) -> str:
+    return ", ".join(f"{name} {duration(took)}" for name, took in seconds.items() if took >= 1)

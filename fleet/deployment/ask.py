@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from fleet.deployment.session import Session, api_key
-from fleet.errors import BadInput, NothingUp
+from fleet.deployment.session import Session
+from fleet.errors import BadInput
 from fleet.lifecycle.client import CHAT, Client, parsed, problem_with, text_in
 from fleet.remote.types import HttpReply
 
@@ -20,11 +20,7 @@ KEPT_BYTES = 65536  # of the reply, to show if it is no answer
 def ask(session: Session, text: str, image: str | Path | None, sampling: Mapping[str, float | None]) -> Iterator[str]:
     """What `sampling` leaves as None is the server's choice."""
     body = _question(text, image) | {key: value for key, value in sampling.items() if value is not None}
-    launched = session.launched()
-    if launched.record["down"]:
-        raise NothingUp(f"{session.name} is down", fix="Start it with `fleet up`.")
-    client = Client(launched.pool, launched.state, launched.record, api_key(launched.record["api_key_env"]))
-    return _stream_answer(client, body)
+    return _stream_answer(session.launched().client(), body)
 
 
 def _question(text: str, image: str | Path | None) -> dict[str, object]:

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fleet.deployment.session import Launched, Session, api_key
-from fleet.errors import Failed, NothingUp, raise_worst
+from fleet.deployment.session import Launched, Session
+from fleet.errors import Failed, raise_worst
 from fleet.events import Event, Listener
 from fleet.inventory import Workload, parse_inventory
 from fleet.lifecycle.client import COMPLETIONS, Client, parsed
@@ -147,11 +147,10 @@ class Subject:
 def ready_client(launched: Launched) -> Client:
     """Figures of a service that is partly down would pass for those of the whole."""
     raise_worst(launched.state.errors.values())
-    if launched.record["down"]:
-        raise NothingUp(f"{launched.record['name']} is down", fix="Start it with `fleet up`.")
+    client = launched.client()
     if failure := first_not_ready(launched.state, launched.record):
         raise failure
-    return Client(launched.pool, launched.state, launched.record, api_key(launched.record["api_key_env"]))
+    return client
 
 
 def _answers(client: Client, emit: Listener) -> list[Answers]:

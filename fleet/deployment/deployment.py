@@ -16,12 +16,14 @@ from fleet.text import as_words
 
 if TYPE_CHECKING:
     from fleet.checks import Finding
+    from fleet.deployment.cp import Copied
     from fleet.deployment.exec import Command, CommandResult, OnOutput
     from fleet.deployment.history import Revision
     from fleet.deployment.logs import Logs
     from fleet.deployment.plan import Changes
     from fleet.deployment.render import Rendered
     from fleet.deployment.top import RankLoad
+    from fleet.deployment.tunnel import Tunnel
     from fleet.deployment.watch import Watched
     from fleet.diagnose import Diagnosis
     from fleet.measure.results import Run
@@ -186,6 +188,23 @@ class Deployment:
 
         self._listen(ignore)
         return in_deployment(self._session.launched(), target, become).exec(command, once, on_output)
+
+    def cp(
+        self, source: str | Path, dest: str | Path, *, become: bool = False, on_event: Listener = ignore
+    ) -> dict[str, Copied]:
+        """Copy a file or a folder. One side is TARGET:PATH, with a target as for `exec`. The results are by host."""
+        from fleet.deployment.cp import cp, parse
+        from fleet.deployment.exec import in_deployment
+
+        request, emit = parse(source, dest), self._listen(on_event)
+        return cp(in_deployment(self._session.launched(), request.target, become), request, emit)
+
+    def tunnel(self, *, port: int | None = None, on_event: Listener = ignore) -> Tunnel:
+        """Bring the endpoint to the controller's loopback. Use the result in a `with` block."""
+        from fleet.deployment.tunnel import Tunnel
+
+        emit = self._listen(on_event)
+        return Tunnel(self._session.launched(), port, emit)
 
     def status(self, *, probe: bool = False) -> Status:
         """Ask the hosts. `probe` also sends a real request, since a frozen engine still passes its health check."""

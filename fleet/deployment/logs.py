@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import queue
 import re
 import threading
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -128,10 +129,9 @@ def _chosen(launched: Launched, target: str | None, rank: int | None) -> list[Pr
 def _at_most(count: int, batches: Iterator[LogBatch]) -> Iterator[LogBatch]:
     """A busy process writes more lines between the time that they are counted and the time that they are read."""
     for batch in batches:
-        yield batch._replace(lines=batch.lines[:count])
+        if count > 0:
+            yield batch._replace(lines=batch.lines[:count])
         count -= len(batch.lines)
-        if count <= 0:
-            return
 
 
 class _Reader:
@@ -147,10 +147,20 @@ class _Reader:
             host: self.state.errors[host] for host in map(self._host, self.processes) if host in self.state.errors
         }
         reachable = [process for process in self.processes if self._host(process) not in silent]
-        locations = [self._locate(process) for process in reachable]
-        for process, location in zip(reachable, locations, strict=True):
-            if location["cursor"]:
-                batches = self._read(self._host(process), [process], {process["id"]: location["cursor"]})
+        locations = list(self._locate_all(reachable).values())
+        found = [(one, where["cursor"]) for one, where in zip(reachable, locations, strict=True) if where["cursor"]]
+        cursors: dict[str, dict[str, LogCursor]] = {}
+        for process, cursor in found:
+            cursors.setdefault(self._host(process), {})[process["id"]] = cursor
+        with ExitStack() as stack:  # all hosts begin at once, and each runs only a little ahead
+            name, health_checks = self.state.name, self.query.health_checks
+            streams = {
+                host: stack.enter_context(self.pool.link(host).stream(reader.read, name, own, health_checks))
+                for host, own in cursors.items()
+            }
+            for process, _ in found:
+                chunks = itertools.takewhile(lambda chunk: chunk["data"], streams[self._host(process)])
+                batches = (self._batch(process, chunk) for chunk in chunks)
                 yield from batches if self.query.lines is None else _at_most(self.query.lines, batches)
         if silent:
             raise logs_missing(silent)
@@ -178,6 +188,9 @@ class _Reader:
     def _host(self, process: ProcessRef) -> str:
         return self.state.connection_name(process["host"])
 
+    def _locate_all(self, processes: list[ProcessRef]) -> dict[int, LogLocation]:
+        return self.pool.all(range(len(processes)), lambda number: self._locate(processes[number]))
+
     def _locate(self, process: ProcessRef) -> LogLocation:
         query = self.query
         return self.pool.link(self._host(process)).call(
@@ -194,16 +207,19 @@ class _Reader:
         """`cursors` follows the reading, so that it can be resumed."""
         by_id, query = {process["id"]: process for process in processes}, self.query
         stream = self.pool.link(host).stream(
-            reader.read, name=self.state.name, cursors=cursors, follow=query.follow, health_checks=query.health_checks
+            reader.follow, name=self.state.name, cursors=cursors, health_checks=query.health_checks
         )
         self.streams.append(stream)
         with stream:
             for chunk in stream:
                 cursors[chunk["id"]] = chunk["cursor"]
-                one, lines = by_id[chunk["id"]], lines_in(chunk["data"], self.secrets)
-                if query.grep:
-                    lines = list(filter(query.grep.search, lines))
-                yield LogBatch(one["role"], one["instance"], one["rank"], one["host"], one["label"], lines)
+                yield self._batch(by_id[chunk["id"]], chunk)
+
+    def _batch(self, process: ProcessRef, chunk: LogChunk) -> LogBatch:
+        lines = lines_in(chunk["data"], self.secrets)
+        if self.query.grep:
+            lines = list(filter(self.query.grep.search, lines))
+        return LogBatch(process["role"], process["instance"], process["rank"], process["host"], process["label"], lines)
 
     def _follow_host(self, host: str, arrived: queue.Queue[LogBatch | FleetError]) -> None:
         processes = [process for process in self.processes if self._host(process) == host]
@@ -222,9 +238,9 @@ class _Reader:
                 self.pool.reconnect(host)
                 self.emit(Event("note", host, f"{host} is back; its logs go on where they stopped.", host))
                 lost = False
-            for process in processes:
-                if process["id"] not in cursors:
-                    cursors[process["id"]] = self._locate(process)["cursor"] or {"attempt": 0, "offset": 0}
+            new = [process for process in processes if process["id"] not in cursors]
+            for number, location in self._locate_all(new).items():
+                cursors[new[number]["id"]] = location["cursor"] or {"attempt": 0, "offset": 0}
             for batch in self._read(host, processes, cursors):
                 deliver(batch)
 

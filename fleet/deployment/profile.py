@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import shlex
-import shutil
-import tarfile
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
-from typing import IO
+from pathlib import Path
 
 from fleet.deployment.bench import ready_client
+from fleet.deployment.exec import link_beside
 from fleet.deployment.session import Launched
 from fleet.errors import BadInput, Failed, FleetError, raise_worst, suggest
 from fleet.events import Event, Listener
@@ -22,10 +20,12 @@ from fleet.lifecycle.log_sources import source_of
 from fleet.lifecycle.readings import servers_of, take_readings
 from fleet.plan.engines.vllm import PROFILER_FOLDER, PROFILER_PATH
 from fleet.plan.model import BACK_ENDS
+from fleet.prepare.container import within
 from fleet.records import instance_of, select
 from fleet.remote.lifecycle import exec as remote_exec
 from fleet.remote.types import ProcessSpec
 from fleet.text import masked, plain
+from fleet.transfer import Party, collect, list_files
 
 MAX_SECONDS = 600
 START_SECONDS = 120
@@ -33,17 +33,16 @@ STOP_SECONDS = 1800  # the engine writes its traces before it answers
 
 # On Ascend, workers leave raw data, which only torch_npu can read. Each rank's two summaries are small, and a whole
 # trace is not, so only the first rank's is fetched whole. Other profilers write their finished traces themselves.
-ANALYSE_AND_PACK = """\
+ANALYSE_AND_LIST = """\
 cd "$folder" 2>/dev/null || exit 0
 set -e; shopt -s nullglob
 raw=(*_ascend_pt)
-[ ${#raw[@]} -gt 0 ] || exec tar -cf - .
+[ ${#raw[@]} -gt 0 ] || exec printf '\\0%s' *
 python3 -c 'from torch_npu.profiler.profiler import analyse; import sys; analyse(sys.argv[1])' "$PWD" >&2
 whole=("${raw[0]}"/ASCEND_PROFILER_OUTPUT/*)
 [ ${#whole[@]} -gt 0 ] || { echo "torch_npu's analysis wrote nothing in $PWD" >&2; exit 1; }
 [ -n "$first" ] || whole=()
-printf '%s\\n' "${whole[@]}" */ASCEND_PROFILER_OUTPUT/{op_statistic,step_trace_time}.cs[v] | sort -u | sed /^$/d |
-  tar -cf - -T -
+printf '\\0%s' "${whole[@]}" */ASCEND_PROFILER_OUTPUT/{op_statistic,step_trace_time}.cs[v]
 """
 _REMOVE = 'rm -rf -- "$folder"'
 _RENEW = f'{_REMOVE} && mkdir -p -- "$folder"'
@@ -68,7 +67,9 @@ def profile(launched: Launched, target: str, seconds: float, output: str | Path 
 
     emit(Event("task", "analysing and fetching the traces"))
     first = next(iter(specs))
-    fetched = client.pool.all(specs, lambda id_: _fetch(client, specs[id_], folders[id_], id_ == first, into / id_))
+    fetched = client.pool.all(
+        specs, lambda id_: _fetch(client, specs[id_], folders[id_], id_ == first, into / id_, emit)
+    )
     files = [file for own in fetched.values() for file in own]
     if not files:
         raise Failed(f"the profiler of {target} wrote no trace", fix=f"See `fleet logs {target}`.")
@@ -157,48 +158,37 @@ def _send_requests(client: Client, seconds: float) -> None:
     client.pool.all(range(max(ranks, 2)), keep_asking)
 
 
-def _fetch(client: Client, spec: ProcessSpec, folder: str, is_first: bool, into: Path) -> list[Path]:
-    files = []
-    try:
-        with tempfile.TemporaryFile(dir=into.parent) as archive:
-            _run(client, spec, f"first={'yes' if is_first else ''}\n{ANALYSE_AND_PACK}", folder, archive)
-            if archive.tell():
-                archive.seek(0)
-                files = _unpack(archive, into)
-    except (OSError, tarfile.TarError) as error:
-        raise Failed(f"{into}: the traces could not be written: {error}", fix="Give -o a folder with room.") from None
+def _fetch(client: Client, spec: ProcessSpec, folder: str, is_first: bool, into: Path, emit: Listener) -> list[Path]:
+    printed = _run(client, spec, f"first={'yes' if is_first else ''}\n{ANALYSE_AND_LIST}", folder)
+    wanted = [os.fsdecode(name) for name in printed.split(b"\0")[1:] if name]  # a sourced script may print first
+    with link_beside(client.link_to(spec), client.state.name, spec, to_write=False) as link:
+        party = Party(spec["host"], link)
+        listing = list_files(party, folder)
+        files = (
+            [entry for entry in listing["files"] if any(within(entry["name"], w) for w in wanted)] if listing else []
+        )
+        if listing and files:
+            outcome = collect(party, {**listing, "files": files, "folders": []}, str(into), spec["label"], emit)
+            if isinstance(outcome, FleetError):
+                raise outcome
     _run(client, spec, _REMOVE, folder)  # they can be gigabytes, in a folder that colleagues need too
-    return files
+    return [into / entry["name"] for entry in files]
 
 
-def _unpack(archive: IO[bytes], into: Path) -> list[Path]:
-    """Only plain files, and only below `into`, whatever the host has sent."""
-    files = []
-    with tarfile.open(fileobj=archive) as members:
-        for member in members:
-            name = PurePosixPath(member.name)
-            if member.isfile() and not name.is_absolute() and ".." not in name.parts:
-                files.append(into / name)
-                files[-1].parent.mkdir(parents=True, exist_ok=True)
-                with files[-1].open("wb") as file:
-                    shutil.copyfileobj(members.extractfile(member) or archive, file)
-    return files
-
-
-def _run(client: Client, spec: ProcessSpec, script: str, folder: str, stdout: IO[bytes] | None = None) -> None:
+def _run(client: Client, spec: ProcessSpec, script: str, folder: str) -> bytes:
     """In the process's own environment, where its traces and its torch_npu are."""
-    said, env = b"", {"FLEET_COMMAND": f"folder={shlex.quote(folder)}\n{script}"}
+    printed, said, env = b"", b"", {"FLEET_COMMAND": f"folder={shlex.quote(folder)}\n{script}"}
     stream = client.link_to(spec).stream(
         remote_exec.run, name=client.state.name, process=spec["id"], env=env, stdin=b""
     )
     with stream as parts:
         for part in parts:
             said = (said + part.get("err", b""))[-2000:]
-            if stdout:
-                stdout.write(part.get("out", b""))
+            printed += part.get("out", b"")
             if part.get("rc"):
                 raise Failed(
                     f"the traces of {source_of(spec)} could not be read",
                     evidence=masked(plain(said.decode(errors="replace")), [client.key]).strip(),
                     fix=f"They are still there: `fleet shell {spec['id']}` leads to them.",
                 )
+    return printed

@@ -14,6 +14,9 @@ class Up:
     changed: int  # processes started or stopped, and other steps that changed something
     model: str | None = None
     curl: str = field(default="", compare=False)  # a command that sends the endpoint a request
+    behind_bastion: bool = field(default=False, compare=False)  # so the controller may need a tunnel to the endpoint
+    phases: dict[str, float] = field(default_factory=dict, compare=False)  # seconds, by play of up.yaml or of a hook
+    stages: dict[str, float] = field(default_factory=dict, compare=False)  # seconds, of the slowest process's start
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from fleet.remote.types import DeploymentRecord, HostEntry
 from fleet.ssh import Pool
 
 if TYPE_CHECKING:
+    from fleet.lifecycle.client import Client
     from fleet.plan.model import Plan
 
 OnPrompt = Callable[[], AbstractContextManager[object]]
@@ -35,6 +36,13 @@ class Launched:
     @property
     def secrets(self) -> list[str]:
         return [api_key(self.record["api_key_env"], needed=False), *self.pool.secrets]
+
+    def client(self, needs_key: bool = True) -> Client:
+        from fleet.lifecycle.client import Client  # a plain status starts quicker without it
+
+        if self.record["down"]:
+            raise NothingUp(f"{self.record['name']} is down", fix="Start it with `fleet up`.")
+        return Client(self.pool, self.state, self.record, api_key(self.record["api_key_env"], needs_key))
 
 
 class Session:

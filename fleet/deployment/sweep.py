@@ -116,10 +116,17 @@ def _workload(state: State) -> Workload:
 
 def _running_revision(session: Session) -> int | None:
     try:
-        session.launched().state.require_owner(records.whoami())
-        return next((revision.revision for revision in history(session) if revision.current), None)
+        state = session.launched().state
     except NothingUp:
         return None
+    state.require_owner(records.whoami())
+    current = next((revision.revision for revision in history(session) if revision.current), None)
+    if current is None and any(process.alive for process in state.processes):
+        raise Refused(
+            f"{session.name} is up, but the hosts have no whole record of how, so a sweep could not put it back",
+            fix="Run `fleet up` or `fleet down` first.",
+        )
+    return current
 
 
 def _check_trials(session: Session, text: str, trials: list[Trial], emit: Listener) -> None:

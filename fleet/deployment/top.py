@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fleet.deployment.session import Session, api_key
-from fleet.errors import BadInput, FleetError, NothingUp
+from fleet.deployment.session import Session
+from fleet.errors import BadInput, FleetError
 from fleet.facts import Chip
 from fleet.lifecycle.chips import listed_chips
 from fleet.lifecycle.client import Client
@@ -59,11 +59,7 @@ def _refreshing(session: Session, client: Client, seconds: float) -> Iterator[li
 
 
 def _client(session: Session) -> Client:
-    launched = session.launched()
-    if launched.record["down"]:
-        raise NothingUp(f"{session.name} is down", fix="Start it with `fleet up`.")
-    key = api_key(launched.record["api_key_env"], needed=False)
-    return Client(launched.pool, launched.state, launched.record, key)
+    return session.launched().client(needs_key=False)
 
 
 def _rows(client: Client, before: Readings, after: Readings, simulated: bool) -> list[RankLoad]:

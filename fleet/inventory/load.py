@@ -158,6 +158,8 @@ def _tidy(value: Any, path: KeyPath, folder: Path, places: Places) -> Any:
         return value
     if _CONTROLLER_PATH.fullmatch(key) or (re.fullmatch(r"install/[^/]+/git", key) and value.startswith((".", "~"))):
         return os.path.abspath(folder / os.path.expanduser(value))
+    if re.fullmatch(r"(roles/[^/]+/)?model/source", key) and re.match(r"dir:\s*\S", value):
+        return "dir:" + os.path.abspath(folder / os.path.expanduser(value.removeprefix("dir:").strip()))
     if (short := _SHORTHAND.fullmatch(key)) and not re.match(r"\w+：", value):
         return dict.fromkeys(_LONGHAND[short[1]], value)
     return value

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, WithJsonSchema, model_validator
@@ -130,21 +130,30 @@ class Model(Section):
     path: Line | None = None
     name: Line | None = None
     draft: Line | None = None
-    source: Word | None = None
+    source: Line | None = None
     revision: Word | None = None
     exclude: Many[Line] = ()
 
     @model_validator(mode="after")
-    def _known_hub(self) -> Model:
-        if self.source and not re.fullmatch(r"(modelscope|hf):\w[\w.-]*/\w[\w.-]*", self.source):
-            raise Problem(f"'{self.source}' names no hub", "Write modelscope:ORG/NAME or hf:ORG/NAME.", "source")
+    def _known_source(self) -> Model:
+        if self.source and not re.fullmatch(
+            r"(modelscope|hf):\w[\w.-]*/\w[\w.-]*|dir:.+|host:[^:]+(:/.*)?", self.source
+        ):
+            fix = "Write modelscope:ORG/NAME, hf:ORG/NAME, dir:PATH, host:NAME or host:NAME:/PATH."
+            raise Problem(f"'{self.source}' names no hub, folder or host", fix, "source")
         return self
 
 
-def _require_source(model: Model, has_source: bool, *keys: str) -> None:
+def _check_source(model: Model, sources: list[str], hosts: Collection[str], *keys: str) -> None:
+    """`sources` are those that this section's other keys apply to."""
     for key in ("revision", "exclude"):
-        if getattr(model, key) and not has_source:
-            raise Problem("goes only with model.source", "Name the hub's repository there, or remove this.", *keys, key)
+        if getattr(model, key) and not sources:
+            raise Problem("goes only with model.source", "Name the weights' source there, or remove this.", *keys, key)
+    if model.revision and all(source.startswith(("dir:", "host:")) for source in sources):
+        raise Problem("goes only with a hub", "A folder has no revisions. Remove this.", *keys, "revision")
+    kind, host, *_ = f"{model.source}:".split(":")
+    if kind == "host" and host not in hosts:
+        raise Problem(f"there is no host '{host}'", suggest(host, hosts), *keys, "source")
 
 
 class KvPool(Section):
@@ -372,14 +381,14 @@ class Inventory(Settings):
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
     @model_validator(mode="after")
-    def _downloads_have_a_source(self) -> Inventory:
+    def _sources_fit(self) -> Inventory:
         top = self.model or Model()
         roles = {name: role.model for name, role in self.roles.items() if role.model}
         inheriting = [model for model in roles.values() if top.path is None or model.path in (None, top.path)]
-        _require_source(top, any(model.source for model in [top, *inheriting]), "model")
+        _check_source(top, [model.source for model in [top, *inheriting] if model.source], self.hosts, "model")
         for name, model in roles.items():
             source = overlay(top, model).source if model in inheriting else model.source
-            _require_source(model, bool(source), "roles", name, "model")
+            _check_source(model, [source] if source else [], self.hosts, "roles", name, "model")
         return self
 
     def where(self, *path: str | int) -> str:

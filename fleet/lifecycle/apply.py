@@ -116,10 +116,9 @@ class Applier:
 
     def _has_scripts(self, undo: Undo) -> bool:
         """They are fetched now, because new attempts are about to take their place on the hosts."""
+        owners = {spec["id"]: instance for instance in undo.instances for spec in instance.specs}
         try:
-            for instance in undo.instances:
-                for spec in instance.specs:
-                    instance.scripts(spec["id"])
+            self._hosts.pool.all(owners, lambda process: owners[process].scripts(process))
         except Failed as error:
             self._emit(Event("warning", text=f"If this change fails, only `fleet rollback` undoes it: {error.message}"))
             return False

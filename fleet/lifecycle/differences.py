@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from fleet.credentials import masked_value
 from fleet.plan.command_line import CommandLine, as_map, json_object
 from fleet.plan.engines import ENGINES
+from fleet.records import WEIGHTS
 from fleet.remote.types import ProcessSpec
 
 _SWITCH = "on"  # how a flag without a value is shown
@@ -26,10 +27,11 @@ def differences(old: ProcessSpec, new: ProcessSpec, ignore: Collection[str] = ()
             yield f"the {key} changed"
         elif key == "files":
             yield from (f"file {name} changed" for name in _differing(as_map(before[key]), as_map(after[key])))
+        elif key == "identity":  # to drop `model.source` changes no weights
+            now = as_map(after[key])
+            yield from _changed({k: v for k, v in as_map(before[key]).items() if k != WEIGHTS or k in now}, now)
         elif isinstance(after[key], dict):
-            yield from _changed(
-                as_map(before[key]), as_map(after[key]), "" if key in ("env", "identity") else f"{key} "
-            )
+            yield from _changed(as_map(before[key]), as_map(after[key]), "" if key == "env" else f"{key} ")
         else:
             yield from _changed({key: before[key]}, {key: after[key]})
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -19,6 +20,9 @@ from fleet.ssh import Pool
 from fleet.text import duration
 
 T = TypeVar("T")
+
+CLASH_SECONDS = 10  # a holder that is younger than this may be about to give its locks back
+RETRY_SECONDS = 0.2
 
 
 class Locked(Refused):
@@ -80,16 +84,19 @@ class DeploymentHosts:
         waiting = list(self.entries)
         while True:
             if lock_for:
-                self._lock(waiting, lock_for, required)
-            surveys.update(self._each(waiting, self._survey_host, required))
+                surveys.update(self._lock_and_survey(waiting, lock_for, required))
+            surveys.update(self._each([host for host in waiting if host not in surveys], self._survey_host, required))
             state = DeploymentState(self.name, dict(self.entries), surveys, dict(self._errors), self.local_record)
             waiting = self._add_recorded_hosts(state)
             if not waiting:
                 return state
 
     def unlock(self) -> None:
-        held, self._locked = self._locked, []
-        self.pool.each(held, lambda host: self.pool.link(host).call(claims.unlock, name=self.name))
+        self._unlock(self._locked)
+
+    def _unlock(self, hosts: list[str]) -> None:
+        self._locked = [host for host in self._locked if host not in hosts]
+        self.pool.each(hosts, lambda host: self.pool.link(host).call(claims.unlock, name=self.name))
 
     def record_launch(self, state: DeploymentState, record: DeploymentRecord) -> DeploymentState:
         """Write the record here and on its hosts, and end it on the hosts that it no longer has."""
@@ -143,18 +150,32 @@ class DeploymentHosts:
                 raise self._errors[host]
         return answers
 
-    def _lock(self, hosts: list[str], owner: str, required: Collection[str]) -> None:
-        """Connect to all at once, but lock one after another, so that of two commands one gets every lock."""
+    def _lock_and_survey(self, hosts: list[str], owner: str, required: Collection[str]) -> dict[str, Survey]:
+        """All at once. Of two commands that clash, the one that has the first host waits for the other to give way."""
         holder: LockHolder = {"who": owner, "run": self._run}
+        surveys: dict[str, Survey] = {}
 
         def lock(host: str) -> LockHolder | None:
-            return self.pool.link(host).call(claims.lock, name=self.name, holder=holder)
+            link = self.pool.link(host)
+            self._locked.append(host)  # first, since the survey may fail with the lock taken
+            other, survey = link.call(report.lock_and_survey, name=self.name, holder=holder)
+            if survey:
+                surveys[host] = survey
+            else:
+                self._locked.remove(host)
+            return other
 
-        for host in self._each([host for host in hosts if host not in self._locked], self.pool.link, required):
-            answers = self._each([host], lock, required)
-            if other := answers.get(host):
+        waiting = [host for host in hosts if host not in self._locked]
+        answers, deadline = self._each(waiting, lock, required), time.monotonic() + CLASH_SECONDS
+        while taken := {host: other for host, other in answers.items() if other}:
+            host, other = next(iter(taken.items()))
+            has_first = next(iter(answers)) in surveys
+            if not has_first or other.get("age", 0) > CLASH_SECONDS or time.monotonic() > deadline:
+                self._unlock(list(surveys))
                 raise _locked_by(other, self.name, host)
-            self._locked.extend(answers)
+            time.sleep(RETRY_SECONDS)
+            answers = {**answers, **dict.fromkeys(taken), **self._each(taken, lock, required)}
+        return surveys
 
     def _add_recorded_hosts(self, state: DeploymentState) -> list[str]:
         added = []

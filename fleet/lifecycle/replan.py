@@ -26,7 +26,7 @@ def as_launched(
 ) -> list[InstanceSpec]:
     """The instances of these processes, from the specs and scripts on the hosts."""
     instances: dict[str, list[ProcessSpec]] = {}
-    scripts = {}
+    hosts = {}
     for wanted in chosen:
         if error := state.errors.get(state.connection_name(wanted["host"])):
             raise error
@@ -34,7 +34,8 @@ def as_launched(
         if record["down"] or not (process and process.spec):
             raise Failed(f"{source_of(wanted)} is not up", fix="Start it with `fleet up`.")
         instances.setdefault(instance_of(process.id), []).append({**process.spec, "host": process.host})
-        scripts[process.id] = pool.link(process.host).call(control.scripts, name=state.name, process=process.id)
+        hosts[process.id] = process.host
+    scripts = pool.all(hosts, lambda process: pool.link(hosts[process]).call(control.scripts, state.name, process))
     return [InstanceSpec(instance, specs, lambda process: scripts[process]) for instance, specs in instances.items()]
 
 

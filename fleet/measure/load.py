@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fleet.inventory import Slo
-from fleet.lifecycle.proof.handoff import in_background
 from fleet.measure.window import Level, Window
 from fleet.remote.containers import Location
 from fleet.remote.measure import worker
 from fleet.remote.measure.types import Load, Prompts, Report, Result, Target
 from fleet.ssh import Link
 from fleet.ssh.inner import InnerLink, Interpreter, python_arguments
+from fleet.ssh.threads import in_background
 from fleet.text import masked
 
 TICK_SECONDS = 0.2

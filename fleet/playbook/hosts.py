@@ -42,6 +42,12 @@ class Hosts:
                     found = [name for name in found if name not in chosen]
         return found
 
+    def address_of(self, host: str) -> str | None:
+        """Where other hosts reach it. None for the controller."""
+        if self.inventory and host in self.inventory.hosts:
+            return self.inventory.hosts[host].address
+        return self.ssh[host].host if host in self.ssh else None
+
     def identity(self, host: str) -> dict[str, str | list[str]]:
         return {
             "inventory_hostname": host,

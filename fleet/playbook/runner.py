@@ -256,7 +256,17 @@ class _Batch:
             facts: dict[str, Any] = {}
             connect = partial(link, name, None)
             base = Call(
-                name, {}, {}, connect, run.emit, step.folder, {}, run.options.check, run.options.diff, run.context
+                name,
+                {},
+                {},
+                connect,
+                run.emit,
+                step.folder,
+                {},
+                run.options.check,
+                run.options.diff,
+                run.context,
+                run.hosts.address_of(name),
             )
             execution = Execution(step, base, link, facts, lambda: run.over, run.sandbox)
             outcome = execution.run(run.scope(name, variables, top=facts))

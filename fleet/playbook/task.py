@@ -30,6 +30,7 @@ class Call:
     check: bool = False
     diff: bool = False
     context: Any = None  # whatever the runner's caller passed
+    address: str | None = None  # at which other hosts reach this one
 
 
 @dataclass(frozen=True)

@@ -203,7 +203,7 @@ def _judge(
         if folder != "not known yet" and not coming:
             certain = folder == "absent"
             seen = f"as {process.role} would see it" if certain else "not on the host; it may be in the image"
-            fix = "Correct model.path, mount the weights, or set model.source to have them downloaded."
+            fix = "Correct model.path, mount the weights, or set model.source to have them fetched."
             yield found("model-missing", f"{path} does not exist", seen, fix, certain=certain)
         return
     plugin = plugin or planned(preparation.plan, process, "vllm-ascend")

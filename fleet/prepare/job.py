@@ -1,29 +1,26 @@
-"""Long work in an engine's own interpreter: show its progress, send it files, and explain its failure."""
+"""Long work in an engine's own interpreter: show its progress, and explain its failure."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from fleet.errors import Failed, FleetError, Refused
 from fleet.prepare.progress import Progress
-from fleet.prepare.trees import Tree
-from fleet.ssh import Link, RemoteError
+from fleet.ssh import Controller, Link, RemoteError
 from fleet.ssh.errors import InterpreterEnded, RemoteProblem
 from fleet.ssh.inner import InnerLink, Interpreter
 from fleet.text import size
 
 if TYPE_CHECKING:
-    from fleet.remote.prepare.types import Note, WantedFiles
+    from fleet.remote.prepare.types import Note
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_BATCH_BYTES = 2 * 1024 * 1024
 _CAUSE = re.compile(r"\berror\b[: ]|Error: |No space left", re.I)
 _PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
 
@@ -38,13 +35,11 @@ def _no_advice(log: str) -> str:
 
 @dataclass
 class Job:
-    link: Link
+    link: Link | Controller
     interpreter: Interpreter
     progress: Progress
-    trees: Mapping[str, Tree] = field(default_factory=dict)  # what it may ask for, by name
     env: Mapping[str, str] = field(default_factory=dict)  # travels on standard input, so it may hold secrets
     advice_for: Callable[[str], str] = _no_advice  # from the log of a failure that brings none of its own
-    _chunks: Iterator[bytes] = field(default_factory=lambda: iter(()), init=False)
 
     def call(self, function: Callable[P, R], /, *positional: P.args, **named: P.kwargs) -> R:
         """Start the interpreter, run one function of fleet/remote in it, and end it."""
@@ -55,7 +50,7 @@ class Job:
     def started(self) -> Iterator[InnerLink]:
         """The interpreter, and so its container, lives until the block ends."""
         try:
-            with self.link.inside(self.interpreter, self.env, on_line=self._log, on_note=self._hear) as inner:
+            with InnerLink(self.link, self.interpreter, self.env, None, self._log, self._hear) as inner:
                 yield inner
         except RemoteProblem as problem:
             raise self._error(problem.reason, problem.fix, problem.refused) from None
@@ -78,39 +73,14 @@ class Job:
     def _log(self, line: str) -> None:
         self.progress.log(without_passwords(line))
 
-    def _hear(self, note: Note) -> list[bytes] | None:
-        if "next_chunks" in note:
-            return self._next_batch()
-        if "wanted" in note:
-            self._chunks = self._read(note["wanted"])
-        elif "stage" in note:
+    def _hear(self, note: Note) -> None:
+        if "stage" in note:
             self.progress.begin(without_passwords(note["stage"]))
         elif "downloaded" in note:
             self.progress.say(f"{self.progress.stage}: {size(note['downloaded'])}")
         else:
             for line in note["log"].splitlines():
                 self._log(line.decode(errors="replace"))
-        return None
-
-    def _read(self, wanted: WantedFiles) -> Iterator[bytes]:
-        name, paths = wanted["tree"], wanted["paths"]
-        tree = self.trees[name]
-        for count, path in enumerate(paths, 1):
-            if path not in tree.files:
-                raise Failed(f"{self.link.host} asked for {path!r}, which is not part of {name}")
-            self.progress.say(f"sending {name.lstrip('.')}: {count} of {len(paths)} files", count / len(paths))
-            for chunk in tree.chunks(path):
-                yield zlib.compress(chunk, 1)
-            yield b""
-
-    def _next_batch(self) -> list[bytes]:
-        batch, total = [], 0
-        for chunk in self._chunks:
-            batch.append(chunk)
-            total += len(chunk)
-            if total >= _BATCH_BYTES:
-                break
-        return batch
 
 
 def _excerpt(lines: list[str]) -> str:

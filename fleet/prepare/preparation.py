@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from fleet.events import Listener, ignore
 from fleet.plan.model import Plan, Process
+from fleet.transfer.parties import Party
 
 if TYPE_CHECKING:
-    from fleet.ssh import Pool
+    from fleet.ssh import Link, Pool
 
 
 def runs_in_image(process: Process) -> bool:
@@ -37,7 +38,7 @@ class Runtime:
     image: str | None = None  # on that host, forks included; None on the host itself or in an existing container
     docker: list[str] = field(default_factory=lambda: ["docker"])
     options: list[str] = field(default_factory=list)  # for `docker run`: devices, mounts, network, shm
-    identity: dict[str, str] = field(default_factory=dict)  # image digest and commits; part of the fingerprint
+    identity: dict[str, str] = field(default_factory=dict)  # image digest, commits and weights; part of the fingerprint
     checkouts: dict[str, str] = field(default_factory=dict)  # by fork, as git shows it to the user; never compared
     env: dict[str, str] = field(default_factory=dict)  # laid over the process's own
     sharing: Sharing | None = None
@@ -76,6 +77,10 @@ class Preparation:
 
     def runtime(self, process: Process) -> Runtime:
         return self.runtimes.get(process.id) or Runtime()
+
+    def party(self, host: str, inside: Link | None = None) -> Party:
+        """A host in a transfer, or a container there."""
+        return Party(host, inside or self.pool.link(host), self.plan.inventory.hosts[host].address)
 
     def with_runtimes(self, runtimes: Mapping[str, Runtime]) -> Preparation:
         """What the next step is given, after a step has returned these."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet import assets
-from fleet.errors import BadInput, Failed
+from fleet.errors import BadInput
 from fleet.remote import store
 
 CHUNK = 2**20
@@ -24,13 +24,8 @@ class Tree:
     root: Path
     files: dict[str, tuple[str, str]]  # by path: its mode ("file", "program" or "link") and its hash
 
-    def chunks(self, path: str) -> Iterator[bytes]:
-        seen = hashlib.sha256()
-        for chunk in _content(self.root / path):
-            seen.update(chunk)
-            yield chunk
-        if not seen.hexdigest().startswith(self.files[path][1]):
-            raise Failed(f"{self.root / path} changed while it was being sent", fix="Run it again.")
+    def read(self, path: str) -> bytes:
+        return b"".join(_content(self.root / path))
 
 
 def key_of(*parts: object) -> str:

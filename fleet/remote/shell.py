@@ -95,36 +95,6 @@ def _split_at_last_line_end(data: bytes) -> tuple[bytes, bytes]:
     return data[:end], data[end:]
 
 
-def attached(argv: Sequence[str], helper_pid: int) -> None:
-    """Give this process's own channel to a command, and end it if the channel or the helper goes."""
-    import threading
-
-    def watch() -> None:
-        hang_up = select.poll()
-        hang_up.register(1, 0)
-        while not hang_up.poll(1000) and os.path.exists(f"/proc/{helper_pid}"):
-            pass
-        stop_all()
-
-    exit_on_signals()
-    try:
-        job = _start(argv)
-    except (OSError, ValueError) as error:
-        rc, reason = _not_started(argv, error)
-        os.write(2, reason)
-        os._exit(rc)
-    watcher = threading.Thread(target=watch, daemon=True)
-    try:
-        watcher.start()
-        rc = _exit_code(job.wait())
-    except SystemExit:
-        stop_all()
-        raise
-    if _closing:
-        watcher.join()
-    os._exit(rc)
-
-
 def exit_on_signals() -> None:
     """Turn the first TERM, HUP or INT into SystemExit, so that there is time to clean up."""
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import binascii
 import functools
 import re
 import time
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, ParamSpec
 
 from fleet.assets import is_remote_package, remote_source
@@ -33,6 +35,7 @@ LISTEN = (
     'f=open(0,"rb",0,closefd=False);n=int(next(filter(bytes.strip,f)));code=bytearray();'
     'any(map(code.extend,iter(lambda:f.read(n-len(code)),b"")));_signal.alarm(0);exec(code)'
 )
+NESTED_ARGUMENTS = [*OPTIONS, LISTEN]  # of the Python that `Link.nested` talks to
 OLDEST_PYTHON = (3, 7)
 NUDGE_SECONDS = 2
 SUDO_TRIES = 3
@@ -103,7 +106,14 @@ def sources_for(function: Callable[..., object], sent: Iterable[str] = (BOOT,)) 
 def program(function: Callable[P, object], /, *positional: P.args, **named: P.kwargs) -> str:
     """Python code that runs a function where nothing of fleet is installed."""
     assert not positional, "give the arguments by name"
-    return f"{_module(BOOT)[0]}\nstart({sources_for(function)!r}, {wire_name(function)!r}, {named!r})"
+    return f"{_loader(function)}\nstart(sources, {wire_name(function)!r}, {named!r})"
+
+
+@functools.cache
+def _loader(function: Callable[..., object]) -> str:
+    """Compressed, so that it fits into what a new connection may send at once."""
+    packed = binascii.b2a_base64(zlib.compress(f"{_module(BOOT)[0]}\nsources = {sources_for(function)!r}".encode()))
+    return f"import binascii, zlib; exec(zlib.decompress(binascii.a2b_base64({packed!r})))"
 
 
 def modules_of_program(function: Callable[..., object]) -> set[str]:
@@ -193,6 +203,14 @@ class Bootstrap:
             if offered:
                 raise SudoPasswordRejected(f"{self.host}: sudo did not accept the password", fix=fix)
             raise Failed(f"{self.host}: sudo needs a password", fix=fix)
+
+    def enter(self, argv: Sequence[str], stdin: bytes) -> None:
+        """Go on in the Python that this command starts with NESTED_ARGUMENTS, after it has read `stdin`."""
+        self._run(f"import os; os.execvp({argv[0]!r}, {list(argv)!r})")
+        send_all(self.channel, stdin)
+        if not self._expect(_LISTENING):
+            fix = "It needs Python 3.7 or later. If that is not `python3`, set `python` in the inventory."
+            raise Failed(f"{self.host}: fleet could not start Python there", evidence=self._last_words(), fix=fix)
 
     def start(self, function: Callable[P, object], /, *positional: P.args, **named: P.kwargs) -> None:
         """Run a function as the channel's program, without waiting for it."""

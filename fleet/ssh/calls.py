@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -31,13 +32,20 @@ class Call:
         names = list(inspect.signature(function).parameters)[: len(positional)]
         return cls(function, dict(**dict(zip(names, positional, strict=True)), **named))
 
-    def encode(self, kind: int, request: int, sent: set[str]) -> bytes:
-        """The request, after the modules that the helper still lacks. Those are added to `sent`."""
-        frame = frames.encode(kind, request, [wire_name(self.function), self.arguments])
-        if sources := sources_for(self.function, sent):
-            sent.update(sources)
-            return frames.encode(frames.SOURCES, 0, sources) + frame
-        return frame
+    def encode(self, kind: int, request: int) -> bytes:
+        return frames.encode(kind, request, [wire_name(self.function), self.arguments], pack=True)
+
+    def sources(self, sent: set[str]) -> bytes:
+        """What has to go before the request: the modules that the helper still lacks. Those are added to `sent`."""
+        sources = sources_for(self.function, sent)
+        sent.update(sources)
+        return _encoded(tuple(sorted(sources.items()))) if sources else b""
+
+
+@functools.lru_cache(maxsize=64)
+def _encoded(sources: tuple[tuple[str, str], ...]) -> bytes:
+    """Every host gets the same modules, so they are compressed once."""
+    return frames.encode(frames.SOURCES, 0, dict(sources), pack=True)
 
 
 def error_from(host: str, failure: Failure) -> FleetError:

@@ -229,11 +229,9 @@ class Dropped(Unreachable):
 
 def _handshake_group(route: Route) -> object:
     """Routes that may pass through the same sshd share one limit on logins at a time."""
-    if route.via:
-        return route.via
     if route.proxy_command:
         return "any ProxyCommand"
-    return ("loopback" if is_loopback(route.address) else route.address, route.port)
+    return (route.via, "loopback" if is_loopback(route.address) else route.address, route.port)
 
 
 def _may_ask(route: Route) -> bool:

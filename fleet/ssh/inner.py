@@ -21,6 +21,7 @@ from fleet.ssh.errors import InterpreterEnded
 from fleet.ssh.work import command, work_of
 
 if TYPE_CHECKING:
+    from fleet.ssh.caller import Controller
     from fleet.ssh.link import Link
 
 P = ParamSpec("P")
@@ -47,6 +48,13 @@ def python_arguments(keep_workdir: bool = False) -> list[str]:
 class Interpreter:
     location: containers.Location
     script: str  # bash, which ends by starting Python with `python_arguments`
+    is_private: bool = True  # or else it may go on the command line, which the old bash of macOS needs
+
+    def command(self) -> tuple[list[str], bytes]:
+        """What runs the script, and what it has to be fed first."""
+        if self.is_private:
+            return containers.command(self.location), containers.script_input(self.script)
+        return containers.command(self.location, ["bash", "-c", self.script]), b""
 
 
 class InnerLink:
@@ -54,7 +62,7 @@ class InnerLink:
 
     def __init__(
         self,
-        link: Link,
+        link: Link | Controller,
         interpreter: Interpreter,
         env: Mapping[str, str],
         timeout: float | None,
@@ -74,9 +82,8 @@ class InnerLink:
         self._frames: Iterator[tuple[int, int, Any, int]] | None = None
         alarm = int(timeout) + _ALARM_MARGIN_SECONDS if timeout else 0
         # The line numbers of the script stay as they are.
-        script = containers.script_input(f"exec {_CHANNEL}>&1 >&2; {interpreter.script}")
-        stdin = script + sized(program(inner.serve, env=dict(env), seconds=alarm))
-        argv = containers.command(interpreter.location)
+        argv, start = replace(interpreter, script=f"exec {_CHANNEL}>&1 >&2; {interpreter.script}").command()
+        stdin = start + sized(program(inner.serve, env=dict(env), seconds=alarm))
         self._output = link.stream(relay.run, key=self._key, argv=argv, stdin=stdin, timeout=timeout)
         self._work = command(interpreter.location.program, timeout)
         self._output.wait_for(self._work)
@@ -87,7 +94,7 @@ class InnerLink:
         self._frames = self._frames or self._wait_until_started()
         # The limit stays that of the whole interpreter. The function only says what it is doing.
         self._output.wait_for(replace(self._work, doing=work_of(function, call.arguments).doing))
-        self._send(call.encode(frames.CALL, next(self._requests), self._modules))
+        self._send(call.sources(self._modules) + call.encode(frames.CALL, next(self._requests)))
         for kind, _, value, _ in self._frames:
             if kind == frames.RESULT:
                 result: R = value
@@ -103,7 +110,7 @@ class InnerLink:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        with self._output:  # closing it stops whatever still runs
+        with contextlib.closing(self._output):  # closing it stops whatever still runs
             if error is None:
                 self._finish()
             elif isinstance(error, FleetError) and not isinstance(error, Unreachable):

@@ -17,7 +17,7 @@ from fleet.remote.shell import Completed
 from fleet.ssh.bootstrap import DEFAULT_PYTHON, Bootstrap, modules_of_program, send_all
 from fleet.ssh.calls import Call, error_from
 from fleet.ssh.errors import lost
-from fleet.ssh.pipe import Pipe
+from fleet.ssh.threads import in_background
 from fleet.ssh.waiting import TICK_SECONDS, Patience, Stuck, Wait
 from fleet.ssh.work import Work, command, work_of
 
@@ -46,6 +46,7 @@ class Link:
         patience: Patience,
         python: str | None,
         become: Callable[[Bootstrap], None] | None = None,
+        enter: tuple[Sequence[str], bytes] | None = None,
     ) -> None:
         self.host = host
         #: Whether a call was given up. It may go on at any time, until the helper ends.
@@ -54,14 +55,19 @@ class Link:
         self._patience = patience
         self._python = python
         self._become = become
+        self._is_nested = enter is not None
+        self._nested: set[Link] = set()
         self._requests = itertools.count(1)
         self._waiting: dict[int, Replies] = {}
         self._abandoned: list[int] = []
         self._sending = threading.Lock()
-        self._started = threading.Event()
         self._loss: FleetError | None = None
-        self._pid = 0
-        with self._bootstrap() as bootstrap:
+        with connection.session(host) as channel:
+            bootstrap = Bootstrap(host, channel, python)
+            if become:
+                become(bootstrap)
+            if enter:
+                bootstrap.enter(*enter)
             bootstrap.start(helper.serve)
         self._modules = modules_of_program(helper.serve)
         self._python = bootstrap.python  # so that later channels need not look for it
@@ -127,17 +133,23 @@ class Link:
         call = Call.of(shell.lines, argv=argv, env=dict(env or {}), cwd=cwd, stdin=stdin, timeout=timeout)
         return Stream(self, *self._request(frames.STREAM, call), self._wait(command(argv, timeout)))
 
-    def pipe(self, argv: Sequence[str]) -> Pipe:
-        """A command with a channel of its own, for bulk data."""
-        self._started.wait()
+    @contextlib.contextmanager
+    def nested(self, argv: Sequence[str], stdin: bytes) -> Iterator[Link]:
+        """A whole helper in another place on this host, such as a container, on a channel of its own.
+
+        `argv` reads `stdin`, and then runs Python with `bootstrap.NESTED_ARGUMENTS`.
+        """
         self.raise_if_lost()
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(self._connection.spare_sessions)
-            with self._bootstrap() as bootstrap:
-                bootstrap.start(shell.attached, argv=list(argv), helper_pid=self._pid)
-                bootstrap.started()
-            wait = self._wait(command(argv))
-            return Pipe(self.host, bootstrap.channel, bootstrap.unread, wait, release=undo.pop_all().close)
+        with self._connection.spare_sessions:
+            link = Link(self.host, self._connection, self._patience, self._python, enter=(argv, stdin))
+            self._nested.add(link)
+            try:
+                yield link
+            finally:
+                if link.alive:
+                    link.hang_up(in_background).wait(shell.GRACE_SECONDS + 2)
+                self._nested.discard(link)
+                in_background(link._close_channel)
 
     def terminal(self, argv: Sequence[str]) -> int:
         """Hand the user's terminal to a command, and return its exit code."""
@@ -152,8 +164,10 @@ class Link:
         """Give up on a silent host. Never blocks, so one thread can do this for every link."""
         if self.alive and time.monotonic() - self._last_heard > frames.PATIENCE_SECONDS:
             self._lose(lost(self.host, f"no answer for {frames.PATIENCE_SECONDS} s"))
+        for link in self._nested.copy():
+            link.check_pulse()
 
-    def hang_up(self, in_background: Callable[[Callable[[], None]], None]) -> threading.Event:
+    def hang_up(self, run_beside: Callable[[Callable[[], None]], object]) -> threading.Event:
         """Tell the helper to exit. The event is set once it has, and its locks are free."""
 
         def send_eof() -> None:
@@ -161,16 +175,8 @@ class Link:
                 self._channel.shutdown_write()
 
         self._fail_requests(lost(self.host, "the connection was closed"))
-        in_background(send_eof)
+        run_beside(send_eof)
         return self._channel.status_event
-
-    @contextlib.contextmanager
-    def _bootstrap(self) -> Iterator[Bootstrap]:
-        with self._connection.session(self.host) as channel:
-            bootstrap = Bootstrap(self.host, channel, self._python)
-            if self._become:
-                self._become(bootstrap)
-            yield bootstrap
 
     def _call(self, call: Call, work: Work) -> Any:
         _, replies = self._request(frames.CALL, call)
@@ -179,10 +185,10 @@ class Link:
 
     def _request(self, kind: int, call: Call) -> tuple[int, Replies]:
         request = next(self._requests)
+        frame = call.encode(kind, request)
         with self._sending:
-            frame = call.encode(kind, request, self._modules)
             replies = self._waiting[request] = Replies()
-            self._write(frame)
+            self._write(call.sources(self._modules) + frame)
         self.raise_if_lost()
         return request, replies
 
@@ -194,7 +200,7 @@ class Link:
         """Never waits for a lock. The collector closes generators, and so their streams, in the middle of a send."""
         self._abandoned.append(request)  # the next frame carries it, so no later call overtakes it
         if self.alive:
-            threading.Thread(target=self._send, args=(frames.PING, 0), daemon=True).start()
+            in_background(lambda: self._send(frames.PING, 0))
 
     def _write(self, frame: bytes) -> None:
         """The caller holds the lock. If the write fails, the link counts as lost."""
@@ -226,8 +232,7 @@ class Link:
 
     def _listen(self, bootstrap: Bootstrap) -> None:
         try:
-            self._pid = bootstrap.started()
-            self._started.set()
+            bootstrap.started()
             for kind, request, value, size in frames.decode(self._receive, bootstrap.unread):
                 replies = self._waiting.get(request) if kind in _NOT_LAST else self._waiting.pop(request, None)
                 if replies:
@@ -256,13 +261,21 @@ class Link:
     def _lose(self, error: FleetError) -> None:
         if self.alive:
             self._fail_requests(error)
-            self._connection.abandon()
+            if self._is_nested:  # its container may have ended, which says nothing about the host
+                in_background(self._close_channel)
+            else:
+                self._connection.abandon()
+
+    def _close_channel(self) -> None:
+        with contextlib.suppress(Exception):
+            self._channel.close()
 
     def _fail_requests(self, error: FleetError) -> None:
         self._loss = self._loss or error
-        self._started.set()
         for replies in self._waiting.copy().values():
             replies.put((_LOST, None, 0))
+        for link in self._nested.copy():
+            link._fail_requests(error)
 
     def raise_if_lost(self) -> None:
         if self._loss:

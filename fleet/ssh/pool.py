@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
 from fleet.errors import BadInput, FleetError, Unreachable, suggest
@@ -21,6 +20,7 @@ from fleet.ssh.link import Link
 from fleet.ssh.once import Once
 from fleet.ssh.prompts import PASSWORD, Prompts
 from fleet.ssh.route import Route, Router, sample_address
+from fleet.ssh.threads import side_by_side
 from fleet.ssh.waiting import Patience, Wait
 from fleet.ssh.work import Work
 
@@ -97,6 +97,10 @@ class Pool:
             return state.root_link.get(lambda: Link(host, connection, self.patience, python, self._become))
         return link
 
+    def is_behind_bastion(self, host: str) -> bool:
+        route = self._route(host) if host in self.targets else None
+        return bool(route and (route.via or route.proxy_command))
+
     def reconnect(self, host: str) -> Link:
         self._forget([host])
         return self.link(host)
@@ -120,26 +124,7 @@ class Pool:
         """Call a function for all keys at once. They are usually hosts. A key's FleetError is its result."""
         ordered = list(dict.fromkeys(keys))
         self.refuse_samples(key for key in ordered if isinstance(key, str))
-        results: dict[K, T | FleetError] = {}
-        bugs: list[BaseException] = []
-        done: SimpleQueue[K] = SimpleQueue()
-
-        def work(key: K) -> None:
-            try:
-                results[key] = function(key)
-            except FleetError as error:
-                results[key] = error
-            except BaseException as error:
-                bugs.append(error)
-            done.put(key)
-
-        for key in ordered:
-            self._workers.submit(work, key)
-        for _ in ordered:
-            done.get()
-        if bugs:
-            raise bugs[0]
-        return {key: results[key] for key in ordered}
+        return side_by_side(ordered, function, self._workers)
 
     def all(self, keys: Iterable[K], function: Callable[[K], T]) -> dict[K, T]:
         """Like `each`, but when all have finished, raise the first key's error."""

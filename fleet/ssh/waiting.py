@@ -29,7 +29,7 @@ class Patience:
 
 
 class Wait:
-    """The clock of one call, stream or pipe. Whoever waits calls `check` about once a second."""
+    """The clock of one call or stream. Whoever waits calls `check` about once a second."""
 
     def __init__(self, patience: Patience, host: str, work: Work) -> None:
         self.work = work

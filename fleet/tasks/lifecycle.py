@@ -70,7 +70,8 @@ def verify(call: Call) -> Result:
         return {"changed": False, "msg": "left out, as not every role is up"}
     client = Client(rollout.hosts.pool, state, state.record, rollout.options.api_key)
     proved = prove_launch(client, rollout.emit)
-    note_outcome(rollout.hosts.pool, state, "verified", rollout.emit)
+    if not rollout.was_verified:
+        note_outcome(rollout.hosts.pool, state, "verified", rollout.emit)
     return {"changed": False, "msg": proved}
 
 

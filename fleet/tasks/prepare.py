@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fleet.checks.finding import override_advice
 from fleet.errors import Refused
 from fleet.events import Event
+from fleet.plan.model import BACK_ENDS
 from fleet.playbook.task import Call, Result, Task
 from fleet.prepare.check import STAGES, check_environment_stage, check_hosts_stage
 from fleet.prepare.container import prepare_containers
@@ -15,6 +16,7 @@ from fleet.prepare.install import build_forks, install_live
 from fleet.prepare.preparation import Preparation, Prepared
 from fleet.prepare.tune import Tuning, tune_host, wanted_on
 from fleet.prepare.weights import provide_weights
+from fleet.prepare.weights.warm import warm_weights
 from fleet.tasks.rollout import rollout_of
 
 
@@ -62,6 +64,15 @@ def weights(call: Call) -> Result:
     return _result(call, _run_step(call, provide_weights))
 
 
+def warm(call: Call) -> Result:
+    rollout = rollout_of(call)
+    if rollout.has_plan and not call.check:
+        running = rollout.observe(dry_run=True).state.processes
+        serving = {process.host for process in running if process.alive and process.kind in BACK_ENDS}
+        warm_weights(rollout.background, rollout.preparation(call.emit, call.check), serving)
+    return {"changed": False}
+
+
 def container(call: Call) -> Result:
     return _result(call, _run_step(call, prepare_containers))
 
@@ -102,6 +113,7 @@ TASKS = {
     "image": Task(image, scope="deployment"),
     "install": Task(install, scope="deployment", options=("stage",), choices={"stage": ("build", "live")}),
     "weights": Task(weights, scope="deployment"),
+    "warm": Task(warm, scope="deployment", read_only=True),
     "container": Task(container, scope="deployment"),
     "tune": Task(tune, options=("state",), choices={"state": ("applied", "restored")}),
 }

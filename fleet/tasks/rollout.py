@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 
 from fleet.errors import BadInput
@@ -41,6 +42,8 @@ class Rollout:
         self.host_facts: Mapping[str, HostFacts] = {}  # from the first stage of the checks, for the second
         self.warnings_shown: set[tuple[str, str]] = set()  # each finding's code and message
         self.is_partly_up = False  # `verify` found that --only left a part of the service down
+        self.was_verified = False  # the revision has that mark already, which nothing takes away
+        self.background = ExitStack()  # work that nothing waits for
         self._wanted = wanted
         self._applier: Applier | None = None
         self._unstored: tuple[History, Draft] | None = None  # the revision that the change set launches
@@ -111,7 +114,7 @@ class Rollout:
         hosts = {**(history.current.record["hosts"] if history.current else {}), **changes.state.hosts}
         launch = launch_of(changes.record, instances, hosts)
         draft = history.draft(launch, self.options.owner, changes.record["time"], trial=self.options.trial)
-        self._unstored = history, draft
+        self._unstored, self.was_verified = (history, draft), draft.summary["outcome"] == "verified"
         return replace(changes, record={**changes.record, "revision": draft.summary["number"]})
 
     def record(self) -> Applier:

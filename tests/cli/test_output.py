@@ -36,6 +36,8 @@ IN_ORDER = [
     "run play.yaml -i demo.yaml --sim",
     "exec serve -- pwd",
     "exec a --once -- yes",
+    "cp launch.sh serve:/tmp/",
+    "tunnel",
     "down",
 ]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import fleet
-from fleet.deployment.profile import ANALYSE_AND_PACK
+from fleet.deployment.profile import ANALYSE_AND_LIST
 from fleet.measure import load, meter
 from fleet.sim import server_control
 from tests.lab import wait_for
@@ -175,8 +175,7 @@ def test_ascends_raw_traces_are_analysed_and_only_the_first_comes_whole(tmp_path
     (tmp_path / "torch_npu/profiler/profiler.py").write_text(ANALYSE)
     env = {**os.environ, "PYTHONPATH": str(tmp_path), "folder": str(tmp_path / "traces"), "first": "yes"}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    archive = subprocess.check_output(["bash", "-c", ANALYSE_AND_PACK], env=env)
-    names = subprocess.check_output(["tar", "-tf", "-"], input=archive).decode().split()
+    names = set(subprocess.check_output(["bash", "-c", ANALYSE_AND_LIST], env=env).decode().split("\0")[1:])
     assert sorted(name[:2] + " " + Path(name).stem for name in names) == [
         "r0 op_statistic",
         "r0 step_trace_time",

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from fleet.errors import FleetError
+from fleet.inventory import Ssh
 from fleet.playbook.hosts import Hosts
 from fleet.playbook.loader import PLAY_KEYWORDS, TASK_KEYWORDS, load_playbook
 from fleet.playbook.runner import RunOptions, run_plays
@@ -39,7 +40,7 @@ def accepted(folder, play):
     path = folder / "junk.yaml"
     path.write_text(json.dumps([{"hosts": "all", "gather_facts": False, **play}]))
     with contextlib.suppress(FleetError):
-        run_plays(load_playbook(path, TASKS), Hosts({"a": {}}, {"all": ["a"]}, {"a": None}), Wire({}), RunOptions())
+        run_plays(load_playbook(path, TASKS), Hosts({"a": {}}, {"all": ["a"]}, {"a": Ssh()}), Wire({}), RunOptions())
         return True
     return False
 

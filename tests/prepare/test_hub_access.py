@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.prepare.hub_access import Login, choose_access
+from fleet.prepare.weights.hub_access import Login, choose_access
 
 A, B = "https://a.example", "https://b.example"
 

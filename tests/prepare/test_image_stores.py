@@ -135,7 +135,7 @@ def test_compressed_layers_that_a_host_has_are_not_sent_again(module_lab, hosts,
 def test_progress_counts_what_is_sent_and_the_space_check_what_is_unpacked(
     module_lab, hosts, old, name, publish, monkeypatch
 ):
-    monkeypatch.setattr("fleet.prepare.progress.SECONDS_BETWEEN_EVENTS", 0)
+    monkeypatch.setattr("fleet.transfer.bar.SECONDS_BETWEEN_EVENTS", 0)
     publish(name, [os.urandom(3_000_000) + bytes(17_000_000)])
     hosts[0].docker("pull", name)
     path = serving(module_lab, "figures", [hosts[0], old], image=name)
@@ -146,7 +146,11 @@ def test_progress_counts_what_is_sent_and_the_space_check_what_is_unpacked(
     finally:
         old.free_disk()
     assert re.match(r"Loading it takes 23(\.0)? MB", error.value.evidence)
-    totals = {text.partition(" of ")[2] for text in texts(prepare(path, "image"), "progress") if "B of " in text}
+    totals = {
+        text.partition(" of ")[2].partition(",")[0]
+        for text in texts(prepare(path, "image"), "progress")
+        if "B of " in text
+    }
     assert totals == {"3.0 MB"}
 
 

@@ -8,7 +8,8 @@ import uuid
 import pytest
 
 from fleet.errors import BadInput, Failed, Refused, Unreachable
-from tests.lab import BASE_IMAGE, DOCKER_SETUPS, Lab, image_archive, require
+from tests.lab import BASE_IMAGE, DOCKER_SETUPS, Lab, image_archive, require, wait_for
+from tests.lab.distance import limit_uplink
 from tests.lab.docker import lend_docker
 from tests.prepare.archives import layers, load, small_archive, tar
 from tests.prepare.support import prepare, serving, traffic, write
@@ -196,15 +197,19 @@ def test_a_link_cut_in_the_middle_of_a_push_is_reported_and_the_next_run_finishe
     path = serving(module_lab, "cut", hosts, image={"name": name, "archive": str(archive)})
 
     def cut(event):
-        if event.host == "b" and event.text == "receiving it":
+        if event.host == "b" and (event.fraction or 0) > 0.3:
             hosts[1].cut()
 
+    limit_uplink(module_lab, 100)
     try:
         with pytest.raises(Unreachable, match=r"b: the link was lost after \d"):
             prepare(path, "image", on_event=cut)
     finally:
+        limit_uplink(module_lab, None)
+        wait_for(lambda: not hosts[1].processes("python3"), "its helper to give up")
         hosts[1].mend()
-    assert prepare(path, "image").results["image"]["msg"].endswith("to b")
+    result = prepare(path, "image").results["image"]
+    assert result["msg"].endswith("to b") and result["sent"]["b"] < 32_000_000
     assert layers(hosts[0], name) == layers(hosts[1], name)
 
 

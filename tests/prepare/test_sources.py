@@ -11,7 +11,9 @@ from fleet.prepare.image.dockerfile import ignorer
 from fleet.prepare.install import git as sources
 from fleet.prepare.install import packages
 from fleet.prepare.install.advice import advice_for
+from fleet.prepare.staging import stage
 from fleet.remote.prepare import layers
+from fleet.transfer import CONTROLLER
 from tests.prepare.support import commit, git, project, write
 
 
@@ -37,7 +39,7 @@ def test_every_kind_of_ref_is_resolved_and_checked_out(repository):
     refs |= dict.fromkeys(["pull/7/head", "refs/pull/7/head", "pull/7"], proposed)
     assert {ref: sources.resolve("fork", url, ref) for ref in refs} == refs
     tree, (_, version) = sources.check_out("fork", url, proposed)
-    assert b"".join(tree.chunks("word")) == b"proposed"
+    assert tree.read("word") == b"proposed"
     assert version == f"0.14.0rc2.dev2+g{proposed[:7]}"
     assert "word" not in sources.check_out("fork", url, tagged)[0].files
 
@@ -156,11 +158,12 @@ def test_what_an_uncommitted_edit_costs(repository, edit, redeploys, recompiles)
     assert (before["id"] != after["id"], before["native"] != after["native"]) == (redeploys, recompiles)
 
 
-def test_a_file_that_changes_while_it_is_sent_is_noticed(repository):
+def test_a_file_that_changes_while_it_is_sent_is_noticed(repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLEET_ROOT", str(tmp_path))
     tree = packages.local("fork", Install(path=str(repository)), ignore).tree
     write(repository, {"setup.py": "edited"})
     with pytest.raises(Failed, match="changed while it was being sent"):
-        list(tree.chunks("setup.py"))
+        stage([tree], "name", [CONTROLLER], "the forks", ignore)
 
 
 def test_dockerignore_drops_only_what_surely_stays_out():

@@ -11,7 +11,7 @@ from fleet import assets
 
 DOCUMENTS = Path(__file__).with_name("documents.txt")
 SAMPLE = str(assets.shipped("inventories") / "a3-2node.yaml")
-NAMED_BY_THE_USER = ("env", "files", "commits", "hosts", "unknown", "settings", "noise")
+NAMED_BY_THE_USER = ("env", "files", "commits", "hosts", "unknown", "settings", "noise", "phases", "stages")
 COMMANDS = [
     ["init"],
     ["init", "a3-2node"],
@@ -45,6 +45,8 @@ COMMANDS = [
     ["show"],
     ["ls"],
     ["exec", "decode", "--", "true"],
+    ["cp", "serve.sh", "decode:/tmp/"],
+    ["tunnel"],
     ["run", "play.yaml", "-i", SAMPLE, "--sim"],
     ["restart", "proxy"],
     ["rollback", "1"],
@@ -75,7 +77,12 @@ def fields(value, path):
 def documented(folder):
     def run(verb, *words):
         argv = [sys.executable, "-m", "fleet", verb, "--json", *words]
-        return json.loads(subprocess.run(argv, cwd=folder, stdout=subprocess.PIPE).stdout)
+        if verb != "tunnel":
+            return json.loads(subprocess.run(argv, cwd=folder, stdout=subprocess.PIPE).stdout)
+        with subprocess.Popen(argv, cwd=folder, stdout=subprocess.PIPE) as endless:
+            document = b"".join(iter(endless.stdout.readline, b"}\n")) + b"}"
+            endless.terminate()
+        return json.loads(document)
 
     for name, text in FILES.items():
         (folder / name).write_text(text)

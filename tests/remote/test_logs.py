@@ -33,7 +33,7 @@ def write(folder, data, size=65536, **options):
 
 def printed(lines=None, grep=None, health_checks=False):
     cursor = reader.locate("demo", "a.0.0", 0, lines, grep, health_checks)["cursor"]
-    batches = filter(None, reader.read("demo", {"a.0.0": cursor}, False, health_checks))
+    *batches, _ = filter(None, reader.read("demo", {"a.0.0": cursor}, health_checks))
     return [line for batch in batches for line in lines_in(batch["data"], []) if not grep or grep in line]
 
 
@@ -65,11 +65,11 @@ def test_grep_counts_the_text_that_is_shown(attempt):
 def test_following_waits_for_the_end_of_a_line_and_resumes_at_its_start(attempt):
     long = "模".encode() * 100_000
     write(attempt, b"one\n" + long[:-1])
-    follower = reader.read("demo", {"a.0.0": {"attempt": 1, "offset": 0}}, True)
+    follower = reader.follow("demo", {"a.0.0": {"attempt": 1, "offset": 0}})
     (first,) = filter(None, [next(follower) for _ in range(4)])
     assert first["data"] == b"one\n"
     write(attempt, long[-1:] + b"\n")
-    resumed = reader.read("demo", {"a.0.0": first["cursor"]}, True)
+    resumed = reader.follow("demo", {"a.0.0": first["cursor"]})
     assert next(filter(None, follower))["data"] == next(filter(None, resumed))["data"] == long + b"\n"
 
 

@@ -69,11 +69,10 @@ def test_the_cann_scripts_break_under_set_eu_as_the_real_ones_do():
         assert [run.returncode == 0 for run in runs] == [True, False]
 
 
-def test_a_bulk_pipe_carries_every_byte():
+def test_a_channel_carries_every_byte():
     data = os.urandom(5_000_000)
-    with pool_of(simulated()) as pool, pool.link("a").pipe(["bash", "-c", "sha256sum; echo oops >&2; exit 7"]) as pipe:
-        pipe.write(data)
-        done = pipe.finish()
+    with pool_of(simulated()) as pool:
+        done = pool.link("a").run(["bash", "-c", "sha256sum; echo oops >&2; exit 7"], stdin=data)
     assert (done.rc, done.stdout.split()[0], done.stderr) == (7, hashlib.sha256(data).hexdigest(), "oops\n")
 
 

@@ -11,6 +11,7 @@ import pytest
 from fleet.errors import Failed
 from fleet.prepare.runtime import host_interpreter
 from fleet.ssh import Pool
+from fleet.ssh.bootstrap import NESTED_ARGUMENTS
 from tests.lab import CACHE, PASSWORD, require, wait_for
 from tests.lab.support import unavailable
 from tests.ssh import sample, sample_job
@@ -60,9 +61,8 @@ def assert_works(ssh):
     with Pool({"h": ssh}) as pool:
         link = pool.link("h")
         assert link.run(["printf", "%s", text]) == (0, text, "")
-        with link.pipe(["sh", "-c", 'printf %s "$0"; cat', text]) as pipe:
-            pipe.write(b"data")
-            assert pipe.finish()[:2] == (0, text + "data")
+        with link.nested(["env", f"TEXT={text}", link.executable, *NESTED_ARGUMENTS], b"") as nested:
+            assert nested.run(["printenv", "TEXT"]).stdout == f"{text}\n"
 
 
 @pytest.mark.parametrize("shell", ["bash", "tcsh", "zsh", "dash"])
@@ -147,7 +147,7 @@ def test_sudo_is_a_second_helper_on_the_same_connection(host):
         root = pool.link("h", become=True)
         assert root.run(["sh", "-c", "id -un; echo $HOME"]).stdout == "root\n/root\n"
         assert pool.link("h").run(["id", "-un"]).stdout == "alice\n"
-        assert root.pipe(["sh", "-c", "id -un; cat"]).finish() == (0, "root\n", "")
+        assert root.run(["sh", "-c", "id -un; cat"]) == (0, "root\n", "")
         assert PASSWORD in pool.secrets
         assert not host.processes(PASSWORD)
     assert sshd_log(host).count("Accepted") == before + 1

@@ -1,17 +1,16 @@
 """The helper, through real sshd."""
 
 import gc
-import hashlib
 import os
 import signal
 import threading
 
 import pytest
 
-from fleet.errors import Unreachable
+from fleet.errors import Failed, Unreachable
 from fleet.remote.channel import frames
 from fleet.ssh import Pool, RemoteError
-from fleet.ssh.bootstrap import send_all
+from fleet.ssh.bootstrap import NESTED_ARGUMENTS, send_all
 from tests.lab import wait_for
 from tests.ssh import sample
 from tests.ssh.support import STUBBORN, Terminal, sshd_log, target
@@ -170,39 +169,28 @@ def test_a_lost_link_stays_lost_until_asked(pool, link, host):
     assert pool.link("h").run(["true"]).rc == 0
 
 
-def test_pipes_carry_bytes_both_ways(link):
-    data = os.urandom(20_000_000)
-    with link.pipe(["sh", "-c", "tee /tmp/data | sha256sum; echo note >&2"]) as pipe:
-        assert pipe.write(data)
-        assert pipe.finish() == (0, f"{hashlib.sha256(data).hexdigest()}  -\n", "note\n")
-    with link.pipe(["sh", "-c", "head -c 20000000 /dev/zero >&2; cat /tmp/data; rm /tmp/data"]) as pipe:
-        assert b"".join(iter(pipe.read, b"")) == data
-    assert link.pipe(["nope"]).finish() == (127, "", "nope: command not found\n")
-
-
-def test_a_pipe_says_when_its_command_gave_up(link):
-    with link.pipe(["sh", "-c", "echo full >&2; exit 5"]) as pipe:
-        assert not all(pipe.write(bytes(1_000_000)) for _ in range(1000))
-        assert pipe.finish() == (5, "", "full\n")
-
-
-def test_an_abandoned_pipe_ends_its_command(link, host):
-    with link.pipe(["sh", "-c", "echo started; exec sleep 9875"]) as pipe:
-        assert pipe.read() == b"started\n"
-    wait_for(lambda: not host.processes("sleep 9875"), "the command to go")
-
-
-def test_output_cut_short_is_not_taken_for_its_end(link, host):
-    with link.pipe(["sleep", "9876"]) as pipe:
-        host.kill_ssh()
+def test_a_nested_helper_runs_where_its_command_leads_and_ends_alone(link, host):
+    argv = ["bash", "-c", 'read -r folder; echo noise; cd "$folder"; exec python3 "$@"', "bash", *NESTED_ARGUMENTS]
+    with link.nested(argv, b"/etc\n") as nested:
+        assert nested.run(["pwd"]).stdout == "/etc\n"
+        host.kill(nested.call(sample.about)["pid"])
         with pytest.raises(Unreachable):
-            pipe.read()
-    wait_for(lambda: not host.workload(), "the host to be empty")
+            nested.run(["true"])
+    with link.nested(argv, b"/tmp\n") as nested:
+        job = nested.lines(["sh", "-c", "echo; exec sleep 9876"])
+        assert next(job)
+    assert not host.processes("sleep 9876")
+    with pytest.raises(Failed, match=r"(?s)could not start Python.*no such"), link.nested(["echo", "no such"], b""):
+        pass
+    assert link.run(["true"]).rc == 0
 
 
-def test_more_pipes_than_max_sessions(pool, link):
-    done = pool.all(map(str, range(14)), lambda word: link.pipe(["sh", "-c", f"sleep 0.3; echo {word}"]).finish())
-    assert all(result.stdout == f"{word}\n" for word, result in done.items())
+def test_more_nested_helpers_than_max_sessions(pool, link):
+    def echo(word):
+        with link.nested(["python3", *NESTED_ARGUMENTS], b"") as nested:
+            return nested.run(["sh", "-c", f"sleep 0.3; echo {word}"]).stdout
+
+    assert all(said == f"{word}\n" for word, said in pool.all(map(str, range(14)), echo).items())
 
 
 def test_terminal(host):

@@ -38,7 +38,7 @@ def assert_runs_3_7(ssh, become):
         link = pool.link("h", become)
         assert link.call(sample.about)["python"] == [3, 7]
         assert link.run([link.executable, "-c", "import sys; print(sys.version_info[1])"]).stdout == "7\n"
-        assert link.pipe(["id", "-un"]).finish().stdout == ("root\n" if become else f"{ssh.user}\n")
+        assert link.run(["id", "-un"]).stdout == ("root\n" if become else f"{ssh.user}\n")
 
 
 def test_an_old_python_is_refused_and_the_key_is_named(host):

@@ -6,6 +6,7 @@ import pytest
 
 from fleet.errors import Failed, Unreachable
 from fleet.ssh import LoginFailed, Pool
+from fleet.ssh.bootstrap import NESTED_ARGUMENTS
 from tests.lab import wait_for
 from tests.ssh.support import Terminal, authorize, keygen, target, whoami
 
@@ -58,10 +59,10 @@ def test_sha1_is_named_only_where_it_is_the_cause(host, module_lab, rsa_key):
 
 
 @pytest.mark.slow
-def test_one_session_is_enough_for_commands_and_a_transfer_says_what_it_needs(host):
+def test_one_session_is_enough_for_commands_and_a_nested_helper_says_what_it_needs(host):
     with Pool({"h": target(host, "carol")}) as pool:
         with pytest.raises(Unreachable, match="MaxSessions"):
-            pool.link("h").pipe(["true"])
+            pool.link("h").nested(["python3", *NESTED_ARGUMENTS], b"").__enter__()
         assert pool.link("h").run(["true"]).rc == 0
 
 
@@ -96,5 +97,5 @@ def test_a_bastion_cannot_send_far_ahead_of_its_reader(host):
     with Pool({"h": target(host, jump=f"root@{host.address}")}) as pool:
         link = pool.link("h")
         assert link._connection.transport.sock.in_window_size <= 2 * 1024 * 1024
-        with link.pipe(["head", "-c", "5000000", "/dev/zero"]) as pipe:
-            assert sum(map(len, iter(pipe.read, b""))) == 5_000_000
+        output = link.lines(["head", "-c", "5000000", "/dev/zero"])
+        assert sum(len(item.get("out", b"")) for item in output) == 5_000_000

@@ -1,12 +1,13 @@
 """Links that go silent. The limits are the real ones, so all cases share one wait."""
 
 import time
+from contextlib import ExitStack
 
 import pytest
 
 from fleet.errors import Unreachable
 from fleet.ssh import Pool
-from fleet.ssh.bootstrap import Bootstrap
+from fleet.ssh.bootstrap import NESTED_ARGUMENTS, Bootstrap
 from tests.lab import wait_for
 from tests.ssh import sample
 from tests.ssh.support import STUBBORN, target
@@ -18,14 +19,14 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkey
     targets = {
         "waiting": target(cut),
         "sending": target(cut),
-        "piping": target(cut),
+        "nested": target(cut),
         "dialling": target(cut),
         "frozen waiting": target(frozen),
         "frozen sending": target(frozen),
-        "frozen piping": target(frozen),
+        "frozen nested": target(frozen),
         "frozen dialling": target(frozen),
         "bastion sending": target(behind, jump=f"root@{gate.address}"),
-        "bastion piping": target(behind, jump=f"root@{gate.address}"),
+        "bastion nested": target(behind, jump=f"root@{gate.address}"),
     }
     targets["frozen starting"] = target(starting)
     start_helper = Bootstrap.__init__
@@ -36,9 +37,10 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkey
         start_helper(self, host, *rest)
 
     monkeypatch.setattr(Bootstrap, "__init__", freeze_first)
-    with Pool({**targets, "idle": target(healthy)}) as pool:
+    with Pool({**targets, "idle": target(healthy)}) as pool, ExitStack() as stack:
         links = pool.all([name for name in pool.targets if not name.endswith(("dialling", "starting"))], pool.link)
-        pipes = {name: links[name].pipe(["sleep", "9877"]) for name in links if "piping" in name}
+        python = ["python3", *NESTED_ARGUMENTS]
+        nested = {name: stack.enter_context(links[name].nested(python, b"")) for name in links if "nested" in name}
         links["waiting"].call(sample.lock, path="/tmp/lock")
         job, unread = links["waiting"].lines(STUBBORN), links["idle"].stream(sample.flood)
         assert next(job)
@@ -49,8 +51,8 @@ def test_silence_is_noticed_at_both_ends_and_idleness_is_not_silence(lab, monkey
 
         def seconds_to_notice(name):
             with pytest.raises(Unreachable):
-                if name in pipes:
-                    pipes[name].write(bytes(30_000_000))
+                if name in nested:
+                    nested[name].call(sample.echo, data=bytes(30_000_000))
                 else:
                     pool.link(name).call(sample.echo, data=bytes(30_000_000 if "sending" in name else 1))
             return time.monotonic() - start

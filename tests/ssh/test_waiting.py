@@ -8,7 +8,7 @@ import pytest
 from fleet.deployment.session import Session
 from fleet.errors import Unreachable
 from fleet.inventory import load_inventory
-from fleet.remote.builtin import commands, files
+from fleet.remote.builtin import commands, copying
 from fleet.remote.checks import inspect_model
 from fleet.remote.lifecycle import control, readiness
 from fleet.remote.prepare import mounts, weights
@@ -102,7 +102,7 @@ def test_when_a_wait_speaks_and_when_it_ends(clock, function, arguments, longest
     ("function", "arguments", "doing"),
     [
         (commands.run, {"argv": [SECRET]}, "running the task's command"),
-        (files.put, {"dest": f"/etc/{SECRET}"}, "working on the task's files"),
+        (copying.put, {"dest": f"/etc/{SECRET}"}, "working on the task's files"),
         (
             readiness.request,
             {"process": "p.0.0", "path": f"/?key={SECRET}"},
@@ -141,7 +141,7 @@ def test_a_tool_that_times_out_is_named_without_its_arguments(pool):
     assert SECRET not in str(caught.value) + caught.value.reason
 
 
-@pytest.mark.parametrize("way", ["run", "lines", "read", "write"])
+@pytest.mark.parametrize("way", ["run", "lines"])
 def test_long_work_is_reported_and_not_cut_short(pool, host, heard, clock, beside, way):
     link, gate = pool.link("h"), f"/tmp/{way}"
     host.run(["mkfifo", gate])
@@ -150,8 +150,6 @@ def test_long_work_is_reported_and_not_cut_short(pool, host, heard, clock, besid
     ways = {
         "run": lambda: link.run(argv).stdout == "done",
         "lines": lambda: next(link.lines(argv)) == {"out": b"done"},
-        "read": lambda: link.pipe(argv).read() == b"done",
-        "write": lambda: link.pipe(argv).write(bytes(8_000_000)),
     }
     work = beside(ways[way])
     clock.run_until(lambda: len(heard) >= 2, step=1000)

@@ -11,7 +11,7 @@ from fleet.errors import Failed
 from fleet.lifecycle.client import Client
 from fleet.lifecycle.heal.hangs import FROZEN_SECONDS, Hang, find_frozen, find_hangs, read_vitals
 from fleet.lifecycle.proof import TransferFailed
-from fleet.lifecycle.proof.handoff import in_background
+from fleet.ssh.threads import in_background
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from urllib.parse import urlencode, urlsplit
 from fleet.errors import BadInput, Failed
 from fleet.inventory import Alerts
 from fleet.lifecycle.client import parsed
-from fleet.lifecycle.proof.handoff import in_background
+from fleet.ssh.threads import in_background
 
 SECONDS = 10
 TEXT_BYTES = 3000  # even if JSON escapes every byte, this is within Feishu's 20 KB

@@ -5,18 +5,21 @@ An answer is not enough. When a transfer fails, decode can go on with empty bloc
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from functools import partial
 
 from fleet.events import Event, Listener, ignore
 from fleet.lifecycle.client import Client
-from fleet.lifecycle.proof.handoff import send
+from fleet.lifecycle.proof.handoff import send, together
 from fleet.lifecycle.proof.routes import Route, protocol_of, routes_of
 from fleet.lifecycle.proof.witness import TransferFailed, Witness
 from fleet.remote.types import ProcessSpec
+from fleet.ssh.threads import in_background
 
 __all__ = ["Proof", "TransferFailed", "prove", "prove_without_proxy", "witness_of"]
 
+SETTLE_SECONDS = 1  # for the other routes' failures to reach the logs
 MOVED = "KV cache moved from prefill to decode"
 
 
@@ -35,9 +38,10 @@ def prove(client: Client, timeout: float, tries: int = 1, emit: Listener = ignor
     ready = client.ready_specs()
     ask_front = partial(client.answer, client.front, timeout, tries)
     if not client.disaggregated:
+        replicas = [in_background(partial(client.answer, replica, timeout)) for replica in _replicas(client, ready)]
         answer = ask_front()
-        for replica in _replicas(client, ready):
-            client.answer(replica, timeout)
+        for replica in replicas:
+            replica.result()
         return Proof(answer.text)
 
     witness = witness_of(client)
@@ -48,8 +52,8 @@ def prove(client: Client, timeout: float, tries: int = 1, emit: Listener = ignor
     elif not routes:
         doubts.append("no prefill and decode server could be tried")
     if len(routes) > 1 or not client.verify_needs_a_transfer:  # otherwise the proxy has already used the only route
-        doubts += _try_each(client, witness, routes, timeout, emit)
-    witness.read_last_lines()
+        doubts += _try_all(client, witness, routes, timeout, emit)
+    witness.catch_up()
     return Proof(answer.text, _verdict(doubts))
 
 
@@ -60,8 +64,8 @@ def prove_without_proxy(client: Client, timeout: float, emit: Listener) -> Proof
     if not routes or not all(map(protocol_of, routes)):
         return Proof("", _verdict(["there is no proxy, and fleet cannot pass a request between these servers itself"]))
     witness = witness_of(client)
-    doubts = _not_ready(client, ready) + _try_each(client, witness, routes, timeout, emit)
-    witness.read_last_lines()
+    doubts = _not_ready(client, ready) + _try_all(client, witness, routes, timeout, emit)
+    witness.catch_up()
     return Proof("", _verdict(doubts))
 
 
@@ -74,6 +78,26 @@ def _verdict(doubts: list[str]) -> str:
     return f"KV transfer is not confirmed: {doubts[0]}" if doubts else MOVED
 
 
+def _try_all(client: Client, witness: Witness, routes: list[Route], timeout: float, emit: Listener) -> list[str]:
+    """All at once, which settles it if all is well. Only a route that is tried alone can be blamed."""
+    protocols = [protocol for route in routes if (protocol := protocol_of(route))]
+    if len(routes) < 2 or len(protocols) < len(routes):
+        return _try_each(client, witness, routes, timeout, emit)
+
+    def send_all() -> list[str | None]:
+        return together(*(partial(send, p, client, route, timeout) for p, route in zip(protocols, routes, strict=True)))
+
+    emit(Event("progress", "KV transfer", f"trying {len(routes)} routes"))
+    try:
+        sent = zip(routes, witness.during(send_all), strict=True)
+        confirmed = witness.confirmed([(route, request_id) for route, request_id in sent if request_id])
+    except TransferFailed:
+        time.sleep(SETTLE_SECONDS)
+        _try_each(client, witness_of(client), routes, timeout, emit)
+        raise
+    return _try_each(client, witness, [route for route in routes if route not in confirmed], timeout, emit)
+
+
 def _try_each(client: Client, witness: Witness, routes: list[Route], timeout: float, emit: Listener) -> list[str]:
     doubts = []
     for number, route in enumerate(routes):
@@ -82,6 +106,8 @@ def _try_each(client: Client, witness: Witness, routes: list[Route], timeout: fl
             return ["fleet cannot choose the servers with this connector, so only the proxy's choice was tried"]
         emit(Event("progress", "KV transfer", f"trying {route}", fraction=number / len(routes)))
         request_id = witness.during(partial(send, protocol, client, route, timeout), route)
+        if request_id is None:
+            witness.read_last_lines(route)
         found = witness.doubts(request_id, route) if request_id else ["prefill offered no cache"]
         doubts += [f"{route}: {doubt}" for doubt in found]
     return doubts

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import random
-import threading
 import uuid
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, as_completed
+from concurrent.futures import as_completed
 from typing import Any, TypeVar
 
 from fleet.lifecycle.client import COMPLETIONS, Client, long_prompt, parsed, problem_with
 from fleet.lifecycle.proof.routes import Protocol, Route, Server, bootstrap_port
 from fleet.records import instance_of
 from fleet.remote.logs import kv_proof
+from fleet.ssh.threads import in_background
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def _push(request: _Request, route: Route) -> None:
     )
     with listener as callback:
         asked = {"do_remote_decode": False, "do_remote_prefill": True, "metaserver": next(callback)["url"]}
-        _together(
+        together(
             lambda: request.post(route.decode, {"kv_transfer_params": asked}),
             lambda: request.post(route.prefill, {"kv_transfer_params": next(callback)["params"]}, tokens=1),
         )
@@ -66,7 +66,7 @@ def _bootstrap(request: _Request, route: Route) -> None:
         "bootstrap_port": bootstrap_port(prefill),
         "bootstrap_room": random.getrandbits(63),
     }
-    _together(lambda: request.post(route.prefill, room), lambda: request.post(route.decode, room))
+    together(lambda: request.post(route.prefill, room), lambda: request.post(route.decode, room))
 
 
 class _Request:
@@ -96,21 +96,9 @@ def _finished(document: Any) -> bool:
         return False
 
 
-def _together(*calls: Callable[[], object]) -> None:
-    """Raises the first failure at once, since the other call may then wait for ever."""
-    for future in as_completed([in_background(call) for call in calls]):
+def together(*calls: Callable[[], T]) -> list[T]:
+    """Raises the first failure at once, since the other calls may then wait for ever."""
+    futures = [in_background(call) for call in calls]
+    for future in as_completed(futures):
         future.result()
-
-
-def in_background(call: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's thread, this one does not keep fleet from exiting when it is given up."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
+    return [future.result() for future in futures]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +25,7 @@ from fleet.remote.revisions import files
 from fleet.remote.revisions.types import Copy, Outcome, StoredRevision, Summary
 from fleet.remote.types import HostEntry
 from fleet.ssh import Pool, RemoteError
+from fleet.ssh.threads import in_background
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class History:
     def __init__(self, pool: Pool, state: DeploymentState) -> None:
         self.pool, self.state = pool, state
         self._copies: dict[str, dict[int, Copy]] = {}  # by host, and then by number
+        early = self._read_current_early()
         answers = pool.each(state.surveys, lambda host: pool.link(host).call(files.copies, name=state.name))
         for host, answer in answers.items():
             if not isinstance(answer, FleetError):
@@ -49,6 +53,18 @@ class History:
         whole.sort(key=lambda summary: (summary["number"], summary["time"], summary["edition"]))
         self._stored = {summary["number"]: summary for summary in whole}  # of each number, the latest copy wins
         self._read: dict[int, StoredRevision] = {}
+        with contextlib.suppress(FleetError):  # it is read again when it is needed
+            revision = early.result() if early else None
+            if revision and revision["summary"] in self._stored.values():
+                self._read[revision["summary"]["number"]] = revision
+
+    def _read_current_early(self) -> Future[StoredRevision | None] | None:
+        """Nearly every use needs it, so it is asked for beside the lists."""
+        state, number = self.state, self.state.record and self.state.record.get("revision")
+        if not (number and state.surveys):
+            return None
+        host = next(iter(state.surveys))
+        return in_background(lambda: self.pool.link(host).call(files.read, name=state.name, number=number))
 
     @cached_property
     def current_number(self) -> int | None:

@@ -15,6 +15,7 @@ from fleet.lifecycle.record import ref_of
 from fleet.lifecycle.specs import InstanceSpec
 from fleet.lifecycle.state import DeploymentState
 from fleet.prepare.tune import knobs_of
+from fleet.records import WEIGHTS
 from fleet.remote.revisions.types import StoredChange, StoredInstance, StoredRevision, Summary
 from fleet.remote.types import DeploymentRecord, HostEntry, ProcessSpec
 
@@ -128,7 +129,7 @@ def commits_of(spec: ProcessSpec) -> dict[str, str]:
 
 def forks_of(spec: ProcessSpec) -> dict[str, str]:
     """By entry of `install`: a commit, a hash of files, or a pin."""
-    return {name: pinned for name, pinned in spec["settings"]["identity"].items() if name != "image"}
+    return {name: pinned for name, pinned in spec["settings"]["identity"].items() if name not in ("image", WEIGHTS)}
 
 
 def changes_between(before: Launch | None, after: Launch) -> list[StoredChange]:

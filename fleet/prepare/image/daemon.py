@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from fleet.errors import Failed, Refused
 from fleet.prepare.progress import Progress
 from fleet.remote.prepare import docker, layers
-from fleet.ssh import Caller, InProcess, Link
+from fleet.ssh import Caller, Controller, Link
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import DockerProblem, ImageConfig, ImageFacts, Images
 
-CONTROLLER = "the controller"
+CONTROLLER = Controller.host
 FREE_SOME_SPACE = "Free some space (`docker system df` shows what Docker holds), then run it again."
 # The first versions of Docker's API with `--platform` on each command.
 API_PULL_PLATFORM = (1, 41)  # Docker 20.10; before that it was experimental
@@ -44,7 +44,7 @@ class DockerDaemon:
 
     @property
     def caller(self) -> Caller:
-        return self.link or InProcess()
+        return self.link or Controller()
 
     def run(self, progress: Progress, stage: str, *words: str) -> None:
         progress.begin(stage)
@@ -125,7 +125,7 @@ class Copy:
 
 def inspect_daemon(host: str, link: Link | None, names: Sequence[str]) -> tuple[DockerDaemon, dict[str, Copy]]:
     """A daemon, and those of the named images that it holds, in one round trip."""
-    caller: Caller = link or InProcess()
+    caller: Caller = link or Controller()
     answer = caller.call(docker.inspect_daemon, names=list(names), sudo=link is not None)
     if "problem" in answer:
         raise docker_error(host, answer)

@@ -14,8 +14,9 @@ from fleet.prepare.job import Job
 from fleet.prepare.preparation import Preparation
 from fleet.prepare.progress import Progress
 from fleet.prepare.runtime import host_interpreter
+from fleet.prepare.staging import stage
 from fleet.prepare.trees import Tree, key_of, read_tree, walk
-from fleet.remote.prepare import docker, trees
+from fleet.remote.prepare import docker, staged, trees
 from fleet.text import read_text
 
 LABEL = "fleet.context"
@@ -60,8 +61,10 @@ def build(preparation: Preparation, context: Context, name: str, daemon: DockerD
     if daemon.link:
         folder = daemon.link.call(docker.context_folder, deployment=preparation.plan.name)
         progress.begin("receiving the build's context")
-        job = Job(daemon.link, host_interpreter(daemon.link), progress, {"context": context.tree})
-        job.call(trees.sync, name="context", files=context.tree.files, folder=folder)
+        party, own = preparation.party(daemon.host), f"{preparation.plan.name}+context"
+        received = stage([context.tree], own, [party], name, preparation.emit)[daemon.host]
+        job = Job(daemon.link, host_interpreter(daemon.link), progress, {staged.FOLDER: received})
+        job.call(trees.sync, files=context.tree.files, folder=folder)
     options = [f"--tag={name}", f"--label={LABEL}={context.key}", "--network=host", "--force-rm"]
     daemon.run(progress, f"building {name}", "build", *options, f"--file={folder}/{context.dockerfile}", folder)
     if copy := daemon.copy_of(name):

@@ -1,42 +1,40 @@
-"""One `docker save` stream, read once, into `docker load` on many hosts. Nothing is staged."""
+"""`docker save` on one machine into `docker load` on many, without the layers that those have."""
 
 from __future__ import annotations
 
-import queue
 import re
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from fleet.errors import Failed, Refused, Unreachable
-from fleet.events import Listener
+from fleet.errors import Failed, FleetError, Refused
 from fleet.prepare.image.daemon import FREE_SOME_SPACE, DockerDaemon, fix_for
-from fleet.prepare.image.sources import Contents, Source, with_tag
+from fleet.prepare.image.sources import Contents, SavedImage, with_tag
+from fleet.prepare.preparation import Preparation
 from fleet.prepare.progress import Progress
-from fleet.remote.prepare import docker, layers
+from fleet.prepare.trees import key_of
+from fleet.remote.prepare import docker, images, layers
+from fleet.remote.transfer.types import Outcome
 from fleet.text import size
+from fleet.transfer import CONTROLLER, Source, Target, send
 
-QUEUED_CHUNKS = 16  # Targets share the same chunks, so this bounds memory however many targets there are.
 
-
-def push(source: Source, name: str, daemons: Sequence[DockerDaemon], emit: Listener) -> dict[str, int]:
+def push(preparation: Preparation, image: SavedImage, name: str, daemons: Sequence[DockerDaemon]) -> dict[str, int]:
     """Returns the bytes sent to each host. One that fails does not hold the others back."""
     for daemon in daemons:
-        require_arch(name, source.origin, source.arch, daemon)
+        require_arch(name, image.origin, image.arch, daemon)
     for daemon in daemons:
-        Progress(emit, name, daemon.host).begin(f"listing its layers on {source.origin}")
-    contents = source.contents()
-    targets = [_Target(daemon, source, name, contents, emit) for daemon in daemons]
-    _send(source, contents, targets)
+        Progress(preparation.emit, name, daemon.host).begin(f"listing its layers on {image.origin}")
+    by_host = {daemon.host: daemon for daemon in daemons}
+    pusher = _Pusher(preparation, image, name, image.contents(), by_host, dict.fromkeys(by_host, 0))
+    errors = pusher.push(list(by_host), skip_held=True)
     # The containerd store can do without a layer only if it has the very same file, compressed the same way.
-    refused = [target for target in targets if target.may_need_skipped_layers]
-    for target in refused:
-        target.prepare(skip_held=False)
-    if refused:
-        _send(source, contents, refused)
-    for target in targets:
-        if target.error:
-            raise target.error
-    return {target.daemon.host: target.sent for target in targets}
+    refused = [host for host, error in errors.items() if isinstance(error, _PartRefused)]
+    errors = {host: error for host, error in errors.items() if host not in refused}
+    errors.update(pusher.push(refused, skip_held=False))
+    for host in by_host:
+        if host in errors:
+            raise errors[host]
+    return pusher.sent
 
 
 def require_arch(name: str, origin: str, arch: str, daemon: DockerDaemon) -> None:
@@ -47,120 +45,94 @@ def require_arch(name: str, origin: str, arch: str, daemon: DockerDaemon) -> Non
         )
 
 
-def _send(source: Source, contents: Contents, targets: list[_Target]) -> None:
-    threads = [threading.Thread(target=target.receive, daemon=True) for target in targets]
-    for thread in threads:
-        thread.start()
-    whole = False
-    pieces = source.read(contents, set.intersection(*(target.skippable for target in targets)))
-    try:
-        for layer, data in pieces:
-            if all(target.error for target in targets):
-                break
-            for target in targets:
-                if data and layer not in target.skippable:
-                    target.chunks.put(data)
-        else:
-            whole = True
-    finally:
-        del pieces  # Dropping the generator ends `docker save`.
-        for target in targets:
-            target.chunks.put(whole)
-        for thread in threads:
-            thread.join()
+class _PartRefused(Failed):
+    """A load without some layers has failed, and for no reason that we know."""
 
 
-class _Target:
-    def __init__(self, daemon: DockerDaemon, source: Source, name: str, contents: Contents, emit: Listener) -> None:
-        self.daemon, self.source, self.name, self.contents = daemon, source, name, contents
-        self.progress = Progress(emit, name, daemon.host)
-        # The last item is True if the whole image was read, and False if reading stopped early.
-        self.chunks: queue.Queue[bytes | bool] = queue.Queue(QUEUED_CHUNKS)
-        self.error: Exception | None = None
-        self.sent = 0
-        self._whole: bool | None = None
-        self.prepare(skip_held=True)
+@dataclass(frozen=True)
+class _Need:
+    """What one host lacks."""
 
-    @property
-    def may_need_skipped_layers(self) -> bool:
-        """Whether a load without some layers has failed, and for no reason that we know."""
-        return bool(self.skippable) and isinstance(self.error, Failed) and not self.error.fix
+    held: int  # layers, from the bottom up
+    size: int
+    folder: str  # Docker's
+    room: int
 
-    def prepare(self, skip_held: bool) -> None:
-        """Decides what to send, and sets `error` if the host has no room for it."""
-        daemon, stack = self.daemon, self.source.layers
+
+@dataclass
+class _Pusher:
+    preparation: Preparation
+    image: SavedImage
+    name: str
+    contents: Contents
+    daemons: dict[str, DockerDaemon]
+    sent: dict[str, int]
+
+    def push(self, hosts: list[str], skip_held: bool) -> dict[str, FleetError]:
+        """Hosts that lack the same layers share one transfer."""
+        errors: dict[str, FleetError] = {}
+        groups: dict[int, dict[str, _Need]] = {}
+        for host, need in self.preparation.pool.each(hosts, lambda host: self._need(host, skip_held)).items():
+            if isinstance(need, FleetError):
+                errors[host] = need
+            else:
+                groups.setdefault(need.held, {})[host] = need
+        for held, needs in groups.items():
+            errors.update(self._push_group(sorted(layers.skippable_layers(self.image.layers, held)), needs))
+        return errors
+
+    def _need(self, host: str, skip_held: bool) -> _Need:
+        daemon, stack = self.daemons[host], self.image.layers
         room = daemon.caller.call(docker.room, docker=daemon.docker, wanted=stack)
         held = room["held"] if skip_held else 0
-        self.skippable = layers.skippable_layers(stack, held)
-        self.expected = sum(self.contents.sizes[: len(stack) - held])
+        to_send = sum(self.contents.sizes[: len(stack) - held])
         # Docker stores the archive's files, and then unpacks each layer from them.
-        needed = self.expected + sum(self.contents.unpacked[: len(stack) - held])
-        self.error = None
+        needed = to_send + sum(self.contents.unpacked[: len(stack) - held])
         if room["free"] is not None and room["free"] < needed:
-            self.error = Failed(
-                f"{daemon.host}: not enough disk space for {self.name}",
+            raise Failed(
+                f"{host}: not enough disk space for {self.name}",
                 evidence=f"Loading it takes {size(needed)}; {room['folder']} has {size(room['free'])} free.",
                 fix=FREE_SOME_SPACE,
             )
+        return _Need(held, to_send, room["folder"], needed)
 
-    def receive(self) -> None:
-        self._whole = None
-        try:
-            if not self.error:
-                self._load()
-        except Unreachable as error:
-            self.error = Unreachable(
-                f"{self.daemon.host}: the link was lost after {size(self.sent)} of {self.name}",
-                evidence=str(error),
-                fix="Run it again when the host is back. Hosts that have the image are skipped.",
-            )
-        except Exception as error:  # raised again in the caller's thread
-            self.error = error
-        finally:
-            for _ in self._queued():
-                pass  # Empty the queue, so that the reader never waits for a target that has failed.
+    def _push_group(self, drop: list[str], needs: dict[str, _Need]) -> dict[str, FleetError]:
+        image, preparation = self.image, self.preparation
+        holder = preparation.party(image.holder.host) if image.holder and image.holder.link else CONTROLLER
+        to_send = max(need.size for need in needs.values())
+        source = Source(holder, to_send, lambda joining: image.offer(joining, self.contents, drop), image.explain)
+        for host in needs:
+            Progress(preparation.emit, self.name, host).begin(f"reading it from {image.origin}")
+        targets = [self._target(host, need, key_of(image.digest, drop)) for host, need in needs.items()]
+        outcomes = send(source, targets, self.name, preparation.emit)
+        results = preparation.pool.each(needs, lambda host: self._check(host, outcomes[host], is_part=bool(drop)))
+        return {host: error for host, error in results.items() if error}
 
-    def _queued(self) -> Iterator[bytes]:
-        while self._whole is None:
-            chunk = self.chunks.get()
-            if isinstance(chunk, bool):
-                self._whole = chunk
-            else:
-                yield chunk
+    def _target(self, host: str, need: _Need, stream: str) -> Target:
+        party, client = self.preparation.party(host), self.daemons[host].docker
+        return Target(
+            party,
+            lambda joining: party.caller.call(
+                images.accept, joining, client, stream, need.size, need.folder, need.room
+            ),
+        )
 
-    def _report(self, moved: int) -> None:
-        if moved < self.expected:
-            self.progress.say(f"{size(moved)} of {size(self.expected)}", min(moved / self.expected, 0.99))
-        else:  # the archive holds more than layers
-            self.progress.say(size(moved), 0.99)
-
-    def _load(self) -> None:
-        daemon, before = self.daemon, self.sent
-        assert daemon.link
-        self.progress.begin(f"reading it from {self.source.origin}")
-        with daemon.link.pipe([*daemon.docker, "load"]) as pipe:
-            for chunk in self._queued():
-                if not pipe.write(chunk):
-                    break
-                if self.sent == before:
-                    self.progress.begin("receiving it")
-                self.sent += len(chunk)
-                self._report(self.sent - before)
-            if self._whole is False:
-                return
-            self.progress.begin("unpacking")
-            done = pipe.finish()
-        output = f"{done.stdout}\n{done.stderr}".strip()
-        if not done.rc and "error unpacking" not in output.lower():
-            loaded = self.source.tag or _loaded_id(output)
+    def _check(self, host: str, outcome: Outcome | FleetError, is_part: bool) -> None:
+        """Name what was loaded, and see that it is what was sent."""
+        if isinstance(outcome, FleetError):
+            raise outcome
+        daemon, output = self.daemons[host], outcome["output"]
+        self.sent[host] += outcome["received"]
+        if not outcome["status"] and "error unpacking" not in output.lower():
+            loaded = self.image.tag or _loaded_id(output)
             if loaded != with_tag(self.name):
-                daemon.run(self.progress, "naming it", "tag", loaded, self.name)
-            if (copy := daemon.copy_of(self.name)) and copy.digest == self.source.digest:
-                self.progress.say(f"received {size(self.sent)}", 1)
+                daemon.run(Progress(self.preparation.emit, self.name, host), "naming it", "tag", loaded, self.name)
+            if (copy := daemon.copy_of(self.name)) and copy.digest == self.image.digest:
                 return
             output = "What Docker loaded has other layers or another config than what was sent."
         fix = fix_for(output)
-        raise Failed(f"{daemon.host}: loading {self.name} failed", evidence=output[-1000:], fix=fix)
+        kind = _PartRefused if is_part and not fix else Failed
+        raise kind(f"{host}: loading {self.name} failed", evidence=output[-1000:], fix=fix)
 
 
 def _loaded_id(output: str) -> str:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import lzma
 import posixpath
 import tarfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleet.errors import BadInput, Failed
+from fleet.errors import BadInput, Failed, FleetError
 from fleet.prepare.image.daemon import Copy, DockerDaemon, fix_for
 from fleet.prepare.trees import cache_path
 from fleet.remote import store
-from fleet.remote.prepare import docker, layers
+from fleet.remote.prepare import docker, images, layers
+from fleet.remote.transfer import parties
+from fleet.remote.transfer.stream import Replay
+from fleet.remote.transfer.types import Joined, Joining
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import ImageConfig, Member
@@ -35,14 +39,16 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Source:
+class SavedImage:
     origin: str
+    holder: DockerDaemon | None  # None for an archive
     tag: str | None  # the name that `docker load` will give it
     digest: str
     arch: str
     layers: list[str]
     contents: Callable[[], Contents]  # may read the whole image
-    read: Callable[[Contents, set[str]], Iterator[tuple[str, bytes]]]  # without these layers
+    offer: Callable[[Joining, Contents, list[str]], Joined]  # without these layers
+    explain: Callable[[FleetError], FleetError]  # a failure to read it
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class _ArchivedImage:
         return Contents(self.sizes, self.unpacked, self.members)
 
 
-def from_daemon(copy: Copy) -> Source:
+def from_daemon(copy: Copy) -> SavedImage:
     daemon = copy.daemon
     # Without a tag, `docker save` would send every image of the repository.
     tag = None if "@" in copy.name else with_tag(copy.name)
@@ -72,40 +78,30 @@ def from_daemon(copy: Copy) -> Source:
             sizes = daemon.caller.call(docker.layer_sizes, docker=daemon.docker, name=copy.name)
             return Contents(sizes, sizes, {})
         # This store saves layers as they came, often compressed. Only the archive's last files say which is which.
-        with _saving(copy):
+        try:
             members = daemon.caller.stream(
                 docker.saved_members, docker=daemon.docker, name=name, platform=copy.platform
             )
             with contextlib.closing(members):
                 return _scan(copy.name, members).contents()
+        except (Failed, KeyError, ValueError) as error:
+            raise _not_saved(copy, error) from None
 
-    def read(contents: Contents, drop: set[str]) -> Iterator[tuple[str, bytes]]:
-        with _saving(copy):
-            pieces = daemon.caller.stream(
-                docker.save,
-                docker=daemon.docker,
-                name=name,
-                platform=copy.platform,
-                stack=copy.layers,
-                drop=sorted(drop),
-                known=contents.members,
-            )
-            with contextlib.closing(pieces):
-                yield from pieces
+    def offer(joining: Joining, contents: Contents, drop: list[str]) -> Joined:
+        return daemon.caller.call(
+            images.offer, joining, daemon.docker, name, copy.platform, copy.layers, drop, contents.members
+        )
 
-    return Source(daemon.host, tag, copy.digest, copy.arch, copy.layers, contents, read)
+    explain = functools.partial(_not_saved, copy)
+    return SavedImage(daemon.host, daemon, tag, copy.digest, copy.arch, copy.layers, contents, offer, explain)
 
 
-@contextlib.contextmanager
-def _saving(copy: Copy) -> Iterator[None]:
-    try:
-        yield
-    except (Failed, RuntimeError, OSError, KeyError, ValueError) as error:
-        evidence = f"Docker's archive has no {error}" if isinstance(error, KeyError) else str(error)
-        fix = fix_for(evidence)
-        if not fix and copy.arch != copy.daemon.arch and not copy.daemon.serves_other_cpus:
-            fix = too_old_for(copy.daemon, copy.arch)
-        raise Failed(f"{copy.daemon.host}: saving {copy.name} failed", evidence=evidence, fix=fix) from None
+def _not_saved(copy: Copy, error: Exception) -> Failed:
+    evidence = f"Docker's archive has no {error}" if isinstance(error, KeyError) else str(error)
+    fix = fix_for(evidence)
+    if not fix and copy.arch != copy.daemon.arch and not copy.daemon.serves_other_cpus:
+        fix = too_old_for(copy.daemon, copy.arch)
+    return Failed(f"{copy.daemon.host}: saving {copy.name} failed", evidence=evidence, fix=fix)
 
 
 def too_old_for(daemon: DockerDaemon, arch: str) -> str:
@@ -116,17 +112,20 @@ def too_old_for(daemon: DockerDaemon, arch: str) -> str:
     )
 
 
-def from_archive(path: Path) -> Source:
+def from_archive(path: Path) -> SavedImage:
     image = _described(path)
 
-    def read(contents: Contents, drop: set[str]) -> Iterator[tuple[str, bytes]]:
-        try:
+    def offer(joining: Joining, contents: Contents, drop: list[str]) -> Joined:
+        def pieces() -> Generator[bytes | None, None, None]:
             with path.open("rb") as file:
                 yield from layers.pieces(file, image.layers, drop, contents.members)
-        except _DAMAGE as error:
-            raise _not_an_archive(path, error) from None
 
-    return Source(str(path), image.tag, image.digest, image.arch, image.layers, image.contents, read)
+        return parties.join(joining, Replay(pieces))
+
+    explain = functools.partial(_not_an_archive, path)
+    return SavedImage(
+        str(path), None, image.tag, image.digest, image.arch, image.layers, image.contents, offer, explain
+    )
 
 
 def with_tag(name: str) -> str:

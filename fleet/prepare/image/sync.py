@@ -16,7 +16,7 @@ from fleet.plan.model import Process
 from fleet.prepare.image import dockerfile
 from fleet.prepare.image.daemon import CONTROLLER, Copy, DockerDaemon, Origin, inspect_controller, inspect_daemon
 from fleet.prepare.image.push import push, require_arch
-from fleet.prepare.image.sources import Source, from_archive, from_daemon, too_old_for
+from fleet.prepare.image.sources import SavedImage, from_archive, from_daemon, too_old_for
 from fleet.prepare.preparation import Preparation, Prepared, Runtime, runs_in_image
 from fleet.prepare.progress import Progress
 
@@ -87,7 +87,7 @@ class _ImageSync:
             self.copies[CONTROLLER] = self.copies[CONTROLLER].for_cpu(self.arch)
         before = dict(self.copies)
         if self.image.archive:
-            source: Source | None = from_archive(Path(self.image.archive))
+            source: SavedImage | None = from_archive(Path(self.image.archive))
         else:
             copy = self._built(Path(self.image.build)) if self.image.build else self._pulled()
             source = from_daemon(copy) if copy else None
@@ -97,9 +97,7 @@ class _ImageSync:
         if source and lacking:
             self.changes.append(f"copy {self.name} from {source.origin} to {', '.join(lacking)}")
             if not self.preparation.dry_run:
-                self.sent = push(
-                    source, _names(self.image)[0], [self.daemons[h] for h in lacking], self.preparation.emit
-                )
+                self.sent = push(self.preparation, source, _names(self.image)[0], [self.daemons[h] for h in lacking])
         # A dry run notes the pulls that it would make as copies, although the hosts do not have them.
         pulled = [host for host in self.daemons if before.get(host) is not self.copies.get(host)]
         absent = {*lacking, *pulled}

@@ -121,8 +121,6 @@ def _into_images(recipe: Recipe, targets: Targets, builders: list[str]) -> Prepa
             image.check_syntax()
         if preparation.dry_run:
             continue
-        for host in image.lacking:
-            preparation.pool.link(host).call(installs.note_images, name=preparation.plan.name, images=[image.name])
         image.provide(builders)
     runtimes = {}
     for process, _ in targets:
@@ -185,6 +183,8 @@ def _beside_live(recipe: Recipe, targets: Targets) -> Prepared:
     lacking = {where: environments[where] for where in missing}
     if lacking:
         fetch_for_checking(recipe)
+        if not preparation.dry_run:
+            recipe.stage(pairs[0][0] for pairs in lacking.values())
         _for_each(preparation, lacking, lambda where: require_compiling(recipe, *environments[where][0]))
     if lacking and not preparation.dry_run:
         _for_each(preparation, lacking, prepare)

@@ -58,11 +58,13 @@ class Derived:
                 return
 
     def provide(self, builders: list[str]) -> None:
+        pool, deployment = self.recipe.preparation.pool, self.recipe.preparation.plan.name
+        pool.all(self.lacking, lambda host: pool.link(host).call(installs.note_images, deployment, [self.name]))
         if not self.copies:
             self._build([host for host in self.processes if host in builders] or list(self.processes))
         if self.lacking:
             source = from_daemon(next(iter(self.copies.values())))
-            push(source, self.name, [self.engines[host] for host in self.lacking], self.recipe.preparation.emit)
+            push(self.recipe.preparation, source, self.name, [self.engines[host] for host in self.lacking])
 
     def _build(self, hosts: list[str]) -> None:
         self.recipe.fetch()
@@ -73,6 +75,7 @@ class Derived:
             hosts, lambda host: inspect_daemon(host, preparation.pool.link(host), [compiled])[1]
         )
         host = next((host for host in hosts if held[host]), self.engine.host if self.engine.host in hosts else hosts[0])
+        self.recipe.stage([self.processes[host]])
         link = preparation.pool.link(host)
         link.call(installs.note_images, name=preparation.plan.name, images=[compiled])
         if not held[host]:

@@ -101,7 +101,7 @@ def _stated_release(tree: Tree) -> str | None:
     """An unpacked source release has no tags, but says which release it is."""
     if "PKG-INFO" not in tree.files:
         return None
-    found = re.search(r"^Version: (\S+)", b"".join(tree.chunks("PKG-INFO")).decode(errors="replace"), re.MULTILINE)
+    found = re.search(r"^Version: (\S+)", tree.read("PKG-INFO").decode(errors="replace"), re.MULTILINE)
     return git.release_of(found[1]) if found else None
 
 

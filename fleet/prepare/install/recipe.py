@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 
 from fleet.events import Event
 from fleet.plan.hardware import HARDWARE
 from fleet.plan.hardware.ascend import Ascend
 from fleet.plan.model import Plan, Process
+from fleet.prepare.container import bind
 from fleet.prepare.install.advice import advice_for
 from fleet.prepare.install.packages import Package, wheel_folder
 from fleet.prepare.job import Job
 from fleet.prepare.preparation import Preparation
 from fleet.prepare.progress import Progress
-from fleet.prepare.runtime import job_interpreter
+from fleet.prepare.runtime import job_interpreter, parties_beside
+from fleet.prepare.staging import stage
 from fleet.prepare.trees import Tree, key_of
+from fleet.remote.prepare import staged
 from fleet.remote.prepare.types import Files, Step
 
+_STAGED_INSIDE = "/var/tmp/fleet-staged"
 _SHAPES_THE_BUILD = re.compile(
     r"SOC_VERSION|COMPILE_CUSTOM_KERNELS|VLLM_TARGET_DEVICE|CMAKE_\w+|(C|CXX)_COMPILER|CC|CXX|(C|CXX|LD)FLAGS"
 )
@@ -76,6 +81,7 @@ class Recipe:
     preparation: Preparation
     packages: list[Package]
     wheels: Tree | None = None
+    _staged: dict[tuple[str, str | None], str] = field(default_factory=dict)  # the folder, by host and container
 
     def fetch(self) -> None:
         if self.wheels is None:
@@ -83,6 +89,18 @@ class Recipe:
                 package.fetch(self.preparation.emit)
             self.wheels = wheel_folder(self.preparation.plan.inventory.pip.wheels)
             self._warn_of_untagged_vllm()
+
+    def stage(self, processes: Iterable[Process]) -> None:
+        """Bring the trees that have been fetched to where these processes' jobs will read them."""
+        preparation = self.preparation
+        trees = [tree for tree in [*(package.tree for package in self.packages), self.wheels] if tree and tree.files]
+        waiting = {(one.host, one.existing_container): one for one in processes}
+        while trees and (left := [place for place in waiting if place not in self._staged]):
+            places = {place[0]: place for place in left}  # a transfer has one target on each host
+            with ExitStack() as stack:
+                parties = parties_beside(stack, preparation, [waiting[place] for place in places.values()])
+                folders = stage(trees, preparation.plan.name, parties, "the forks", preparation.emit)
+            self._staged.update({places[host]: folder for host, folder in folders.items()})
 
     def _warn_of_untagged_vllm(self) -> None:
         untagged = [
@@ -124,15 +142,14 @@ class Recipe:
             env.setdefault("PIP_NO_INDEX", "1")
         if image:  # a build sees only its own variables; the script expands those that name others
             process = replace(process, env={n: v for n, v in variables.items() if "$" in v})
-        trees = {package.name: package.tree for package in self.packages if package.tree}
-        if self.wheels:
-            trees[".wheels"] = self.wheels
+        if folder := self._staged.get((process.host, process.existing_container)):
+            env[staged.FOLDER] = _STAGED_INSIDE if image else folder
+            options = [*options, bind(folder, _STAGED_INSIDE, read_only=True)]
         env = {name: value for name, value in env.items() if value}
         return Job(
             self.preparation.pool.link(process.host),
             job_interpreter(self.preparation, process, image, options),
             Progress(self.preparation.emit, "install", process.host),
-            trees,
             env,
             advice_for=lambda log: advice_for(log, env),
         )

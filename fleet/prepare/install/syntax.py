@@ -1,7 +1,7 @@
 """Refuses a fork whose Python does not compile, before it is built and before anything stops.
 
 The engine's own Python is the judge, since the controller's may know more syntax, or less. A file that a version of
-Python has passed is not sent to that version again, so an edit costs only the files that it changed.
+Python has passed is not compiled by that version again, so an edit costs only the files that it changed.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ def require_compiling(
     forks = [(package, package.tree) for package in recipe.packages if package.kind == "tree" and package.tree]
     if not forks or CODE in recipe.preparation.skip_checks:
         return
+    recipe.stage([process])
     job = recipe.job(process, engine, image, options)
     with job.started() as inner:
         version = inner.call(syntax.python_version)
@@ -57,7 +58,7 @@ def _mistakes(inner: InnerLink, package: Package, tree: Tree, version: str) -> l
     unknown = [path for path in hashes if hashes[path] not in passed]
     if not unknown:
         return []
-    mistakes = inner.call(syntax.mistakes, name=package.name, paths=unknown)
+    mistakes = inner.call(syntax.mistakes, hashes={path: hashes[path] for path in unknown})
     failed = {hashes[mistake["path"]] for mistake in mistakes}
     with contextlib.suppress(OSError):  # it only saves time
         store.write_record(cache, {"hashes": sorted(set(hashes.values()) - failed)})

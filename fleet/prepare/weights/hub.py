@@ -1,224 +1,120 @@
-"""The `weights` task: downloads what `model.source` names and `model.path` lacks, once for each storage."""
+"""Weights from a hub: one machine downloads them, and they spread from there."""
 
 from __future__ import annotations
 
-import os
 import re
-import secrets
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
+import shutil
 
-from fleet.errors import BadInput, Failed, Refused
+from fleet.errors import Failed, FleetError, Refused, raise_worst
 from fleet.events import Event
-from fleet.inventory import Model
-from fleet.plan.model import Process
-from fleet.prepare.container import bind, inspect_existing, outside_path, user_mounts
-from fleet.prepare.hub_access import HUBS, Access, Login, choose_access
-from fleet.prepare.job import Job, without_passwords
-from fleet.prepare.preparation import Preparation, Prepared, runs_in_image
-from fleet.prepare.progress import Progress
-from fleet.prepare.runtime import host_interpreter, job_interpreter
-from fleet.remote.builtin import attributes
+from fleet.prepare.preparation import Preparation
+from fleet.prepare.weights.download import Downloader, choose_downloader, controllers_folder
+from fleet.prepare.weights.folders import Folder, Group, where
 from fleet.remote.prepare import weights
 from fleet.remote.prepare.types import WeightsFolder
-from fleet.remote.prepare.weights import CLIENTS, DEFAULT_BRANCH, TOKENS
-from fleet.ssh import Link, RemoteError
-from fleet.ssh.inner import Interpreter
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from fleet.remote.prepare.weights import DEFAULT_BRANCH, PARTIAL
+from fleet.remote.transfer.types import FileEntry
+from fleet.transfer import CONTROLLER, files_from, files_into, list_files, send
 
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
-_FOR_CLIENTS = re.compile(r"(HF|MODELSCOPE)_\w+|SSL_CERT_FILE|REQUESTS_CA_BUNDLE|(?i:(https?|no)_proxy)")
-_OFFLINE = {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "0"}  # meant for the engine
 
 
-def provide_weights(preparation: Preparation) -> Prepared | None:
-    """None if no model has a source."""
-    processes = [p for p in preparation.plan.processes if p.model and p.model.source and p.kind != "proxy"]
-    if not processes:
-        return None
-    existing = inspect_existing(preparation)
-    preparation = preparation.with_runtimes(existing)
-    folders: dict[str, dict[str, _Folder]] = {}
-    for process in processes:
-        if process.model:
-            folder = _folder_of(preparation, process, process.model)
-            first = folders.setdefault(process.host, {}).setdefault(folder.path, folder)
-            if (first.revision, first.exclude) != (folder.revision, folder.exclude):
-                raise BadInput(
-                    f"{folder.host}: {first.process.role} and {process.role} want different files in {folder.path}",
-                    fix="Give them the same model.revision and model.exclude, or each its own model.path.",
-                )
-    seen = preparation.pool.all(list(folders), lambda host: [f for f in folders[host].values() if not f.is_whole()])
-    lacking = [folder for each in seen.values() for folder in each]
-    if not preparation.dry_run:
-        token = secrets.token_hex(8)
-        # In turn, so that a host sees the mark of an earlier one that shares its storage.
-        lacking = [folder for folder in lacking if folder.begin(token)]
-
-        def download(host: str) -> None:
-            for folder in lacking:
-                if folder.host == host:
-                    folder.download()
-
-        preparation.pool.all(list(folders), download)
-    return Prepared(existing, [f"download {folder.label} to {folder.path} on {folder.host}" for folder in lacking])
+def fill_from_hub(preparation: Preparation, group: Group) -> list[str]:
+    """Returns the changes."""
+    seen = _inspect(preparation, group, list(group.folders.values()))
+    for host, found in seen.items():
+        _require_same_model(preparation, group, group.folders[host], found)
+    lacking = [group.folders[host] for host in seen if not seen[host]["whole"]]
+    # A folder that was filled by hand may hold anything, so it is not handed on under the hub's name.
+    holder = next((group.folders[host] for host in seen if seen[host]["whole"] and seen[host]["source"]), None)
+    if holder and not preparation.dry_run:  # an earlier run may have ended before it had spread to all
+        shutil.rmtree(controllers_folder(preparation, group), ignore_errors=True)
+    if not lacking:
+        return []
+    if holder:
+        return _spread(preparation, group, holder, lacking)
+    if preparation.dry_run:
+        return [f"download {group.label} to {where(lacking)}"]
+    lacking.sort(key=lambda folder: not seen[folder.host]["source"])  # one that has begun goes on
+    by_hand = [host for host in seen if seen[host]["whole"]]
+    return _download_and_spread(preparation, group, choose_downloader(preparation, group, lacking, by_hand), lacking)
 
 
-def _folder_of(preparation: Preparation, process: Process, model: Model) -> _Folder:
-    source, path = model.source or "", model.path or ""
-    on_host = outside_path(process, os.path.normpath(path)) if runs_in_image(process) else path
-    if not on_host.startswith("/"):
-        raise BadInput(
-            f"model.source needs a folder on the host to download {source} into, and {on_host!r} is not one",
-            fix="Set model.path to an absolute path.",
+def _download_and_spread(
+    preparation: Preparation, group: Group, downloader: Downloader, lacking: list[Folder]
+) -> list[str]:
+    downloader.download()
+    holder = downloader.folder
+    others = [folder for folder in lacking if folder is not holder]
+    seen = _inspect(preparation, group, others)  # those that share its storage are whole by now
+    copied = _spread(preparation, group, holder, [folder for folder in others if not seen[folder.host]["whole"]])
+    if holder.party is not CONTROLLER:
+        return [f"download {group.label} to {where([holder])}", *copied]
+    shutil.rmtree(holder.path, ignore_errors=True)  # the hosts can supply the next one
+    return [f"download {group.label} on {holder.host}", *copied]
+
+
+def _inspect(preparation: Preparation, group: Group, folders: list[Folder]) -> dict[str, WeightsFolder]:
+    def inspect(host: str) -> WeightsFolder:
+        folder = group.folders[host]
+        return folder.party.caller.call(weights.inspect_folder, path=folder.path, exclude=group.exclude)
+
+    return preparation.pool.all([folder.host for folder in folders], inspect)
+
+
+def _require_same_model(preparation: Preparation, group: Group, folder: Folder, seen: WeightsFolder) -> None:
+    if seen["source"] not in (None, group.source):
+        raise Refused(
+            f"{folder.host}: {folder.path} holds {seen['source']}, not {group.source}",
+            fix="Give each model a folder of its own. If they are the same model, leave model.source out.",
         )
-    exclude = sorted(f"{pattern}*" if pattern.endswith("/") else pattern for pattern in model.exclude)
-    return _Folder(preparation, process, process.host, source, model.revision, exclude, on_host)
-
-
-@dataclass
-class _Folder:
-    preparation: Preparation
-    process: Process
-    host: str
-    source: str
-    revision: str | None
-    exclude: list[str]
-    path: str
-
-    @property
-    def link(self) -> Link:
-        return self.preparation.pool.link(self.host)
-
-    @property
-    def hub(self) -> str:
-        return self.source.partition(":")[0]
-
-    @property
-    def label(self) -> str:
-        return f"{self.source} at {self.revision}" if self.revision else self.source
-
-    def is_whole(self) -> bool:
-        seen = self._call(weights.inspect_folder, path=self.path, exclude=self.exclude)
-        if seen["source"] not in (None, self.source):
-            raise Refused(
-                f"{self.host}: {self.path} holds {seen['source']}, not {self.source}",
-                fix="Give each model a folder of its own. If they are the same model, leave model.source out.",
-            )
-        held, wanted = self._revision_held(seen), self.revision or DEFAULT_BRANCH[self.hub]
-        if held and held != wanted:
-            raise Refused(
-                f"{self.host}: {self.path} holds revision {held} of {self.source}, not {wanted}",
-                fix=f"Give each revision a model.path of its own, or set model.revision to {held}.",
-            )
-        if self.revision and not held and seen["whole"]:
-            text = f"fleet did not fill {self.path}, so cannot tell whether it holds revision {self.revision}"
-            self.preparation.emit(Event("warning", "weights", text, self.host))
-        return seen["whole"]
-
-    def _revision_held(self, seen: WeightsFolder) -> str | None:
-        """As fleet's mark says, or as huggingface_hub noted beside each file, whoever ran it."""
-        marked = (seen["revision"] or DEFAULT_BRANCH[self.hub]) if seen["source"] else None
-        if self.revision and self.revision != marked and _COMMIT.fullmatch(self.revision) and seen["commits"]:
-            others = [commit for commit in seen["commits"] if not commit.startswith(self.revision)]
-            return others[0] if others else self.revision
-        return marked
-
-    def begin(self, token: str) -> bool:
-        """Whether this host is the one that downloads into the folder."""
-        downloader = self._call(
-            weights.begin,
-            path=self.path,
-            source=self.source,
-            revision=self.revision,
-            run=token,
-            host=self.host,
-            umask=self.link.call(attributes.umask),
+    default = DEFAULT_BRANCH[str(group.hub)]
+    held, wanted = _revision_held(seen, group.revision, default), group.revision or default
+    if held and held != wanted:
+        raise Refused(
+            f"{folder.host}: {folder.path} holds revision {held} of {group.source}, not {wanted}",
+            fix=f"Give each revision a model.path of its own, or set model.revision to {held}.",
         )
-        return downloader == self.host
+    if group.revision and not held and seen["whole"]:
+        text = f"fleet did not fill {folder.path}, so cannot tell whether it holds revision {group.revision}"
+        preparation.emit(Event("warning", "weights", text, folder.host))
 
-    def download(self) -> None:
-        try:
-            self._download()
-        except Failed as error:
-            if lacking := self._call(weights.give_up, path=self.path, exclude=self.exclude):
-                names = ", ".join(lacking[:4])
-                if len(lacking) > 4:
-                    names += f" and {len(lacking) - 4} more"
-                error.fix += f" To go on without the hub, copy in {names}, or name what is not needed in model.exclude."
-            raise
 
-    def _download(self) -> None:
-        interpreter, engine = self._find_client()
-        access = self._access(engine)
-        job = self._job(interpreter, self._variables())
-        job.progress.begin(f"downloading {self.label}")
-        try:
-            job.call(
-                weights.download,
-                path=self.path,
-                source=self.source,
-                revision=self.revision,
-                exclude=self.exclude,
-                mirror=access.mirror,
-                token=access.token,
-                umask=self.link.call(attributes.umask),
-            )
-        except Failed as error:
-            endpoint = without_passwords(access.mirror or HUBS[self.hub])
-            error.fix = error.fix or (
-                f"Check that {self.host} reaches {endpoint}, and that it has {self.label}. It was asked with "
-                f"{access.credential}; a private model needs {TOKENS[self.hub]} on the controller. "
-                "The next run resumes."
-            )
-            raise
+def _revision_held(seen: WeightsFolder, wanted: str | None, default: str) -> str | None:
+    """As fleet's mark says, or as huggingface_hub noted beside each file, whoever ran it."""
+    marked = (seen["revision"] or default) if seen["source"] else None
+    if wanted and wanted != marked and _COMMIT.fullmatch(wanted) and seen["commits"]:
+        others = [commit for commit in seen["commits"] if not commit.startswith(wanted)]
+        return others[0] if others else wanted
+    return marked
 
-    def _find_client(self) -> tuple[Interpreter, Login]:
-        """An interpreter that can import the hub's client, and the login that the client would find there."""
-        image, options = self.preparation.runtime(self.process).image, []
-        if image:
-            # It runs as the user who logged in, so that the files are theirs.
-            owner = self.link.call(weights.user)
-            mounts = [bind(self.path), *(m for m in user_mounts(self.process) if m.split(":")[1] != self.path)]
-            options = [*mounts, f"--user={owner}", "--env=HOME=/tmp", "--env=USER=fleet"]
-        interpreters = [job_interpreter(self.preparation, self.process, image, options)]
-        if not self.process.existing_container:
-            interpreters.append(host_interpreter(self.link))
-        for interpreter in interpreters:
-            if found := self._job(interpreter, self._variables()).call(weights.client_login, hub=self.hub):
-                return interpreter, Login(**found)
-        client = CLIENTS[self.hub]
-        if image:
-            fix = f"Add it to the image with `install: {{{client}: {{pip: {client}}}}}`."
-        else:
-            fix = (
-                f"Run `{self.process.python} -m pip install {client}` where the engine runs. If pip calls that Python "
-                "externally managed, add `--user --break-system-packages`."
-            )
-        raise Failed(f"{self.host}: {client} is needed to download {self.source}, and is not installed", fix=fix)
 
-    def _access(self, engine: Login) -> Access:
-        host = Login(**self.link.call(weights.login, hub=self.hub))
-        stated = [name for name, value in self.process.env.items() if value]
-        return choose_access(self.hub, stated, Login(**weights.login(self.hub)), host, engine)
+def _spread(preparation: Preparation, group: Group, holder: Folder, lacking: list[Folder]) -> list[str]:
+    if not lacking:
+        return []
+    changes = [f"copy {group.label} from {holder.host} to {where(lacking)}"]
+    if preparation.dry_run:
+        return changes
+    listing = list_files(holder.party, holder.path, [*group.exclude, f"*{PARTIAL}"], hidden=False, linked_folders=True)
+    if listing is None:
+        raise Failed(f"{holder.host}: {holder.path} has gone", fix="Run it again.")
+    entries: list[FileEntry] = [{**entry, "mode": 0o666} for entry in listing["files"]]
+    sizes, hosts = {entry["name"]: entry["size"] for entry in entries}, [folder.host for folder in lacking]
 
-    def _variables(self) -> dict[str, str]:
-        env = {name: value for name, value in self.process.env.items() if value and "$" not in value}
-        return {**{name: env[name] for name in env if _FOR_CLIENTS.fullmatch(name)}, **_OFFLINE}
+    commits = holder.party.caller.call(weights.inspect_folder, holder.path, group.exclude)["commits"]
 
-    def _job(self, interpreter: Interpreter, env: dict[str, str]) -> Job:
-        return Job(self.link, interpreter, Progress(self.preparation.emit, "weights", self.host), env=env)
+    def begin(host: str) -> None:
+        folder = group.folders[host]
+        folder.party.caller.call(weights.begin, folder.path, group.source, group.revision, listed=sizes)
 
-    def _call(self, function: Callable[P, R], /, *positional: P.args, **named: P.kwargs) -> R:
-        """Run a function where the folder is: in the user's container, or else on the host."""
-        if self.process.existing_container:
-            job = self._job(job_interpreter(self.preparation, self.process), env={})
-            return job.call(function, *positional, **named)
-        try:
-            return self.link.call(function, *positional, **named)
-        except RemoteError as error:
-            fix = "Make the folder writable for the user who logs in, or choose another model.path."
-            raise Failed(f"{self.host}: cannot download into {self.path}", evidence=error.reason, fix=fix) from None
+    def finish(host: str) -> None:
+        folder, outcome = group.folders[host], outcomes[host]
+        if isinstance(outcome, FleetError):
+            raise outcome
+        folder.party.caller.call(weights.finish, folder.path, group.source, group.revision, group.exclude, commits)
+
+    preparation.pool.all(hosts, begin)
+    targets = [files_into(folder.party, folder.path, entries) for folder in lacking]
+    outcomes = send(files_from(holder.party, holder.path, entries), targets, "weights", preparation.emit)
+    raise_worst(error for error in preparation.pool.each(hosts, finish).values() if error)
+    return changes

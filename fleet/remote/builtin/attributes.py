@@ -82,6 +82,11 @@ def umask() -> int:
     return 0o022
 
 
+@work("setting its umask")
+def set_umask(mask: int) -> None:
+    os.umask(mask)
+
+
 def _name(look_up: Callable[[int], str], number: int) -> str:
     try:
         return look_up(number)

@@ -11,7 +11,6 @@ import stat
 import time
 
 from fleet.remote.builtin import attributes
-from fleet.remote.channel import helper
 from fleet.remote.work import work
 
 TYPE_CHECKING = False
@@ -68,7 +67,7 @@ def describe(path: str, follow: bool = False, get_checksum: bool = True, checksu
     if facts["islnk"]:
         facts["lnk_source"], facts["lnk_target"] = os.path.realpath(path), os.readlink(path)
     if get_checksum and facts["isreg"] and facts["readable"]:
-        facts["checksum"] = _digest(path, checksum_algorithm)
+        facts["checksum"] = digest_of(path, checksum_algorithm)
     return facts
 
 
@@ -77,12 +76,6 @@ def read(path: str, offset: int, count: int) -> bytes:
     with open(expand(path), "rb") as file:
         file.seek(offset)
         return file.read(count)
-
-
-@work("writing the task's file", limit="slow", hung="file")
-def append(path: str, data: bytes) -> None:
-    with open(path, "ab", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600)) as file:
-        file.write(data)
 
 
 @work("working on the task's files", limit=None, hung="file")
@@ -100,9 +93,9 @@ def ensure(
     path = expand(path)
     if not path:
         return failure("path is empty")
-    was = _state(path)
+    was = state_of(path)
     before = _summary(path) if diff else ""
-    there = _state(os.path.realpath(path)) if was == "link" else was
+    there = state_of(os.path.realpath(path)) if was == "link" else was
     state = state or ("directory" if there == "directory" or recurse else "file")
     if state == "absent":
         changed = was != "absent"
@@ -137,68 +130,22 @@ def ensure(
     return result
 
 
-@work("working on the task's files", limit=None, hung="file")
-def put(
-    dest: str,
-    name: str,
-    checksum: str,
-    wanted: Wanted,
-    check: bool,
-    diff: bool,
-    data: bytes | None = None,
-    staged: str = "",
-    force: bool = True,
-    backup: bool = False,
-) -> FileResult:
-    """`copy` and `template`.
-
-    A large file comes without `data`. If it differs, the answer has `send_to`: the controller fills that file, and
-    calls again with it as `staged`.
-    """
-    dest = expand(dest)
-    if dest.endswith("/") or os.path.isdir(dest):
-        if not name:
-            return failure(f"{dest} is a folder, and content needs a file's name")
-        if not check:
-            os.makedirs(dest, exist_ok=True)
-        dest = os.path.join(dest, name)
-    if not force and os.path.lexists(dest):
-        return {"changed": False, "dest": dest}
-    if not staged and _state(dest) == "file" and _holds(dest, data, checksum):
-        return {**report(dest, attributes.apply(dest, wanted, check), "dest"), "checksum": checksum}
-    extra: FileResult = difference(dest, data) if diff else {}
-    if not check:
-        if not os.path.isdir(os.path.dirname(dest) or "."):
-            return failure(f"the folder {os.path.dirname(dest)} does not exist")
-        if data is None and not staged:
-            staged = _beside(dest)
-            helper.at_exit(lambda: os.unlink(staged))
-            return {"send_to": staged}
-        if staged and _digest(staged, "sha1") != checksum:
-            os.unlink(staged)
-            return failure(f"{name} changed while it was being copied")
-        extra.update(replace(dest, data or b"", wanted, backup, staged))
-    return {**report(dest, True, "dest"), "checksum": checksum, **extra}
-
-
-def replace(path: str, data: bytes, wanted: Wanted, backup: bool = False, staged: str = "") -> FileResult:
+def replace(path: str, data: bytes, wanted: Wanted, backup: bool = False) -> FileResult:
     """Swap a file whole. It keeps its owner and mode unless others are wanted, and is private until then."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a regular file, so it is not replaced")
-    staged = staged or _beside(path)
+    staged = _beside(path)
     result: FileResult = {}
     try:
-        append(staged, data)
+        with open(staged, "wb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600)) as file:
+            file.write(data)
         if os.path.exists(path):
             old = os.stat(path)
             with contextlib.suppress(PermissionError):
                 os.chown(staged, old.st_uid, old.st_gid)
             os.chmod(staged, stat.S_IMODE(old.st_mode))
             if backup:
-                import shutil
-
-                result["backup_file"] = f"{path}.{os.getpid()}.{time.strftime('%Y-%m-%d@%H:%M:%S')}~"
-                shutil.copy2(path, result["backup_file"])
+                result["backup_file"] = back_up(path)
         else:
             os.chmod(staged, 0o666 & ~attributes.umask())
         attributes.apply(staged, wanted, check=False)
@@ -211,6 +158,12 @@ def replace(path: str, data: bytes, wanted: Wanted, backup: bool = False, staged
     return result
 
 
+def back_up(path: str) -> str:
+    import shutil
+
+    return str(shutil.copy2(path, f"{path}.{os.getpid()}.{time.strftime('%Y-%m-%d@%H:%M:%S')}~"))
+
+
 def difference(path: str, after: bytes | None) -> FileResult:
     before = read(path, 0, DIFF_BYTES + 1) if os.path.isfile(path) else b""
     if after is None or b"\0" in before + after or max(len(before), len(after)) > DIFF_BYTES:
@@ -221,14 +174,14 @@ def difference(path: str, after: bytes | None) -> FileResult:
 def report(path: str, changed: bool, key: Literal["path", "dest"]) -> FileResult:
     result: FileResult = {"changed": changed}
     result[key] = path
-    result["state"] = _state(path)
+    result["state"] = state_of(path)
     if os.path.lexists(path):
         return {**result, **attributes.of(os.lstat(path))}
     return result
 
 
 def _remove(path: str) -> None:
-    if _state(path) == "directory":
+    if state_of(path) == "directory":
         import shutil
 
         shutil.rmtree(path)
@@ -237,7 +190,7 @@ def _remove(path: str) -> None:
 
 
 def _link(src: str, path: str, force: bool, check: bool) -> bool:
-    was = _state(path)
+    was = state_of(path)
     if not src:
         raise ValueError("a link needs src")
     if not (force or check or os.path.exists(os.path.join(os.path.dirname(path), src))):
@@ -268,7 +221,7 @@ def _inside(path: str) -> list[str]:
     return [name for name in found if not os.path.islink(name)]
 
 
-def _state(path: str) -> str:
+def state_of(path: str) -> str:
     try:
         mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -287,16 +240,7 @@ def _listing(facts: Mapping[str, object]) -> str:
     return "".join(f"{key}: {shown[key]}\n" for key in ("state", "mode", "owner", "group") if key in shown)
 
 
-def _holds(path: str, data: bytes | None, checksum: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    if data is None:
-        return _digest(path, "sha1") == checksum
-    with open(path, "rb") as file:
-        return file.read(len(data) + 1) == data
-
-
-def _digest(path: str, algorithm: str) -> str:
+def digest_of(path: str, algorithm: str) -> str:
     import hashlib
 
     digest = hashlib.new(algorithm)

@@ -47,10 +47,26 @@ class FileResult(TypedDict, total=False):
     backup: str  # lineinfile's name for backup_file
     backup_file: str
     found: int  # how many lines were removed
-    send_to: str  # the file to fill, when the content has yet to be sent
+    send_to: str  # the file to replace, when the content has yet to be sent
     before: str  # the controller turns this and `after` into `diff`
     after: str
     diff: str
+
+
+class FileToPut(TypedDict):
+    folder: str | None  # below the task's `dest`; None if the task has only this file
+    name: str  # used if `dest` is a folder
+    checksum: str
+    wanted: Wanted
+    data: bytes | None
+    was_sent: bool
+
+
+class Copying(TypedDict):
+    check: bool
+    diff: bool
+    force: bool
+    backup: bool
 
 
 class Stat(TypedDict, total=False):

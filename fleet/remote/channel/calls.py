@@ -25,12 +25,12 @@ class Problem(Exception):
 def reply(request: int, run: Callable[[], object]) -> bytes:
     """The last frame of a request."""
     try:
-        return frames.encode(frames.RESULT, request, run())
+        return frames.encode(frames.RESULT, request, run(), pack=True)
     except BaseException as error:
-        return frames.encode(frames.ERROR, request, _described(error))
+        return frames.encode(frames.ERROR, request, described(error))
 
 
-def _described(error: BaseException) -> Failure:
+def described(error: BaseException) -> Failure:
     if isinstance(error, Problem):
         return {"message": str(error), "fix": error.fix, "refused": error.refused}
     if isinstance(error, subprocess.TimeoutExpired):  # its text is the whole command line, with scripts and secrets

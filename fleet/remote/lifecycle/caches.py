@@ -8,14 +8,20 @@ No two processes write to one folder, so colleagues and ranks cannot spoil each 
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import hashlib
 import json
 import os
+import shutil
+import time
 
 from fleet.remote import store
-from fleet.remote.lifecycle.attempt import Attempt
+from fleet.remote.lifecycle.attempt import Attempt, attempts_of
 
 INSIDE = "/var/cache/fleet"
+MAX_MEGABYTES = 10240  # for one process, which gathers a cache for each set of flags
+UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def prepare(attempt: Attempt) -> tuple[list[str], str]:
@@ -28,7 +34,19 @@ def prepare(attempt: Attempt) -> tuple[list[str], str]:
     # The image may run as any user. On the host, the folders above keep these private.
     os.chmod(os.path.dirname(own), 0o755)
     os.chmod(own, 0o777)
+    os.utime(own)
+    _drop_unused()
     return [f"--volume={os.path.dirname(own)}:{INSIDE}"], _preamble(attempt, variables)
+
+
+def _drop_unused() -> None:
+    """Those of deployments that are long gone. What belongs to another user of a container has to stay."""
+    for folder in glob.glob(glob.escape(store.user_dir(".caches")) + "/*/*/*"):
+        *_, name, _, process = folder.split("/")
+        with contextlib.suppress(OSError):
+            is_old = time.time() - os.path.getmtime(folder) > UNUSED_SECONDS
+            if is_old and not any(Attempt(each).running for each in attempts_of(name, process)):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _preamble(attempt: Attempt, variables: list[str]) -> str:
@@ -39,7 +57,10 @@ def _preamble(attempt: Attempt, variables: list[str]) -> str:
     spare = f"! -name {key}" if sound else ""
     defaults = " ".join(f'{name}="${{{name}:-{top}/{key}/{name}}}"' for name in variables)
     clear = f"find {top} -mindepth 1 -maxdepth 1 {spare} -exec rm -rf {{}} +"
-    return f"{{ {clear}; mkdir -p {top}/{key} && export {defaults}; }} 2>/dev/null; "
+    is_large = f'[ "$(du -sm {top} | cut -f1)" -gt {MAX_MEGABYTES} ]'
+    return (
+        f"{{ {clear}; ! {is_large} || rm -rf {top}/{key}; mkdir -p {top}/{key} && export {defaults}; }} 2>/dev/null; "
+    )
 
 
 def _key(attempt: Attempt) -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fleet.remote import shell
+from fleet.remote.channel.calls import Problem
 from fleet.remote.lifecycle import procs, runtime
 from fleet.remote.lifecycle.attempt import latest
 from fleet.remote.work import work
@@ -19,6 +22,18 @@ if TYPE_CHECKING:
 def command(name: str, process: str, env: dict[str, str]) -> list[str]:
     """The command to which the controller joins the user's terminal."""
     return runtime.enter(latest(name, process), env, terminal=True)[0]
+
+
+@work("entering the environment of", hung="disk or docker", shows="process")
+def python_beside(name: str, process: str, arguments: list[str], to_write: bool) -> tuple[list[str], bytes]:
+    """The command that runs Python with these arguments in the process's environment, and what to feed it first."""
+    attempt = latest(name, process)
+    if to_write and not runtime.outlasts_a_command(attempt):
+        raise Problem(f"{process} is not running, so it has no container", "Run `fleet up` first, or copy to its host.")
+    python = runtime.place_of(attempt)["python"] if runtime.container_of(attempt) else sys.executable
+    home, rest = ("~/", python[2:]) if python.startswith("~/") else ("", python)
+    line = " ".join([f"exec {home}{shlex.quote(rest)}", *map(shlex.quote, arguments)])
+    return runtime.enter(attempt, {"FLEET_COMMAND": line}, terminal=False)
 
 
 @work("reading the record of", shows="process")

@@ -32,6 +32,7 @@ TOKEN = "FLEET_TOKEN"
 KEEPER = "FLEET_KEEPER"  # marks a supervisor, which has to outlive what it looks after
 KILL_WAIT = 60  # a killed worker can spend this long in the driver, giving memory back
 TERM_AGAIN = 3  # vLLM loses a TERM that arrives while its engine starts
+RECENT_SECONDS = 30
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -52,6 +53,7 @@ class Table:
     """The processes that /proc lists at one moment."""
 
     def __init__(self) -> None:
+        self.began = time.monotonic()
         self.started: dict[int, int] = {}
         self.children: dict[int, list[int]] = {}
         self.marked: dict[bytes, list[int]] = {}
@@ -82,6 +84,18 @@ class Table:
         return {pid: self.started[pid] for pid in sorted(found - set(keepers), key=lambda p: (self.started[p], p))}
 
 
+_tables: list[Table] = []  # the latest
+_scanning = threading.Lock()
+
+
+def table_since(moment: float) -> Table:
+    """A table that is no older than this. A host's ranks are asked about together, and so share one scan of /proc."""
+    with _scanning:
+        if not _tables or _tables[0].began < moment:
+            _tables[:] = [Table()]
+        return _tables[0]
+
+
 def _running(processes: dict[int, int]) -> dict[int, int]:
     """Those that still run. A pid with another start time has been given to another process."""
     now = {pid: _stat(pid) for pid in processes}
@@ -101,7 +115,7 @@ def stop(token: str, grace: float) -> list[int]:
     next_term = began
     seen: dict[int, int] = {}  # remembered, since a child can lose both its parent and its environment
     while True:
-        seen = {**_running(seen), **Table().ours(token)}
+        seen = {**_running(seen), **table_since(time.monotonic()).ours(token)}
         now = time.monotonic()
         if not seen or now > began + grace + KILL_WAIT:
             return list(seen)
@@ -173,9 +187,16 @@ def listeners(token: str, port: int) -> Listeners:
     before = listening(port)
     if not before:
         return {"ours": [], "others": [], "unsure": False}
+    now = time.monotonic()
+    found = _owned(before, port, _running(table_since(now - RECENT_SECONDS).ours(token)))
+    # A recent table is enough to show that a socket is ours, but not that it is another's.
+    return _owned(before, port, table_since(now).ours(token)) if found["others"] else found
+
+
+def _owned(before: dict[str, str], port: int, pids: dict[int, int]) -> Listeners:
     links = set()
     hidden = False
-    for pid in Table().ours(token):
+    for pid in pids:
         try:
             for descriptor in os.listdir(f"/proc/{pid}/fd"):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):

@@ -14,7 +14,7 @@ from fleet.remote.lifecycle.attempt import Attempt, latest, processes_of
 from fleet.remote.work import work
 
 if TYPE_CHECKING:
-    from fleet.remote.types import DeploymentRecord, ProcessReport, ProcessState, Survey
+    from fleet.remote.types import DeploymentRecord, LockHolder, ProcessReport, ProcessState, Survey
 
 SURVEY_PROBE_SECONDS = 1
 GATEWAY_START_SECONDS = 3  # it loads nothing, and one that does not listen can be replaced at no cost
@@ -23,7 +23,7 @@ GATEWAY_START_SECONDS = 3  # it loads nothing, and one that does not listen can 
 @work("looking at the processes and their records in /var/tmp", hung="disk or docker")
 def survey(name: str) -> Survey:
     """What this host knows of a deployment, and what others hold. It changes no process."""
-    table = procs.Table()
+    table = procs.table_since(time.monotonic())
     _restore_deleted(name, table)
     attempts = [latest(name, process) for process in processes_of(name)]
     with ThreadPoolExecutor(len(attempts) or 1) as threads:
@@ -36,6 +36,13 @@ def survey(name: str) -> Survey:
         "processes": described,
         "claims": claims.of_others(name),
     }
+
+
+@work("looking at the processes and their records in /var/tmp", hung="disk or docker")
+def lock_and_survey(name: str, holder: LockHolder) -> tuple[LockHolder | None, Survey | None]:
+    """Who has the lock, or else the survey. Together they save a round trip."""
+    other = claims.lock(name, holder)
+    return (other, None) if other else (None, survey(name))
 
 
 def _restore_deleted(name: str, table: procs.Table) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fleet.remote import containers
-from fleet.remote.lifecycle import caches, procs
+from fleet.remote.lifecycle import caches, procs, workdir
 from fleet.remote.lifecycle.attempt import Attempt
 from fleet.remote.lifecycle.supervisor import SharedContainer
 
@@ -135,6 +135,8 @@ def spawn_args(attempt: Attempt, has_secret: bool) -> SpawnArgs:
     if container_of(attempt) is None:
         return _spawn_on_host(attempt, has_secret)
     mounts, preamble = caches.prepare(attempt)
+    if place.get("image"):
+        mounts, preamble = [*mounts, *workdir.mount(attempt)], preamble + workdir.ENTER
     stdin = containers.script_input(preamble + _read(attempt, "launch.sh")).decode()
     if not place.get("image"):
         return _spawn_by_exec(attempt, stdin)
@@ -202,6 +204,11 @@ def save_cann_logs(attempt: Attempt) -> None:
         _run(_copy_cann_logs(attempt))
 
 
+def outlasts_a_command(attempt: Attempt) -> bool:
+    """Whether the process's place is there. Otherwise a command gets a container of its own, which ends with it."""
+    return not place_of(attempt).get("image") or attempt.running or (_shares(attempt) and container_runs(attempt))
+
+
 def enter(attempt: Attempt, env: dict[str, str], terminal: bool) -> tuple[list[str], bytes]:
     """The command that runs the attempt's enter.sh beside the process, and what to feed it first.
 
@@ -212,24 +219,26 @@ def enter(attempt: Attempt, env: dict[str, str], terminal: bool) -> tuple[list[s
         return containers.command(containers.Location(), ["bash", path], env), b""
     if is_ours:
         env = {**_variables_inside(attempt), **env}
-    is_there = not is_ours or attempt.running or (_shares(attempt) and container_runs(attempt))
+    is_there = outlasts_a_command(attempt)
+    script = (workdir.ENTER if is_ours else "") + _read(attempt, "enter.sh")
+    options = [] if is_there else [*workdir.mount(attempt), "--rm"]
     if not terminal:
-        location = _in_its_container(attempt) if is_there else _in_a_new_container(attempt, ["--rm"])
-        return containers.command(location, env=env), containers.script_input(_read(attempt, "enter.sh"))
+        location = _in_its_container(attempt) if is_there else _in_a_new_container(attempt, options)
+        return containers.command(location, env=env), containers.script_input(script)
     if is_there:
-        location, argv = _in_its_container(attempt), _copy_script_in(attempt)
+        location, argv = _in_its_container(attempt), _copy_script_in(attempt, script)
     else:
         os.chmod(path, 0o644)  # for whichever user the image has. On the host, its folder keeps it private
-        location = _in_a_new_container(attempt, [f"--volume={path}:/fleet-enter.sh:ro", "--rm"])
-        argv = ["bash", "/fleet-enter.sh"]
+        location = _in_a_new_container(attempt, [f"--volume={path}:/fleet-enter.sh:ro", *options])
+        argv = ["bash", "-c", workdir.ENTER + "exec bash /fleet-enter.sh"]
     return containers.command(location, argv, env, terminal=True), b""
 
 
-def _copy_script_in(attempt: Attempt) -> list[str]:
+def _copy_script_in(attempt: Attempt, script: str) -> list[str]:
     """Put enter.sh into the running container, and return the command that runs and removes it."""
     path = f"/dev/shm/fleet-{os.urandom(16).hex()}"  # writable even in a read-only container
     write = containers.command(_in_its_container(attempt), ["sh", "-c", 'umask 077; cat >"$0"', path])
-    done = _run(write, stdin=_read(attempt, "enter.sh"))
+    done = _run(write, stdin=script)
     if done.returncode:
         raise RuntimeError(f"cannot enter the container of {attempt.id}: {done.stderr.strip()}")
     return ["bash", "-c", 'fleet_script=$(<"$1"); rm -f "$1"; shift; eval "$fleet_script"', "bash", path]

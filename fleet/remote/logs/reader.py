@@ -52,21 +52,31 @@ def _printed_backward(attempt: Attempt, grep: str | None, health_checks: bool) -
 
 
 @work("reading logs in /var/tmp")
-def read(
-    name: str, cursors: dict[str, LogCursor], follow: bool, health_checks: bool = True
-) -> Iterator[LogChunk | None]:
+def follow(name: str, cursors: dict[str, LogCursor], health_checks: bool = True) -> Iterator[LogChunk | None]:
     """Whole lines, each batch with the cursor that follows it, so that a reader can resume exactly there."""
-    readers = [_Reader(name, process, cursor, follow, health_checks) for process, cursor in cursors.items()]
+    readers = [_Reader(name, process, cursor, True, health_checks) for process, cursor in cursors.items()]
     while True:
         for reader in readers:
             data = reader.next_lines()
             if data:
                 yield {"id": reader.process, "data": data, "cursor": reader.cursor.copy()}
-        if not follow and not any(reader.last_read for reader in readers):
-            return
         yield None
-        if follow and all(reader.last_read <= logfile.BLOCK // 2 for reader in readers):
+        if all(reader.last_read <= logfile.BLOCK // 2 for reader in readers):
             time.sleep(0.05)
+
+
+@work("reading logs in /var/tmp")
+def read(name: str, cursors: dict[str, LogCursor], health_checks: bool) -> Iterator[LogChunk | None]:
+    """One log after another, each as far as it reaches when its turn comes. A chunk without data ends each."""
+    for process, cursor in cursors.items():
+        reader = _Reader(name, process, cursor, False, health_checks)
+        end = logfile.end(reader.folder) if reader.folder else 0
+        while True:
+            data = reader.next_lines()
+            yield {"id": process, "data": data, "cursor": reader.cursor.copy()} if data else None
+            if not reader.last_read or reader.cursor["offset"] >= end:
+                break
+        yield {"id": process, "data": b"", "cursor": reader.cursor}
 
 
 class _Reader:

@@ -58,7 +58,7 @@ def _install_tree(step: TreeStep, pins: list[str], scratch: str) -> None:
     name, tree = step["name"], os.path.join(WORKSPACE, step["name"])
     downloads = forks.reusable_downloads(step)
     trees.copy_folders(downloads, tree, scratch)
-    trees.sync(name, step["files"], tree)
+    trees.sync(step["files"], tree)
     trees.copy_folders(downloads, scratch, tree)
     project = forks.project_folder(step, tree)
     if not pip.has_reports():
@@ -115,7 +115,7 @@ def refresh_image(steps: list[Step]) -> dict[str, str]:
     for step in steps:
         if step["kind"] == "tree":
             tree = os.path.join(WORKSPACE, step["name"])
-            trees.sync(step["name"], step["files"], tree)
+            trees.sync(step["files"], tree)
             other = _other_copy(step, tree)
             if other:
                 hidden[step["name"]] = other

@@ -18,7 +18,7 @@ from fleet.remote.work import work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any, Callable, Iterator, TypeVar
+    from typing import IO, Any, Callable, Generator, Iterator, TypeVar
 
     from fleet.remote.channel.types import Output
     from fleet.remote.prepare.types import (
@@ -186,10 +186,9 @@ def layer_sizes(docker: list[str], name: str) -> list[int]:
     return [int(size) for size in history.split() if size.isdigit() and int(size)]
 
 
-@work("running docker save", limit=None, hung="docker", expects_output=True)
-def save(
+def saved_pieces(
     docker: list[str], name: str, platform: str | None, stack: list[str], drop: list[str], known: dict[str, str]
-) -> Iterator[tuple[str, bytes] | None]:
+) -> Generator[bytes | None, None, None]:
     """`docker save`, without the layers that no target needs, so that those never leave this machine."""
     yield from _read_saved(docker, name, platform, lambda stream: layers.pieces(stream, stack, drop, known))
 

@@ -24,7 +24,7 @@ DOWNLOADS = {
 def package_of(step: PinStep | WheelStep, folder: str) -> str:
     """What to hand pip for a pin or a wheel."""
     if step["kind"] == "wheel":
-        trees.sync(step["name"], step["files"], folder)
+        trees.sync(step["files"], folder)
         (wheel,) = step["files"]
         return os.path.join(folder, wheel)
     requirement = step["requirement"]

@@ -1,4 +1,4 @@
-"""What long work in an inner helper needs: progress, commands, files and locks. See fleet/prepare/job.py."""
+"""What long work in an inner helper needs: progress, commands and locks. See fleet/prepare/job.py."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import fcntl
 import shutil
 import tempfile
-import zlib
 from typing import TYPE_CHECKING, Iterator
 
 from fleet.remote import shell
@@ -20,18 +19,6 @@ _TAIL_BYTES = 20000
 
 def tell(note: Note) -> None:
     inner.tell(note)
-
-
-def fetch(tree: str, paths: list[str]) -> Iterator[bytes]:
-    """The content of these files of the controller's, in chunks. An empty chunk ends each file."""
-    tell({"wanted": {"tree": tree, "paths": paths}})
-    question: Note = {"next_chunks": True}
-    while True:
-        chunks = inner.ask(question)
-        if not chunks:
-            raise EOFError(f"the controller has sent all of {tree}")
-        for chunk in chunks:
-            yield zlib.decompress(chunk) if chunk else b""
 
 
 def run(argv: list[str], env: dict[str, str]) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""Reads a `docker save` stream once, and says which layer each byte belongs to. Also runs on the controller."""
+"""Reads a `docker save` stream once, and leaves out layers. Also runs on the controller."""
 
 from __future__ import annotations
 
@@ -70,8 +70,8 @@ def _gzip_size(head: bytes, rest: IO[bytes]) -> int:
 
 def pieces(
     stream: IO[bytes], layers: Sequence[str], drop: Collection[str] = (), known: Mapping[str, str] | None = None
-) -> Iterator[tuple[str, bytes]]:
-    """The archive again, as (layer or "", bytes), without the layers in `drop`. `known` maps members to layers."""
+) -> Iterator[bytes | None]:
+    """The archive again, without the layers in `drop`. `known` maps members to layers."""
     layer_of = {f"blobs/{layer.replace(':', '/')}": layer for layer in layers}
     layer_of.update(known or {})
     with tarfile.open(fileobj=stream, mode="r|*", bufsize=CHUNK) as archive:
@@ -80,17 +80,18 @@ def pieces(
             content = archive.extractfile(member) if member.isfile() else None
             layer = layer_of.get(name, "") if content else ""
             if layer in drop:
-                yield "", b""  # This shows the reader that the stream is still moving.
+                yield None  # This shows the reader that the stream is still moving.
                 continue
-            yield layer, member.tobuf()
+            member.mtime = 0  # so that each save gives the same bytes, and a copy can be resumed
+            yield member.tobuf()
             if content is None:
                 continue
             for chunk in iter(lambda: content.read(CHUNK), b""):  # noqa: B023
                 if name.endswith("/json") and len(chunk) == member.size:
                     layer_of.setdefault(name[: -len("json")] + "layer.tar", _legacy_layer(chunk, layers))
-                yield layer, chunk
-            yield layer, bytes(-member.size % tarfile.BLOCKSIZE)
-    yield "", bytes(2 * tarfile.BLOCKSIZE)
+                yield chunk
+            yield bytes(-member.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 def _legacy_layer(description: bytes, layers: Sequence[str]) -> str:

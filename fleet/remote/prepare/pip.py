@@ -74,7 +74,7 @@ def _check(stage: str, status: int) -> None:
 
 def use_wheels(files: Files, folder: str) -> None:
     if files:
-        trees.sync(".wheels", files, folder)
+        trees.sync(files, folder)
         add_links(folder)
 
 

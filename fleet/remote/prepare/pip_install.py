@@ -121,7 +121,7 @@ def _package(step: Step, pins: dict[str, str]) -> str:
     if step["kind"] == "pin" and PLAIN_PIN.match(step["requirement"]):
         return step["requirement"]
     if step["kind"] == "tree":
-        trees.sync(name, step["files"], _home("staged", name))
+        trees.sync(step["files"], _home("staged", name))
     folder = _home("wheels", name, step["native"] if step["kind"] == "tree" else step["id"])
     if not os.path.isdir(folder):
         _compile(step, folder, pins)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import platform
 import warnings
 from typing import TYPE_CHECKING
 
-from fleet.remote.prepare import job
+from fleet.remote.prepare import staged
 from fleet.remote.work import work
 
 if TYPE_CHECKING:
@@ -20,12 +19,12 @@ def python_version() -> str:
 
 
 @work("compiling the forks' Python", limit=None)
-def mistakes(name: str, paths: list[str]) -> list[SyntaxMistake]:
+def mistakes(hashes: dict[str, str]) -> list[SyntaxMistake]:
+    """`hashes` is by path."""
     found: list[SyntaxMistake] = []
-    chunks = job.fetch(name, paths)
     warnings.simplefilter("ignore")
-    for path in paths:
-        source = b"".join(itertools.takewhile(bool, chunks))  # up to the empty chunk that ends the file
+    for path, digest in hashes.items():
+        source = b"".join(staged.content(digest))
         try:
             compile(source, path, "exec", dont_inherit=True)
         except SyntaxError as error:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import shutil
 from typing import TYPE_CHECKING, Iterator
 
 from fleet.remote import store
-from fleet.remote.prepare import job
+from fleet.remote.prepare import staged
 from fleet.remote.work import work
 
 if TYPE_CHECKING:
     from fleet.remote.prepare.types import Files
 
 
-@work("receiving files", limit=None)
-def sync(name: str, files: Files, folder: str) -> None:
-    """Make a folder hold these files, asking only for those that differ. What a build left there stays."""
+@work("copying files", limit=None)
+def sync(files: Files, folder: str) -> None:
+    """Make a folder hold these files, copying only those that differ. What a build left there stays."""
     listing = os.path.join(os.path.dirname(folder), f".{os.path.basename(folder)}.json")
     before = (store.read_record(listing) or {}).get("files")
     if before is None:
@@ -33,10 +32,8 @@ def sync(name: str, files: Files, folder: str) -> None:
                 os.removedirs(os.path.dirname(os.path.join(folder, path)))
     wanted = [path for path in files if not os.path.lexists(os.path.join(folder, path)) or path not in before]
     os.makedirs(folder, exist_ok=True)
-    chunks = job.fetch(name, wanted)
     for path in wanted:
-        content = itertools.takewhile(bool, chunks)  # up to the empty chunk that ends the file
-        _receive(os.path.join(folder, path), files[path][0], content)
+        _write(os.path.join(folder, path), files[path][0], staged.content(files[path][1]))
     store.write_record(listing, {"files": files}, mode=0o644)
 
 
@@ -60,7 +57,7 @@ def copy_folders(folders: list[str], source: str, target: str) -> None:
             shutil.copytree(os.path.join(source, folder), os.path.join(target, folder), symlinks=True)
 
 
-def _receive(path: str, mode: str, content: Iterator[bytes]) -> None:
+def _write(path: str, mode: str, content: Iterator[bytes]) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)

@@ -162,13 +162,27 @@ class Note(TypedDict, total=False):
     stage: str
     log: bytes  # whole lines of a command's output
     downloaded: int  # bytes
-    wanted: WantedFiles
-    next_chunks: bool  # a question: the answer is the next chunks of the wanted files
 
 
-class WantedFiles(TypedDict):
-    tree: str
-    paths: list[str]
+class CopyMark(TypedDict):
+    """.fleet-copy.json, in a model's folder that is copied from another."""
+
+    source: str
+    stamps: str  # a hash of the source's names, sizes and times at the last whole copy; empty before the first
+    version: str  # it changes with the files' content, and not with their times
+    known: list[str]  # the files that came from this source or were found equal to it, and so may be mended
+    put: list[str]  # the files that fleet made, and so may be removed
+    is_changing: bool
+
+
+class CopiedFolder(TypedDict):
+    mark: CopyMark | None
+    stamps: dict[str, tuple[int, int]]  # by name: size and time
+
+
+class Staged(TypedDict):
+    folder: str
+    lacking: list[str]  # hashes
 
 
 class _Step(TypedDict):

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from fleet.remote import store
 from fleet.remote.channel.calls import Problem
 from fleet.remote.prepare import job
+from fleet.remote.transfer.folder import require_room, writing
 from fleet.remote.work import work
 
 if TYPE_CHECKING:
@@ -25,13 +26,15 @@ CLIENTS = {"hf": "huggingface_hub", "modelscope": "modelscope"}
 TOKENS = {"hf": "HF_TOKEN", "modelscope": "MODELSCOPE_API_TOKEN"}
 ENDPOINTS = {"hf": ("HF_ENDPOINT",), "modelscope": ("MODELSCOPE_ENDPOINT", "MODELSCOPE_DOMAIN")}
 DEFAULT_BRANCH = {"hf": "main", "modelscope": "master"}
-# Both marks hold `source` and `revision`. DONE adds `files` and `exclude`, and BEGUN adds `listed` once the hub has
-# answered. Only `source` and `files` are in every mark that a released fleet wrote.
+# Both marks hold `source` and `revision`. DONE adds `files`, `exclude` and `commits`, and BEGUN adds `listed` once
+# the hub has answered. Only `source` and `files` are in every mark that a released fleet wrote.
 DONE = ".fleet-weights.json"
 BEGUN = ".fleet-download.json"
 WEIGHTS = (".safetensors", ".bin", ".gguf", ".pt", ".pth")
+PROBE_SECONDS = 8
+_FROM_A_PROXY = (407, 502, 503, 504)
 _HF_NOTES = ".cache/huggingface/download"
-_PARTIAL = ".incomplete"
+PARTIAL = ".incomplete"
 # Newer releases of huggingface_hub give a partial file a random name, and never go back to it.
 _NEVER_RESUMED = re.compile(r"(.*\.[0-9a-f]{8}|[0-9a-f]{32})\.incomplete")
 _TOKENIZER = re.compile(r"tokenizer\.(json|model)|tiktoken\.model|.*\.tiktoken|vocab\.(json|txt)|tekken\.json")
@@ -60,7 +63,7 @@ def inspect_folder(path: str, exclude: list[str]) -> WeightsFolder:
         "whole": whole and bool(sizes),
         "source": mark.get("source"),
         "revision": mark.get("revision"),
-        "commits": sorted(commits - {""}),
+        "commits": sorted(commits - {""} or mark.get("commits", [])),
     }
 
 
@@ -92,21 +95,33 @@ def _seems_whole(path: str, exclude: list[str]) -> bool:
     return bool(shards or loose) and all(_size(path, name) for name in ["config.json", *shards])
 
 
-@work("looking at the weights in", hung="file", shows="path")
-def begin(path: str, source: str, revision: str | None, run: str, host: str, umask: int) -> str:
-    """The host that downloads into this folder: the first of this run to leave its mark there."""
-    os.umask(umask)  # the login's own, which a container does not inherit
-    os.makedirs(path, exist_ok=True)
+@work("marking the weights in", hung="file", shows="path")
+def begin(path: str, source: str, revision: str | None, listed: dict[str, int] | None = None) -> None:
+    """From here on, the folder does not pass for whole just because it has some of the files."""
+    make_folder(path)
     found = len(_sizes(path))
     mark = store.read_record(os.path.join(path, BEGUN)) or {}
-    if mark.get("run") == run:
-        return str(mark["host"])
-    if not found:  # it was emptied, so its marks describe nothing
-        mark = {}
-        _remove(os.path.join(path, DONE))
-    mark = {"found": found, **mark, "source": source, "revision": revision, "run": run, "host": host}
-    store.write_record(os.path.join(path, BEGUN), mark, mode=0o644)
-    return host
+    with writing(path):
+        if not found:  # it was emptied, so its marks describe nothing
+            mark = {}
+            _remove(os.path.join(path, DONE))
+        mark = {
+            "found": found,
+            **mark,
+            "source": source,
+            "revision": revision,
+            **({"listed": listed} if listed else {}),
+        }
+        store.write_record(os.path.join(path, BEGUN), mark, mode=0o644)
+
+
+@work("marking the weights in", hung="file", shows="path")
+def finish(path: str, source: str, revision: str | None, exclude: list[str], commits: list[str]) -> None:
+    """`commits` are for files that came from another host, without the client's own notes."""
+    files = [name for name, size in _sizes(path).items() if size]
+    mark = {"source": source, "revision": revision, "exclude": exclude, "files": files, "commits": commits}
+    store.write_record(os.path.join(path, DONE), mark, mode=0o644)
+    _remove(os.path.join(path, BEGUN))
 
 
 @work("looking at the weights in", hung="file", shows="path")
@@ -136,6 +151,24 @@ def client_login(hub: str) -> HubLogin | None:
     return login(hub) if importlib.util.find_spec(CLIENTS[hub]) else None
 
 
+@work("looking for the hub")
+def reaches(endpoint: str) -> bool:
+    """Whether anything answers there. The clients would try for minutes where packets are dropped."""
+    import urllib.error
+    import urllib.parse
+    import urllib.request
+
+    url = urllib.parse.urlsplit(endpoint)
+    try:
+        bare = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        urllib.request.urlopen(urllib.request.Request(bare, method="HEAD"), timeout=PROBE_SECONDS).close()
+    except urllib.error.HTTPError as error:
+        return error.code not in _FROM_A_PROXY
+    except Exception as error:  # the client may trust other certificates than this Python does
+        return "CERTIFICATE" in str(error)
+    return True
+
+
 @work("downloading weights into", limit=None, shows="path")
 def download(
     path: str, source: str, revision: str | None, exclude: list[str], mirror: str, token: str | None, umask: int
@@ -154,6 +187,8 @@ def download(
         listed = client.sizes()
         mark = store.read_record(os.path.join(path, BEGUN)) or {"source": source, "revision": revision}
         store.write_record(os.path.join(path, BEGUN), {**mark, "listed": listed}, mode=0o644)
+        begun = sum(_size(path, name) for name in _partial(path))
+        require_room(path, sum(listed[name] for name in _lacking(path, listed, exclude)) - begun)
         finished = threading.Event()
         threading.Thread(target=_report, args=(path, finished), daemon=True).start()
         try:
@@ -166,10 +201,7 @@ def download(
         if alone:
             for name in _partial(path):
                 _remove(os.path.join(path, name))
-        files = [name for name, size in _sizes(path).items() if size]
-        mark = {"source": source, "revision": revision, "exclude": exclude, "files": files}
-        store.write_record(os.path.join(path, DONE), mark, mode=0o644)
-        _remove(os.path.join(path, BEGUN))
+        finish(path, source, revision, exclude, commits=[])
 
 
 class _HuggingFace:
@@ -258,16 +290,17 @@ def _names(path: str) -> list[str]:
 
 
 def _partial(path: str) -> list[str]:
-    return [name for name in _names(path) if name.endswith(_PARTIAL)]
+    return [name for name in _names(path) if name.endswith(PARTIAL)]
 
 
 def _sizes(path: str) -> dict[str, int]:
     """The model's files, without the clients' notes and unfinished downloads."""
-    return {
-        name: _size(path, name) for name in _names(path) if not name.startswith(".") and not name.endswith(_PARTIAL)
-    }
+    return {name: _size(path, name) for name in _names(path) if not name.startswith(".") and not name.endswith(PARTIAL)}
 
 
-@work("looking up its user")
-def user() -> str:
+@work("making the folder", hung="file", shows="path")
+def make_folder(path: str) -> str:
+    """Returns the user and the group whose it is to fill."""
+    with writing(path):
+        os.makedirs(path, exist_ok=True)
     return f"{os.getuid()}:{os.getgid()}"

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 
 from fleet.playbook.task import Task
-from fleet.tasks.builtin import commands, files, system, transfer, values
+from fleet.tasks.builtin import commands, copying, fetch, files, system, values
 
 TASKS: Mapping[str, Task] = {
     "assert": values.ASSERT,
     "command": commands.COMMAND,
-    "copy": transfer.COPY,
+    "copy": copying.COPY,
     "debug": values.DEBUG,
     "fail": values.FAIL,
-    "fetch": transfer.FETCH,
+    "fetch": fetch.FETCH,
     "file": files.FILE,
     "lineinfile": files.LINEINFILE,
     "script": commands.SCRIPT,
@@ -20,7 +20,7 @@ TASKS: Mapping[str, Task] = {
     "shell": commands.SHELL,
     "stat": files.STAT,
     "sysctl": system.SYSCTL,
-    "template": transfer.TEMPLATE,
+    "template": copying.TEMPLATE,
     "uri": system.URI,
     "wait_for": system.WAIT_FOR,
 }

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from fleet.errors import BadInput, Failed
 from fleet.playbook.task import Call, Result, Task
 from fleet.remote.builtin import commands
+from fleet.tasks.builtin.copying import local_file, on_controller
 from fleet.tasks.builtin.files import text_of
-from fleet.tasks.builtin.transfer import local_file, reading
 
 if TYPE_CHECKING:
     from fleet.remote.builtin.types import CommandOptions, CommandResult
@@ -40,7 +40,7 @@ def _shell(call: Call) -> Result:
 
 def _script(call: Call) -> Result:
     name, *arguments = _words(call.args["cmd"]) or [""]
-    with reading(local_file(call, "files", name)) as file:
+    with on_controller(), local_file(call, "files", name).open("rb") as file:
         script = file.read()
     done = call.connect().call(
         commands.script,

@@ -1,29 +1,31 @@
-"""copy, template and fetch. A small file costs one round trip, and a large one moves only if it differs."""
+"""copy and template. A small file goes with the call. Others move only if they differ, and then by a transfer."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-import io
 import json
-import os
-import uuid
+import posixpath
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput, Failed
 from fleet.inventory.ansible_yaml import Source
 from fleet.playbook.task import Call, Result, Task
 from fleet.playbook.templating import find_file, render_file, template_file
-from fleet.remote.builtin import files
+from fleet.remote.builtin import copying
+from fleet.remote.builtin.files import DIFF_BYTES
+from fleet.ssh import Link
 from fleet.tasks.builtin.files import ATTRIBUTES, attributes_of, with_diff
+from fleet.tasks.builtin.local_files import LocalFiles, sharing
+from fleet.transfer import Party, files_into
 
 if TYPE_CHECKING:
-    from fleet.remote.builtin.types import FileResult, Wanted
+    from fleet.remote.builtin.types import Copying, FileResult, FileToPut, Wanted
+    from fleet.remote.transfer.types import FileEntry
 
 INLINE_BYTES = 128 * 1024
-CHUNK_BYTES = 1024 * 1024
 
 
 def local_file(call: Call, kind: str, name: str) -> Path:
@@ -33,140 +35,116 @@ def local_file(call: Call, kind: str, name: str) -> Path:
     raise Failed(f"there is no '{name}' on the controller", fix=f"Put it in {call.folder} or its {kind}/ folder.")
 
 
+def _put(call: Call, dest: str, items: list[FileToPut], folders: list[str]) -> list[FileResult]:
+    how: Copying = {
+        "check": call.check,
+        "diff": call.diff,
+        "force": call.args.get("force", True),
+        "backup": call.args.get("backup", False),
+    }
+    folder_wanted: Wanted = {**attributes_of(call), "mode": call.args.get("directory_mode")}
+    results = call.connect().call(
+        copying.put, dest=dest, folders=folders, folder_wanted=folder_wanted, items=items, how=how
+    )
+    return list(map(with_diff, results))
+
+
+def _put_text(call: Call, text: str, name: str, wanted: Wanted) -> Result:
+    data = text.encode(errors="surrogateescape")
+    checksum = hashlib.sha1(data, usedforsecurity=False).hexdigest()
+    item: FileToPut = {
+        "folder": None,
+        "name": name,
+        "checksum": checksum,
+        "wanted": wanted,
+        "data": data,
+        "was_sent": False,
+    }
+    return dict(_put(call, str(call.args["dest"]), [item], [])[0])
+
+
+def _attributes_for(call: Call, mode: int) -> Wanted:
+    wanted = attributes_of(call)
+    return {**wanted, "mode": mode} if wanted["mode"] == "preserve" else wanted
+
+
+def _items(call: Call, local: LocalFiles) -> list[FileToPut]:
+    """A diff needs the content on the host, even in a dry run."""
+    all_fit = sum(entry["size"] for entry in local.entries) <= INLINE_BYTES
+    return [
+        {
+            "folder": posixpath.dirname(entry["name"]) if local.is_folder else None,
+            "name": posixpath.basename(entry["name"]),
+            "checksum": checksum,
+            "wanted": _attributes_for(call, local.path_of(entry).stat().st_mode & 0o7777),
+            "data": local.path_of(entry).read_bytes()
+            if all_fit or (call.diff and entry["size"] <= DIFF_BYTES)
+            else None,
+            "was_sent": False,
+        }
+        for entry, checksum in zip(local.entries, local.checksums(), strict=True)
+    ]
+
+
+def _put_files(call: Call, local: LocalFiles, dest: str) -> list[FileResult]:
+    folders = ["", *local.folders] if local.is_folder else []
+    with on_controller():
+        items = _items(call, local)
+    results = _put(call, dest, items, folders)
+    waiting = {number: result for number, result in enumerate(results[len(folders) :]) if "send_to" in result}
+    if not waiting or results[-1].get("failed"):
+        return results
+    _send(call, local, {number: result.pop("send_to") for number, result in waiting.items()})
+    done = _put(call, dest, [{**items[number], "was_sent": True} for number in waiting], [])
+    for result, later in zip(waiting.values(), done, strict=False):
+        result.update(later)
+    return results
+
+
+def _send(call: Call, local: LocalFiles, paths: Mapping[int, str]) -> None:
+    caller, transfer = call.connect(), local.transfer()
+    party = Party(call.host, caller, call.address if isinstance(caller, Link) else None)
+    folder = posixpath.commonpath([posixpath.dirname(path) for path in paths.values()])
+    mode = 0o666 if call.args.get("mode") is None else 0o600  # private until it has the mode that is wanted
+    entries: list[FileEntry] = [{**entry, "mode": mode, "mtime": local.began} for entry in local.entries]
+    seat = transfer.join(files_into(party, folder, entries, [paths.get(number) for number in range(len(entries))]))
+    transfer.line_up(seat)
+    transfer.deliver(seat)
+
+
 @contextlib.contextmanager
-def _on_controller(path: Path) -> Iterator[None]:
+def on_controller() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Failed(f"{path} on the controller: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[IO[bytes]]:
-    with _on_controller(path), path.open("rb") as file:
-        yield file
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    file.seek(0)
-    return iter(lambda: file.read(CHUNK_BYTES), b"")
-
-
-def _checksum(file: IO[bytes]) -> str:
-    digest = hashlib.sha1(usedforsecurity=False)
-    for chunk in _chunks(file):
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
-def _put(call: Call, file: IO[bytes], dest: str, name: str, wanted: Wanted) -> FileResult:
-    checksum = _checksum(file)
-
-    def put(data: bytes | None = None, staged: str = "") -> FileResult:
-        result = call.connect().call(
-            files.put,
-            dest=dest,
-            name=name,
-            checksum=checksum,
-            wanted=wanted,
-            check=call.check,
-            diff=call.diff,
-            data=data,
-            staged=staged,
-            force=call.args.get("force", True),
-            backup=call.args.get("backup", False),
-        )
-        return with_diff(result)
-
-    if file.tell() <= INLINE_BYTES:
-        return put(data=b"".join(_chunks(file)))
-    result = put()
-    if staged := result.get("send_to"):
-        for chunk in _chunks(file):
-            call.connect().call(files.append, path=staged, data=chunk)
-        result = put(staged=staged)
-    return result
-
-
-def _attributes_for(call: Call, source: Path) -> Wanted:
-    wanted = attributes_of(call)
-    if wanted["mode"] == "preserve":
-        wanted["mode"] = source.stat().st_mode & 0o7777
-    return wanted
-
-
-def _put_file(call: Call, path: Path, dest: str) -> FileResult:
-    with reading(path) as file:
-        return _put(call, file, dest, path.name, _attributes_for(call, path))
-
-
-def _put_folder(call: Call, path: Path, top: Path) -> FileResult:
-    wanted: Wanted = {**attributes_of(call), "mode": call.args.get("directory_mode")}
-    results = []
-    for folder, _, names in os.walk(path, followlinks=True):
-        there = top / Path(folder).relative_to(path)
-        made = call.connect().call(
-            files.ensure, path=str(there), wanted=wanted, check=call.check, diff=call.diff, state="directory"
-        )
-        results.append(with_diff(made))
-        results += [_put_file(call, Path(folder, one), f"{there}/") for one in sorted(names)]
-        if failure := next((result for result in results if result.get("failed")), None):
-            return failure
-    whole: FileResult = {"changed": any(result["changed"] for result in results), "dest": str(call.args["dest"])}
-    if diff := "\n".join(result["diff"] for result in results if "diff" in result):
-        whole["diff"] = diff
-    return whole
+        raise Failed(f"{error.filename} on the controller: {error.strerror}") from None
 
 
 def _copy(call: Call) -> Result:
     dest = str(call.args["dest"])
     if "src" not in call.args:
         content = call.args.get("content", "")
-        text = json.dumps(content) if isinstance(content, dict | list) else str(content)
-        return dict(_put(call, io.BytesIO(text.encode(errors="surrogateescape")), dest, "", attributes_of(call)))
+        return _put_text(
+            call, json.dumps(content) if isinstance(content, dict | list) else str(content), "", attributes_of(call)
+        )
     name = str(call.args["src"])
     path = local_file(call, "files", name)
-    if not path.is_dir():
-        return dict(_put_file(call, path, dest))
-    return dict(_put_folder(call, path, Path(dest) if name.endswith("/") else Path(dest, path.name)))
+    with sharing(path, len(call.variables.get("ansible_play_batch", ())), call.emit) as local:
+        if not local.is_folder:
+            return dict(_put_files(call, local, dest)[-1])
+        results = _put_files(call, local, dest if name.endswith("/") else posixpath.join(dest, path.name))
+    if failure := next((result for result in results if result.get("failed")), None):
+        return dict(failure)
+    whole: Result = {"changed": any(result["changed"] for result in results), "dest": dest}
+    if diff := "\n".join(result["diff"] for result in results if "diff" in result):
+        whole["diff"] = diff
+    return whole
 
 
 def _template(call: Call) -> Result:
     path = local_file(call, "templates", str(call.args["src"]))
-    data = render_file(path, call.variables).encode(errors="surrogateescape")
-    return dict(_put(call, io.BytesIO(data), str(call.args["dest"]), path.name, _attributes_for(call, path)))
-
-
-def _fetch(call: Call) -> Result:
-    src, dest = str(call.args["src"]), os.path.expanduser(str(call.args["dest"]))
-    if call.check:
-        return {"skipped": True, "msg": "fetch does not run with --check"}
-    found = call.connect().call(files.describe, path=src, follow=True)
-    if not found.get("checksum"):
-        return {"failed": call.args.get("fail_on_missing", True), "file": src, "msg": f"{src} is no readable file"}
-    path = Path(call.variables["playbook_dir"], dest)
-    if not call.args.get("flat"):
-        path = path / call.host / os.path.normpath(f"/{src}").lstrip("/")  # `..` in a name cannot climb out of dest
-    elif dest.endswith("/"):
-        path /= os.path.basename(src)
-    result = {"file": src, "dest": str(path), "checksum": found["checksum"]}
-    if path.exists():
-        with reading(path) as file:
-            if _checksum(file) == found["checksum"]:
-                return result
-    partial = path.with_name(f".fleet-{uuid.uuid4().hex}")
-    with _on_controller(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                while chunk := call.connect().call(files.read, path=src, offset=file.tell(), count=CHUNK_BYTES):
-                    file.write(chunk)
-                    if file.tell() >= found["size"] > 0:  # a log may grow faster than we read
-                        break
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    return {**result, "changed": True}
+    text = render_file(path, call.variables)
+    return _put_text(call, text, path.name, _attributes_for(call, path.stat().st_mode & 0o7777))
 
 
 def _one_source(args: Mapping[str, Any], folder: Path) -> None:
@@ -188,4 +166,3 @@ COPY = Task(
     validate=_one_source,
 )
 TEMPLATE = Task(_template, ("src", "dest", *_FLAGS, *ATTRIBUTES), ("src", "dest"), flags=_FLAGS, validate=_compiles)
-FETCH = Task(_fetch, ("src", "dest", "flat", "fail_on_missing"), ("src", "dest"), flags=("flat", "fail_on_missing"))
