@@ -7,14 +7,16 @@ import tempfile
 import threading
 from pathlib import Path
 
-from bench.image_push import empty, fleet_run, make_image, with_ssh
+from bench.image_push import empty, fleet_run, with_ssh
 from bench.measure import medians, timed, verdict
 from tests.lab import Lab
 from tests.lab.distance import limit_uplink
+from tests.prepare.archives import load, small_archive
 
 MB = 10**6
 HOSTS = 8
 MEGABITS = 80  # eight hops at this rate leave most of two cores idle
+IMAGE_MEGABITS = 40  # eight engines also unpack it on those two cores
 SHARDS = 4
 
 
@@ -68,10 +70,10 @@ def image(scratch):
     with Lab() as lab:
         desk, *hosts = lab.add_all(HOSTS + 1, docker=True)
         os.environ["DOCKER_HOST"] = desk.docker_url
-        desk.load_image()
-        size = make_image(desk, "bench/fan:1", 100, layers=2)
+        size = 100 * MB
+        load(desk, small_archive(scratch / "image.tar", "bench/fan:1", [os.urandom(size // 2) for _ in range(2)]))
         for party in (lab, *hosts):
-            limit_uplink(party, MEGABITS)
+            limit_uplink(party, IMAGE_MEGABITS)
 
         def pushed(push):
             empty(hosts)

@@ -78,7 +78,7 @@ def new_commit(lab, hosts, name, folder):
 def memory(lab, desk, host):
     size = make_image(desk, "bench/large:1", 2000, layers=2)
     peak = fleet_run(lab, [host], ["image"], image="bench/large:1").megabytes
-    verdict(peak < 200, f"pushing {size / MB:.0f} MB: the controller peaks at {peak:.0f} MB (target: under 200)")
+    verdict(peak < 150, f"pushing {size / MB:.0f} MB: the controller peaks at {peak:.0f} MB (target: under 150)")
 
 
 def main(runs):

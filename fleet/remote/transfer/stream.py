@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
     Pieces = Generator["bytes | None", None, None]
 
-AHEAD = 16  # no receiver asks for a chunk that is further than this beyond the first that it lacks
-WINDOW = 2 * AHEAD + 8
+AHEAD = 8  # no receiver asks for a chunk that is further than this beyond the first that it lacks
+WINDOW = 2 * AHEAD + 4
 _ABSENT_SECONDS = 10
 
 
