@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from fleet.remote.transfer.chunks import CHUNK
 
 MAX_FAILURES = 3  # each can cost a timeout, so after these a member uses the SSH channel
+MAX_TRIES = 3  # of one faster host: a pause of the disk can spoil a try
 REVIEW_SECONDS = 3
 LAG_BYTES = 32 * CHUNK  # far more than a healthy hop has in flight
 SLOWER = 0.5
@@ -29,7 +30,7 @@ class Member:
     done: int = 0
     is_whole: bool = False
     supplier: Member | None = None
-    rate: float = 0  # bytes a second at the last review while it was still receiving
+    rate: float = 0  # bytes a second at the last review
     failures: int = 0
     is_suspect: bool = False  # someone could not pull from it
     done_at_review: int = 0
@@ -74,15 +75,15 @@ class Chain:
             return
         self._reviewed = now
         for member in self.members:
-            rate = (member.done - member.done_at_review) / seconds
-            member.rate = max(member.rate, rate) if member.is_whole else rate
-            member.stalls = 0 if rate else member.stalls + 1
+            member.rate = (member.done - member.done_at_review) / seconds
+            member.stalls = 0 if member.rate else member.stalls + 1
             member.done_at_review = member.done
         if self._trial:
             self._judge(self._trial)
             self._trial = None
             return
-        self._trial = next(filter(None, map(self._detour, self.members)), None)
+        detours = filter(None, map(self._detour, self.members))
+        self._trial = min(detours, key=lambda trial: len(trial.member.tried), default=None)
         if self._trial:
             self._trial.member.supplier = self._trial.instead
             self._trial.member.tried.append(self._trial.instead)
@@ -98,7 +99,8 @@ class Chain:
         if supplier is None or member.is_whole or left <= member.rate * REVIEW_SECONDS:
             return None
         further_up = self._usable(before=supplier)
-        faster = [one for one in further_up if member.rate < SLOWER * one.rate and one.done - member.done > LAG_BYTES]
+        ahead = [one for one in further_up if one.done - member.done > LAG_BYTES]
+        faster = [one for one in ahead if one.is_whole or member.rate < SLOWER * one.rate]
         is_head = not supplier.is_whole and not any(one.total for one in further_up)
         if faster:
             instead: Member | None = faster[-1]
@@ -106,7 +108,8 @@ class Chain:
             instead = supplier.supplier
         else:
             return None
-        return None if instead in member.tried else _Trial(member, supplier, instead, member.rate)
+        tries = MAX_TRIES if faster else 1
+        return _Trial(member, supplier, instead, member.rate) if member.tried.count(instead) < tries else None
 
     def _nearest(self, member: Member) -> Member | None:
         usable = self._usable(before=member)

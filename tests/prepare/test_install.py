@@ -63,7 +63,7 @@ def test_a_derived_image_compiles_only_when_it_must_and_survives_a_failure(modul
     write(tree, {"csrc/kernel.c": "", "fork/large.py": "#" * 20_000_000})
     host.fill_disk(leave=5_000_000)
     try:
-        with pytest.raises(Failed, match="Free some disk space"):
+        with pytest.raises(Failed, match="not enough disk space"):
             prepare(path, "image", "install")
     finally:
         host.free_disk()

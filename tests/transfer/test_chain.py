@@ -3,7 +3,7 @@
 import pytest
 
 from fleet.transfer.bar import Bar
-from fleet.transfer.chain import MAX_FAILURES, Chain, Member
+from fleet.transfer.chain import MAX_FAILURES, MAX_TRIES, Chain, Member
 
 MB = 2**20
 
@@ -50,6 +50,33 @@ def test_the_others_get_round_a_slow_host(slow):
     chain, _ = chain_of(6)
     rates = run(chain, 100, **slow)
     assert min(rates[3:]) >= 30, rates
+
+
+def test_a_host_that_has_finished_is_worth_a_try_whatever_its_last_rate_was():
+    chain, (first, slow, last) = chain_of(3, total=100 * MB)
+    first.done = first.done_at_review = first.total  # it spent the last seconds waiting for its disk
+    first.is_whole = True
+    slow.done = last.done = 6 * MB
+    chain.review(3)
+    assert last.supplier is first
+
+
+def test_a_try_that_a_pause_has_spoiled_is_made_again():
+    chain, members = chain_of(3)
+    first, slow, last = members
+    for now in range(3, 60, 3):
+        first.done += 300 * MB
+        slow.done += 6 * MB
+        is_paused = last.supplier is first and len(last.tried) == 1
+        last.done += 0 if is_paused else 300 * MB if last.supplier is first else 6 * MB
+        chain.review(now)
+    assert (last.supplier, last.tried.count(first)) == (first, 2)
+
+
+def test_a_host_that_is_slow_itself_stops_trying():
+    chain, members = chain_of(4)
+    run(chain, 100, down={"h3": 5})
+    assert (members[3].supplier, len(members[3].tried)) == (members[2], MAX_TRIES)
 
 
 def test_those_behind_a_dead_host_take_the_one_before_it():

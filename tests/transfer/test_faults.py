@@ -175,7 +175,7 @@ def test_a_host_with_a_wrong_secret_gets_nothing_from_the_others(lab, hosts, fol
 
 @slow
 def test_the_hosts_behind_a_slow_one_do_not_wait_for_it(lab, hosts, tmp_path):
-    folder = weights(tmp_path / "large", 100)
+    folder = weights(tmp_path / "model", 100)
     limit_downlink(hosts[1], 16)
     command = lab.start_fleet("cp", folder, "all:/model", "-i", lab.inventory())
     wait_for(lambda: all(hosts[2].path(f"/model/model-{n}.safetensors").exists() for n in range(2)), "the last host")
