@@ -19,8 +19,10 @@ def list_files(
 ) -> Listing | None:
     """None if there is no such path."""
     listing = party.caller.call(source.scan, path=path, exclude=exclude, hidden=hidden, linked_folders=linked_folders)
+    if not listing:
+        return None
     # These names become paths on other machines, and a shared host must not choose where those are written.
-    for name in [*(entry["name"] for entry in listing["files"]), *listing["folders"]] if listing else []:
+    for name in [*(entry["name"] for entry in listing["files"]), *listing["folders"]]:
         if {"", ".", ".."} & set(name.split("/")):
             raise BadInput(f"{party.host}: {name!r} leads out of {path}", fix="Check the host.")
     return listing

@@ -33,7 +33,9 @@ def require_room(pool: Pool, state: DeploymentState, instance: InstanceSpec, vit
     ours = {(process.host, port) for process in state.processes if process.alive for port in process.ports}
     for spec in instance.specs:
         own = vitals.get((spec["host"], spec["id"]))
-        for port in own["ports_in_use"] if own else []:
+        if not own:
+            continue
+        for port in own["ports_in_use"]:
             if (spec["host"], port) not in ours:
                 raise Refused(f"port {port} on {spec['host']} is held by a process that fleet did not start")
 

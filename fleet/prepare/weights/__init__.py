@@ -27,7 +27,9 @@ def provide_weights(preparation: Preparation) -> Prepared | None:
                 continue
             copied, version = copy_weights(preparation, group)
             changes += copied
-            for process in group.processes if version else []:
+            if not version:
+                continue
+            for process in group.processes:
                 runtime = preparation.runtime(process)
                 runtimes[process.id] = replace(runtime, identity={**runtime.identity, WEIGHTS: version})
     return Prepared(runtimes, changes)

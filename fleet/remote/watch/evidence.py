@@ -124,7 +124,9 @@ def saved(name: str, process: str) -> dict[str, bytes]:
     found = {}
     for attempt in map(Attempt, attempts_of(name, process)):
         folder = attempt.path(FOLDER)
-        for entry in sorted(os.listdir(folder)) if os.path.isdir(folder) else []:
+        if not os.path.isdir(folder):
+            continue
+        for entry in sorted(os.listdir(folder)):
             with contextlib.suppress(OSError), open(os.path.join(folder, entry), "rb") as file:
                 found[f"{attempt.number}/{entry}"] = file.read(MAX_BYTES)
     return found
