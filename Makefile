@@ -13,6 +13,7 @@ test: .venv/.dev system
 test-slow: .venv/.dev system  ## Docker, faults and packaging
 	scripts/install-docker.sh
 	scripts/fetch-old-pips.sh
+	scripts/fetch-collections.sh
 	$(BIN)/pytest -n 3 -q -m slow
 
 lint: .venv/.dev

@@ -16,7 +16,7 @@ _LAZY = {
     "api.deployments": ("find", "load"),
     "api.imports": ("ImportNote", "Imported", "import_files"),
     "api.inventories": ("render", "schema"),
-    "api.playbooks": ("run",),
+    "api.playbooks": ("outline", "run"),
     "api.runs": ("compare", "runs"),
     "api.samples": ("samples",),
     "api.usage": ("ls",),
@@ -39,16 +39,17 @@ _LAZY = {
     "measure.comparison": ("Comparison", "SpeedChange"),
     "measure.results": ("Point", "Run"),
     "measure.sweep.state": ("Candidate", "Sweep"),
+    "playbook.outline": ("ListedPlay", "ListedTask"),
     "playbook.recap": ("Recap",),
 }
 
 __all__ = [
     "BadInput", "Candidate", "Cause", "Change", "Changes", "ChipUsage", "CommandResult", "Comparison", "Copied",
-    "Deployment", "Diagnosis", "Down", "Event", "Failed", "Finding", "FleetError", "ImportNote", "Imported", "LogBatch",
-    "LogLine", "Logs", "NothingUp", "Point", "ProcessStatus", "RankLoad", "Recap", "Refused", "Rendered",
-    "RenderedProcess", "Revision", "Run", "SpeedChange", "Status", "Sweep", "Tunnel", "Unreachable", "Up", "Usage",
-    "Watched", "WatcherStatus", "compare", "cp", "diagnose_files", "execute", "find", "import_files", "load", "ls",
-    "render", "run", "runs", "samples", "schema", "shell",
+    "Deployment", "Diagnosis", "Down", "Event", "Failed", "Finding", "FleetError", "ImportNote", "Imported",
+    "ListedPlay", "ListedTask", "LogBatch", "LogLine", "Logs", "NothingUp", "Point", "ProcessStatus", "RankLoad",
+    "Recap", "Refused", "Rendered", "RenderedProcess", "Revision", "Run", "SpeedChange", "Status", "Sweep", "Tunnel",
+    "Unreachable", "Up", "Usage", "Watched", "WatcherStatus", "compare", "cp", "diagnose_files", "execute", "find",
+    "import_files", "load", "ls", "outline", "render", "run", "runs", "samples", "schema", "shell",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
     from fleet.api.deployments import find, load
     from fleet.api.imports import Imported, ImportNote, import_files
     from fleet.api.inventories import render, schema
-    from fleet.api.playbooks import run
+    from fleet.api.playbooks import outline, run
     from fleet.api.runs import compare, runs
     from fleet.api.samples import samples
     from fleet.api.usage import ls
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from fleet.measure.comparison import Comparison, SpeedChange
     from fleet.measure.results import Point, Run
     from fleet.measure.sweep.state import Candidate, Sweep
+    from fleet.playbook.outline import ListedPlay, ListedTask
     from fleet.playbook.recap import Recap
 else:  # hidden from mypy, so that a misspelt name is an error
 

@@ -19,6 +19,12 @@ def shipped(folder: Literal["inventories", "playbooks", "templates"]) -> Path:
     )
 
 
+def playbook(name: str | Path) -> Path:
+    """The user's file. `prepare-hosts` stands for the one that ships with fleet, unless a file has that name."""
+    is_ours = str(name) == "prepare-hosts" and not os.path.exists(name)
+    return shipped("playbooks") / f"{name}.yaml" if is_ours else Path(name)
+
+
 def remote_source(module: str) -> str:
     """The text of a module of fleet/remote, such as "logs.reader". This is how it travels to a host."""
     return (_PACKAGE / "remote" / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")

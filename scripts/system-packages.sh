@@ -21,6 +21,7 @@ need git git
 need openssl openssl
 need g++ g++
 need /usr/include/numa.h libnuma-dev
+need /usr/lib/python3/dist-packages/apt python3-apt
 need /usr/lib/python3/dist-packages/pip python3-pip
 need /usr/lib/python3/dist-packages/wheel python3-wheel
 /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

@@ -14,8 +14,7 @@ from fleet.inventory import Host, Inventory, Ssh, parse_inventory
 from fleet.lifecycle.options import Options
 from fleet.lifecycle.state import DeploymentState, NotOurs
 from fleet.playbook.hosts import hosts_of
-from fleet.playbook.loader import load_playbook
-from fleet.tasks.catalog import catalog
+from fleet.tasks.catalog import load_with_all_tasks
 from fleet.tasks.rollout import Rollout
 
 HOOK_SECONDS = 600  # a hook that hangs must not keep the servers running
@@ -78,7 +77,7 @@ def _with_usable_hooks(inventory: Inventory, emit: Listener) -> tuple[Inventory,
             emit(Event("warning", text=f"The {key} hook {file} is not on this controller, so it is skipped."))
             return False
         try:
-            load_playbook(Path(file), catalog())
+            load_with_all_tasks(Path(file))
         except BadInput as error:
             fix = f"{error.fix}\nThis {key} hook was skipped, and the rest of `down` was done.".strip()
             mistakes.append(BadInput(error.message, evidence=error.evidence, fix=fix))

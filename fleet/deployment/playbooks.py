@@ -12,23 +12,22 @@ from fleet.events import Listener
 from fleet.inventory import Inventory
 from fleet.lifecycle.changes import Change
 from fleet.playbook.hosts import Hosts
-from fleet.playbook.loader import load_playbook
 from fleet.playbook.model import Play, walk
 from fleet.playbook.runner import RunOptions, run_plays
-from fleet.tasks.catalog import catalog
+from fleet.tasks.catalog import load_with_all_tasks
 from fleet.tasks.rollout import Rollout
 
 Verb = Literal["up", "down"]
 
 
 def builtin_plays(verb: Verb) -> list[Play]:
-    return load_playbook(assets.shipped("playbooks") / f"{verb}.yaml", catalog())
+    return load_with_all_tasks(assets.shipped("playbooks") / f"{verb}.yaml")
 
 
 def plays_of(verb: Verb, inventory: Inventory) -> list[Play]:
     # All hooks are read, so that a mistake in one for `down` shows before anything is up.
     hooks = {
-        key: [play for file in files for play in load_playbook(Path(file), catalog())]
+        key: [play for file in files for play in load_with_all_tasks(Path(file))]
         for key, files in inventory.hooks.items()
     }
     plays = []

@@ -24,10 +24,11 @@ SSH_VARIABLES = {
     **dict.fromkeys(("ansible_ssh_port", "ansible_port"), "port"),
     **dict.fromkeys(("ansible_private_key_file", "ansible_ssh_private_key_file"), "key"),
 }
-_UNSUPPORTED = re.compile(r"ansible_(ssh_\w+|become_\w+|sudo\w*|password|shell_\w+|group_priority|host_key_checking)")
+_UNSUPPORTED = re.compile(
+    r"ansible_(ssh_\w+|become_(?!user)\w+|sudo\w*|password|shell_\w+|group_priority|host_key_checking)"
+)
 _ALLOWED_VALUES = {
     "ansible_connection": ("ssh", "smart", "paramiko", "local"),
-    "ansible_become_user": ("root",),
     "ansible_become_method": ("sudo",),
 }
 _PARTS = ("hosts", "vars", "children")

@@ -12,13 +12,15 @@ import tenacity
 from fleet.errors import Failed, FleetError, Unreachable
 from fleet.events import Event
 from fleet.playbook.filters import flatten
-from fleet.playbook.local import Sandbox, redirected
-from fleet.playbook.model import Step
-from fleet.playbook.options import boolean, check_rendered_options
+from fleet.playbook.local import redirected
+from fleet.playbook.model import Included, Play, Step
+from fleet.playbook.options import boolean, check_rendered_options, number
 from fleet.playbook.task import Call, Result
-from fleet.playbook.templating import Scope, holds, render
+from fleet.playbook.templating import Scope, holds, look_up, render
+from fleet.playbook.variables import scope_of
 
 if TYPE_CHECKING:
+    from fleet.playbook.runner import Run
     from fleet.ssh import Caller
 
 HIDDEN = "(hidden by no_log)"
@@ -31,6 +33,9 @@ class Outcome:
     ignored: bool = False
     notify: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
+    facts_for: str | None = None  # with delegate_facts: the host that they are about
+    included: Included | None = None
+    loop_vars: dict[str, Any] = field(default_factory=dict)
     label: str = ""
     items: list[Outcome] = field(default_factory=list)
     hidden: bool = False
@@ -66,16 +71,13 @@ class Execution:
 
     step: Step
     base: Call
-    link: Callable[[str, bool | None], Caller]
+    hosts: Run
+    play: Play
     facts: dict[str, Any]  # a layer of the scope, so that each turn of a loop sees what the last one set
-    stopped: Callable[[], bool]
-    sandbox: Sandbox | None
     dialled: bool = False
 
     def run(self, scope: Scope) -> Outcome:
-        outcome = self._guarded(self._once if self.step.loop is None else self._loop, scope)
-        outcome.facts = self.facts
-        return outcome
+        return self._guarded(self._once if self.step.loop is None else self._loop, scope)
 
     def _guarded(self, work: Callable[[Scope], Outcome], scope: Scope) -> Outcome:
         settings, hidden, ignored = self.step.settings, bool(self.step.settings.no_log), False
@@ -105,14 +107,12 @@ class Execution:
     def _loop(self, scope: Scope) -> Outcome:
         step, control = self.step, self.step.loop_control
         try:
-            items = render(step.loop, scope)
+            items = look_up(step.lookup, step.loop, scope, step.where) if step.lookup else render(step.loop, scope)
         except Failed:
             # `when: things is defined` guards `loop: "{{ things }}"`.
             if not all(holds(condition, scope) for condition in step.settings.when):
                 return _skipped()
             raise
-        if step.flatten:
-            items = flatten(flatten([items], 1, skip_nulls=False), 1, skip_nulls=False)
         if not isinstance(items, list):
             raise Failed(f"{step.where}: loop needs a list, not a {type(items).__name__}", fix="Try `| dict2items`.")
         name, turns = control.get("loop_var", "item"), []
@@ -120,11 +120,15 @@ class Execution:
             own = {name: item, "ansible_loop_var": name}
             if "index_var" in control:
                 own.update({control["index_var"]: index, "ansible_index_var": control["index_var"]})
+            if self._switch(control.get("extended", False), scope):
+                own["ansible_loop"] = _position(items, index)
+            if index and "pause" in control:
+                time.sleep(number(render(control["pause"], scope), step.where))
             turn = self._guarded(self._once, scope.under(own))
-            turn.result = {**turn.result, **own}
+            turn.result, turn.loop_vars = {**turn.result, **own}, own
             turn.label = f"(item={render(control['label'], scope.under(own)) if 'label' in control else item})"
             turns.append(turn)
-            if turn.state == "unreachable" or self.stopped():
+            if turn.state == "unreachable" or self.hosts.over:
                 return turn
         return _summary(turns)
 
@@ -143,8 +147,10 @@ class Execution:
         assert step.task
         unevaluated = {key: step.args[key] for key in step.task.expressions if key in step.args}
         args = render({key: value for key, value in step.args.items() if key not in unevaluated}, scope)
-        target = str(render(settings.delegate_to, scope) or base.host)
-        become = None if settings.become is None else self._switch(settings.become, scope)
+        target = self._target(scope)
+        # What says how to reach a host is that host's, when the task is delegated.
+        theirs = scope if target == base.host else scope_of(self.hosts.layers(target))
+        user, is_local = self._become(scope, theirs), settings.connection == "local"
         check = base.check if settings.check_mode is None else self._switch(settings.check_mode, scope)
         environment: dict[str, str] = {}
         for part in render(settings.environment, scope):
@@ -154,20 +160,36 @@ class Execution:
 
         def connect() -> Caller:
             self.dialled = True
-            return self.link(target, become)
+            return self.hosts.link(self.play, target, user, is_local)
 
         options = check_rendered_options(step.task, {**args, **unevaluated}, step.where)
-        if self.sandbox and step.action == "fetch":  # the one task that writes on the controller
-            options["dest"] = redirected(str(options["dest"]), scope["playbook_dir"], self.sandbox)
+        if self.hosts.sandbox and step.action == "fetch":  # the one task that writes on the controller
+            options["dest"] = redirected(str(options["dest"]), scope["playbook_dir"], self.hosts.sandbox)
         return replace(
             base,
             args=options,
             variables=scope,
+            python=lambda: render(theirs.get("ansible_python_interpreter"), scope),
+            address=self.hosts.hosts.address_of(target),
+            hang_up=lambda: self.hosts.hang_up(target),
+            no_log=self._switch(settings.no_log, scope),
+            async_seconds=0 if check else number(render(step.async_seconds, scope), step.where),
+            poll=number(render(step.poll, scope), step.where),
             connect=connect,
             environment=environment,
             check=check,
             diff=base.diff if settings.diff is None else self._switch(settings.diff, scope),
         )
+
+    def _target(self, scope: Scope) -> str:
+        return str(render(self.step.settings.delegate_to, scope) or self.base.host)
+
+    def _become(self, scope: Scope, theirs: Scope) -> str | None:
+        """The user, if there is one to become. As in Ansible, a variable wins over a keyword."""
+        settings = self.step.settings
+        if not self._switch(theirs.get("ansible_become", settings.become or False), scope):
+            return None
+        return str(render(theirs.get("ansible_become_user", settings.become_user), scope) or "root")
 
     def _attempt(self, call: Call, scope: Scope, attempts: int = 0) -> Outcome:
         step = self.step
@@ -177,11 +199,15 @@ class Execution:
         except FleetError as error:
             outcome = self._failure(error)
         result = outcome.result
-        outcome.shown = result.pop("_shown", None)
+        outcome.shown, outcome.included = result.pop("_shown", None), result.pop("_included", None)
         if attempts:
             result["attempts"] = attempts
-        if not result.get("failed"):
-            self.facts.update(result.get("ansible_facts", {}))
+        if not result.get("failed") and isinstance(result.get("ansible_facts"), dict):
+            outcome.facts = result["ansible_facts"]
+            if self._switch(step.settings.delegate_facts, scope):
+                outcome.facts_for = self._target(scope)
+            else:
+                self.facts.update(outcome.facts)
         if step.register:
             self.facts[step.register] = result
         if outcome.state not in ("skipped", "unreachable"):
@@ -221,12 +247,21 @@ class Execution:
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_result(unfinished),
-            stop=lambda state: state.attempt_number > retries or self.stopped(),
+            stop=lambda state: state.attempt_number > retries or self.hosts.over,
             wait=tenacity.wait_fixed(delay),
             sleep=time.sleep,
             before_sleep=announce,
             retry_error_callback=give_up,
         )(lambda: self._attempt(call, scope, next(attempts)))
+
+
+def _position(items: list[Any], index: int) -> dict[str, Any]:
+    left = len(items) - index
+    counts = {"index": index + 1, "index0": index, "revindex": left, "revindex0": left - 1, "length": len(items)}
+    around = {
+        name: items[at] for name, at in (("previtem", index - 1), ("nextitem", index + 1)) if 0 <= at < len(items)
+    }
+    return {**counts, **around, "first": index == 0, "last": left == 1, "allitems": items}
 
 
 def _skipped() -> Outcome:

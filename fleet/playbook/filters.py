@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import json
+import math
 import operator
 import os
 import re
@@ -16,6 +17,8 @@ from typing import Any
 
 import jinja2
 import yaml
+
+from fleet.playbook import text_filters
 
 TRUE_WORDS = ("true", "yes", "on", "1")
 FALSE_WORDS = ("false", "no", "off", "0")
@@ -60,11 +63,24 @@ def _to_yaml(value: Any, default_flow_style: bool | None = None, **options: Any)
     return text.removesuffix("...\n")
 
 
-def _combine(*maps: Any, recursive: bool = False) -> dict[Any, Any]:
+def subelements(items: Any, key: str, skip_missing: bool = False) -> list[list[Any]]:
+    pairs = []
+    for item in items.values() if isinstance(items, Mapping) else items:
+        below = _extract(key.split(".")[0], item, key.split(".")[1:])
+        if not (skip_missing and isinstance(below, jinja2.Undefined)):
+            pairs += [[item, one] for one in below]
+    return pairs
+
+
+def _combine(*maps: Any, recursive: bool = False, list_merge: str = "replace") -> dict[Any, Any]:
     found: dict[Any, Any] = {}
     for key, value in (pair for one in flatten(maps, 1) for pair in one.items()):
-        deep = recursive and isinstance(value, Mapping) and isinstance(found.get(key), Mapping)
-        found[key] = _combine(found[key], value, recursive=True) if deep else value
+        if recursive and isinstance(value, Mapping) and isinstance(found.get(key), Mapping):
+            found[key] = _combine(found[key], value, recursive=True, list_merge=list_merge)
+        elif isinstance(value, list) and isinstance(found.get(key), list):
+            found[key] = _LIST_MERGES[list_merge](found[key], value)
+        else:
+            found[key] = value
     return found
 
 
@@ -119,13 +135,25 @@ def _regex_search(value: Any, pattern: str, *groups: str, **flags: bool) -> Any:
     return [match[int(name) if name.isdigit() else name] for name in names] if groups else match[0]
 
 
-def _version(value: Any, version: Any, operator: str = "eq") -> bool:
+def _version(value: Any, version: Any, operator: str = "eq", strict: bool = False, version_type: str = "loose") -> bool:
+    """Part by part, and numbers as numbers. The stricter kinds rank a pre-release otherwise, so those are refused."""
+    if (strict or version_type != "loose") and not re.fullmatch(r"[\d.]+", f"{value}{version}"):
+        raise ValueError(f"only a loose comparison of {value} and {version} is supported")
+
     def parts(text: Any) -> list[Any]:
         return [int(part) if part.isdigit() else part for part in re.findall(r"\d+|[a-z]+|[^\da-z.]+", str(text))]
 
     return bool(_COMPARISONS[operator](parts(value), parts(version)))
 
 
+_LIST_MERGES: dict[str, Callable[[list[Any], list[Any]], list[Any]]] = {
+    "replace": lambda old, new: new,
+    "keep": lambda old, new: old,
+    "append": lambda old, new: old + new,
+    "prepend": lambda old, new: new + old,
+    "append_rp": lambda old, new: [item for item in old if item not in new] + new,
+    "prepend_rp": lambda old, new: new + [item for item in old if item not in new],
+}
 _COMPARISONS = {
     **dict.fromkeys(("eq", "==", "="), operator.eq),
     **dict.fromkeys(("ne", "!=", "<>"), operator.ne),
@@ -136,6 +164,15 @@ _COMPARISONS = {
 }
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    **text_filters.FILTERS,
+    "combinations": lambda items, count: [list(row) for row in itertools.combinations(items, count)],
+    "from_yaml_all": lambda text: list(yaml.safe_load_all(text)),
+    "log": math.log,
+    "pow": math.pow,
+    "root": lambda number, base=2: math.pow(number, 1 / base),
+    "subelements": subelements,
+    "symmetric_difference": lambda a, b: _unique((item for item in [*a, *b] if (item in a) != (item in b)), True),
+    "zip_longest": lambda *lists, **options: [list(row) for row in itertools.zip_longest(*lists, **options)],
     "b64decode": lambda text: base64.b64decode(text).decode(errors="replace"),
     "b64encode": lambda text: base64.b64encode(str(text).encode()).decode(),
     "basename": os.path.basename,
@@ -182,7 +219,16 @@ TESTS: dict[str, Callable[..., Any]] = {
     "match": lambda value, pattern, **flags: bool(_pattern(pattern, **flags).match(str(value))),
     "subset": lambda one, other: set(one) <= set(other),
     "superset": lambda one, other: set(one) >= set(other),
-    "version": _version,
+    "abs": os.path.isabs,
+    "directory": os.path.isdir,
+    "exists": os.path.exists,
+    "file": os.path.isfile,
+    "link": os.path.islink,
+    "finished": lambda result: bool(result.get("finished", True)),
+    "started": lambda result: bool(result.get("started", True)),
+    "reachable": lambda result: not result.get("unreachable"),
+    "unreachable": lambda result: bool(result.get("unreachable")),
+    **dict.fromkeys(("version", "version_compare"), _version),
     **dict.fromkeys(("search", "regex"), lambda value, text, **flags: _regex_search(value, text, **flags) is not None),
     **dict.fromkeys(("changed", "change"), lambda result: bool(result.get("changed"))),
     **dict.fromkeys(("failed", "failure"), lambda result: bool(result.get("failed"))),

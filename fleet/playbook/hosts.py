@@ -6,7 +6,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ class Hosts:
     groups: Mapping[str, list[str]]
     ssh: Mapping[str, Ssh]  # lacks the hosts that are the controller itself
     inventory: Inventory | None = None
+    file: Path | None = None
 
     def match(self, pattern: str, strict: bool = False) -> list[str]:
         """Ansible's patterns: unions first, then `&` intersections, then `!` exclusions."""
@@ -117,7 +118,7 @@ def read_hosts(
     """A fleet, Ansible INI or Ansible YAML inventory."""
     path, overrides = Path(path), list(overrides)
     if not is_ansible(path):
-        return hosts_of(load_inventory(path, overrides))
+        return replace(hosts_of(load_inventory(path, overrides)), file=path.absolute())
     if overrides:
         raise BadInput(f"{path}: --set is for fleet inventories, and this is Ansible's", fix="Use -e NAME=VALUE.")
     variables, groups = read_ansible(path, folders)
@@ -126,7 +127,7 @@ def read_hosts(
         merged = {**own, **(extra_vars or {}), "inventory_hostname": name}
         if merged.get("ansible_connection") != "local":
             ssh[name] = _ssh(name, merged, path)
-    return Hosts(variables, groups, ssh)
+    return Hosts(variables, groups, ssh, file=path.absolute())
 
 
 def _ssh(name: str, variables: dict[str, Any], path: Path) -> Ssh:

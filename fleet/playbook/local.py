@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import atexit
 import os
+import pwd
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ParamSpec, Protocol, TypeVar, runtime_checkable
 
 from fleet.errors import Failed
 from fleet.remote import shell
+from fleet.remote.channel import helper
 from fleet.ssh import Caller, InProcess, Items, Link, Pool
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+atexit.register(helper.clean_up)
 atexit.register(shell.stop_all)  # commands have sessions of their own, which Ctrl-C does not reach
 
 
@@ -41,8 +44,8 @@ def redirected(dest: str, playbook_dir: str, sandbox: Sandbox) -> str:
 class LocalLink:
     """The Caller for tasks on `localhost`. `confined` is the sandbox's link, if there is a sandbox."""
 
-    def __init__(self, folder: Path, become: bool, confined: Link | None = None) -> None:
-        if become and os.geteuid() != 0:
+    def __init__(self, folder: Path, user: str | None, confined: Link | None = None) -> None:
+        if user and user != pwd.getpwuid(os.geteuid()).pw_name:
             raise Failed("become is not supported on localhost", fix="Add 'become: false' to the task.")
         self._folder = folder
         self._confined = confined
@@ -54,7 +57,7 @@ class LocalLink:
         try:
             return function(*_, **arguments)
         except Exception as error:  # A link, too, reports whatever a host's function raises.
-            raise Failed(f"localhost: {error}") from None
+            raise Failed(f"localhost: {error}", fix=getattr(error, "fix", "")) from None
 
     def stream(self, function: Callable[P, Iterator[R | None]], /, *_: P.args, **arguments: P.kwargs) -> Items[R]:
         self._anchor_paths(arguments)

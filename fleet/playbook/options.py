@@ -19,6 +19,17 @@ _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 _INLINE = ("chdir", "creates", "removes", "executable", "stdin", "stdin_add_newline", "strip_empty_ends", "warn")
 
 
+class Lacking(BadInput):
+    """A key or a value that fleet does not have. Ansible may."""
+
+
+def number(value: Any, where: str) -> float:
+    try:
+        return max(round(float(value) * 1000), 0) / 1000  # round refuses nan and inf
+    except (TypeError, ValueError, OverflowError):
+        raise BadInput(f"{where}: '{value}' is not a number", fix="Write it without a unit.") from None
+
+
 def boolean(value: Any, where: str) -> bool:
     word = str(value).lower()
     if word not in TRUE_WORDS + FALSE_WORDS:
@@ -44,20 +55,28 @@ def batch_sizes(serial: Any, hosts: int, where: str) -> list[int]:
     return sizes
 
 
+def unknown_keys(data: Map, known: Collection[str], what: str) -> list[Lacking]:
+    return [
+        Lacking(
+            f"{data.at(key)}: '{key}' is not a supported {what}", fix=lookalike(str(key)) or suggest(str(key), known)
+        )
+        for key in data
+        if key not in known
+    ]
+
+
 def refuse_unknown(data: Map, known: Collection[str], what: str) -> None:
-    for key in data:
-        if key not in known:
-            fix = lookalike(str(key)) or suggest(str(key), known)
-            raise BadInput(f"{data.at(key)}: '{key}' is not a supported {what}", fix=fix)
+    for problem in unknown_keys(data, known, what):
+        raise problem
 
 
-def key_values(text: str, where: str, free_form: str = "") -> Map:
+def key_values(text: str, where: str, free_form: str = "", inline: Collection[str] = _INLINE) -> Map:
     """`a=1 b="x y"` as a map. With `free_form`, the other words stay as they were typed, under that key."""
     found = Map(where)
 
     def take(match: re.Match[str]) -> str:
         key, equals, value = match[0].partition("=")
-        if free_form and not (equals and key in _INLINE):
+        if free_form and not (equals and key in inline):
             return match[0]
         if not equals:
             raise BadInput(f"{where}: expected key=value, found '{key}'", fix="Quote a value that has spaces.")
@@ -68,17 +87,18 @@ def key_values(text: str, where: str, free_form: str = "") -> Map:
 
     rest = _WORD.sub(take, text)
     if free_form:
-        found[free_form] = rest.strip(" ")
+        found.setdefault(free_form, rest.strip(" "))
     return typed(found, where) if isinstance(text, Source) else found
 
 
-def parse_options(name: str, task: Task, data: Map, key: str) -> dict[str, Any]:
-    """The options under `data[key]` and `args`, checked as far as they can be before rendering."""
+def parse_options(name: str, task: Task, data: Map, key: str, defaults: Any = None) -> dict[str, Any]:
+    """The options under `data[key]`, `args` and `module_defaults`, checked as far as they can be before rendering."""
     options: dict[str, Any] = {}
-    for part in ("args", key):
-        given, where = data.get(part), data.at(part)
+    inline = _INLINE if task.free_form == "cmd" else task.options
+    for part, given in (("", defaults), ("args", data.get("args")), (key, data.get(key))):
+        where = data.at(part)
         if isinstance(given, str):
-            given = key_values(given, where, task.free_form if part == key else "")
+            given = key_values(given, where, task.free_form if part == key else "", inline)
         if given is None:
             continue
         if not isinstance(given, Map):
@@ -113,5 +133,5 @@ def _checked(task: Task, option: str, value: Any, where: str) -> Any:
     if value is None:
         return None
     if option in task.choices and value not in task.choices[option]:
-        raise BadInput(f"{where}: {option}: '{value}' is not supported", fix=suggest(str(value), task.choices[option]))
+        raise Lacking(f"{where}: {option}: '{value}' is not supported", fix=suggest(str(value), task.choices[option]))
     return boolean(value, where) if option in task.flags else value

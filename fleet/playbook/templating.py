@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
-import os
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timezone
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,12 @@ from jinja2 import nodes
 from jinja2.nativetypes import NativeCodeGenerator
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import missing
 
 from fleet.errors import BadInput, Failed, FleetError, suggest
 from fleet.inventory.ansible_yaml import Source, source
 from fleet.playbook import filters
+from fleet.playbook.lookups import LOOKUPS, find_file, search_path
 from fleet.text import read_text
 
 
@@ -56,6 +60,7 @@ class Scope(Mapping[str, Any]):
 
 
 OMIT = object()
+_HEADER = "#jinja2:"
 
 
 class _Undefined(jinja2.ChainableUndefined, jinja2.StrictUndefined):
@@ -78,28 +83,95 @@ def _keep(context: Context, value: Any) -> Any:
 
 
 @jinja2.pass_context
-def _lookup(context: Context, kind: str, name: str, default: str = "") -> str:
-    if kind == "env":
-        return os.environ.get(name, default)
-    return read_text(find_file(Path(context["playbook_dir"]), "files", name)).rstrip()
+def _query(context: Context, kind: str, *terms: Any, errors: str = "strict", **options: Any) -> list[Any]:
+    if (function := LOOKUPS.get(_short(kind))) is None:
+        raise ValueError(f"the lookup '{kind}' is not supported")
+    try:
+        return function(list(terms), context.get_all(), **options)
+    except (OSError, LookupError, FleetError):
+        if errors == "strict":
+            raise
+        return []
+
+
+@jinja2.pass_context
+def _lookup(context: Context, kind: str, *terms: Any, wantlist: bool = False, **options: Any) -> Any:
+    found = _query(context, kind, *terms, **options)
+    if wantlist or not found:
+        return None if options.get("errors", "strict") != "strict" and not wantlist else found
+    if len(found) == 1:
+        return found[0]
+    return ",".join(found) if all(isinstance(one, str) for one in found) else found
+
+
+def _now(utc: bool = False, fmt: str | None = None) -> Any:
+    now = datetime.now(timezone.utc if utc else None).replace(tzinfo=None)
+    return now.strftime(fmt) if fmt else now
+
+
+def _short(name: str) -> str:
+    return name.removeprefix("ansible.builtin.")
+
+
+class _Context(Context):
+    """Jinja's own would copy, and so render, every variable."""
+
+    def get_all(self) -> Any:
+        return ChainMap(self.vars, self.parent)
+
+
+class _Template(jinja2.Template):
+    def new_context(self, vars: Any = None, shared: bool = False, locals: Any = None) -> Context:
+        known = {name: value for name, value in (locals or {}).items() if value is not missing}
+        names: Any = ChainMap(known, {} if vars is None else vars, _GLOBALS)
+        return _Context(self.environment, names, self.name, self.blocks)
 
 
 class _Environment(SandboxedEnvironment):
     code_generator_class = NativeCodeGenerator
+    context_class = _Context
+    template_class = _Template
     concat = staticmethod(_join)
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    """How a template file is read: where it finds those that it includes, and Jinja's options."""
+
+    folders: tuple[Path, ...]
+    options: tuple[tuple[str, Any], ...]
+
+
+class _Files(jinja2.BaseLoader):
+    def __init__(self, dialect: _Dialect) -> None:
+        self._dialect = dialect
+
+    def load(self, environment: jinja2.Environment, name: str, globals: Any = None) -> jinja2.Template:
+        path = find_file(list(self._dialect.folders), "templates", name)
+        if path is None:
+            raise jinja2.TemplateNotFound(name, f"there is no template '{name}'")
+        # Ansible keeps the last newline only of the outermost template.
+        return _compile(read_text(path).removesuffix("\n"), str(path), self._dialect)
 
 
 _JINJA = _Environment(undefined=_Undefined, finalize=_keep, trim_blocks=True, keep_trailing_newline=True)
 _JINJA.filters.update(filters.FILTERS)
 _JINJA.filters.update({name: filters.listed(_JINJA.filters[name]) for name in filters.LAZY})
 _JINJA.tests.update(filters.TESTS)
-_GLOBALS = {**_JINJA.globals, "lookup": _lookup, "omit": OMIT, "ansible_managed": "Ansible managed"}
-
-
-def find_file(folder: Path, kind: str, name: str) -> Path:
-    """Where Ansible looks for a task's file: in files/ or templates/, then beside the playbook."""
-    path = Path(os.path.expanduser(name))
-    return folder / kind / path if (folder / kind / path).exists() else folder / path
+_GLOBALS: dict[str, Any] = {
+    **_JINJA.globals,
+    "lookup": _lookup,
+    "query": _query,
+    "q": _query,
+    "now": _now,
+    "undef": _Undefined,
+    "omit": OMIT,
+    "ansible_managed": "Ansible managed",
+}
+JINJA_OPTIONS = (
+    *("trim_blocks", "lstrip_blocks", "variable_start_string", "variable_end_string"),
+    *("block_start_string", "block_end_string", "comment_start_string", "comment_end_string"),
+)
 
 
 def expression(value: Any, where: str) -> Any:
@@ -147,14 +219,38 @@ def holds(condition: Any, scope: Mapping[str, Any]) -> bool:
     return value
 
 
-def template_file(path: Path) -> jinja2.Template:
-    return _compile(read_text(path), str(path), inline=False)
+def look_up(kind: str, terms: Any, scope: Scope, where: str) -> list[Any]:
+    """The items of a `with_` loop. first_found passes over a name that uses an undefined variable."""
+    with _blaming(where):
+        given = _resolve(terms, scope) if kind == "first_found" else render(terms, scope)
+        items: list[Any] = _final_value(LOOKUPS[kind](given if isinstance(given, list) else [given], scope))
+        return items
 
 
-def render_file(path: Path, scope: Mapping[str, Any]) -> str:
-    template = template_file(path)
+def template_file(path: Path, folders: Iterable[Path] = (), options: Mapping[str, Any] = {}) -> jinja2.Template:
+    text = read_text(path)
+    if text.startswith(_HEADER):
+        header, _, text = text.partition("\n")
+        options = {**options, **_header_options(header, path)}
+    return _compile(text, str(path), _Dialect((*folders, path.parent), tuple(sorted(options.items()))))
+
+
+def _header_options(header: str, path: Path) -> dict[str, Any]:
+    pairs = [pair.partition(":") for pair in header.removeprefix(_HEADER).split(",")]
+    try:
+        options = {key.strip(): ast.literal_eval(value.strip()) for key, _, value in pairs}
+    except (ValueError, SyntaxError):
+        raise BadInput(f"{path}:1: the header is not a list of KEY:VALUE", fix="Quote a value that is text.") from None
+    for key in options.keys() - JINJA_OPTIONS:
+        raise BadInput(f"{path}:1: '{key}' is not supported in a header", fix=suggest(key, JINJA_OPTIONS))
+    return options
+
+
+def render_file(path: Path, scope: Mapping[str, Any], options: Mapping[str, Any] = {}) -> str:
     with _blaming(str(path)):
-        return "".join(map(_text, _parts(template, scope)))
+        template = template_file(path, search_path(scope), options)
+        about = {"template_path": str(path), "template_fullpath": str(path.absolute())}
+        return "".join(map(_text, _parts(template, Scope(about, scope))))
 
 
 @contextlib.contextmanager
@@ -170,8 +266,8 @@ def _blaming(where: str) -> Iterator[None]:
 
 
 def _parts(template: jinja2.Template, scope: Mapping[str, Any]) -> Iterator[Any]:
-    names: Any = ChainMap(scope, _GLOBALS)  # type: ignore[arg-type]
-    return template.root_render_func(template.new_context(names, shared=True))
+    names: Any = ChainMap(scope, {"vars": scope})  # type: ignore[arg-type]
+    return template.root_render_func(template.new_context(names))
 
 
 def _resolve(value: Any, scope: Mapping[str, Any]) -> Any:
@@ -206,14 +302,15 @@ def _final_value(value: Any) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _compile(text: str, where: str, inline: bool = True) -> jinja2.Template:
-    if text.startswith("#jinja2:"):
-        raise BadInput(f"{where}: a #jinja2: header is not supported", fix="Use {%- and -%} to trim spaces.")
+def _compile(text: str, where: str, dialect: _Dialect | None = None) -> jinja2.Template:
+    """Without a dialect it is a value in a playbook, and not a file."""
+    inline = dialect is None
+    jinja = _JINJA.overlay(loader=_Files(dialect), cache_size=0, **dict(dialect.options)) if dialect else _JINJA
     try:
         text = text.removesuffix("\n") if inline else text
-        tree = _JINJA.parse(_literal_backslashes(text) if inline and "\\" in text else text)
+        tree = jinja.parse(_literal_backslashes(text) if inline and "\\" in text else text)
         _check_names(tree)
-        return _JINJA.from_string(tree)
+        return jinja.from_string(tree)
     except jinja2.TemplateSyntaxError as error:
         message, _, fix = str(error.message).partition("\n")
         place = where if inline else f"{where}:{error.lineno}"
@@ -255,10 +352,5 @@ def _names_used(node: nodes.Node) -> Iterator[tuple[str, str, Iterable[str]]]:
                 yield "filter", words[position], _JINJA.filters
             else:
                 yield "test", words[position], _JINJA.tests
-    elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name):
-        if node.node.name == "lookup":
-            yield "lookup", "".join(words[:1]), ("env", "file")
-        elif node.node.name in ("query", "q", "now", "undef"):
-            yield "function", node.node.name, ("lookup",)
-    elif isinstance(node, nodes.Include | nodes.Import | nodes.FromImport | nodes.Extends):
-        yield "statement", type(node).__name__.lower(), ()
+    elif isinstance(node, nodes.Call) and getattr(node.node, "name", "") in ("lookup", "query", "q") and any(words[:1]):
+        yield "lookup", _short(words[0]), LOOKUPS

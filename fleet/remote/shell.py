@@ -116,14 +116,15 @@ def stop_all(grace: float = GRACE_SECONDS) -> None:
     _stop(list(_jobs), grace)
 
 
-def _start(argv: Sequence[str], **options: Any) -> Job:
+def start(argv: Sequence[str], bufsize: int = 0, **options: Any) -> Job:
+    """A job that ends with the helper at the latest."""
     _starting.append(None)
     try:
         if not argv:
             raise ValueError("the command is empty")
         if _closing:
             raise ValueError("the connection is closing")
-        job = subprocess.Popen(argv, start_new_session=True, bufsize=0, **options)
+        job = subprocess.Popen(argv, start_new_session=True, bufsize=bufsize, **options)
         _jobs.add(job)
         return job
     finally:
@@ -146,7 +147,7 @@ def output(
     try:
         if cwd:
             os.stat(cwd)  # on a hung file system, wait here: a child that waited there would hold the helper's locks
-        job = _start(argv, env=merged, cwd=cwd, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        job = start(argv, env=merged, cwd=cwd, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     except (OSError, ValueError) as error:
         rc, reason = _not_started(argv, error, cwd)
         yield {"err": reason}

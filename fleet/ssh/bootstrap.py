@@ -43,7 +43,8 @@ BOOT = "channel.boot"
 
 _SUDO_PROMPT = "fleet-sudo-password:"
 _SUDO = f"""import os,sys
-try: os.execvp("sudo", ["sudo", "-H", "-S", "-p", {_SUDO_PROMPT!r}, "--", sys.executable, *{(*OPTIONS, LISTEN)!r}])
+sudo = ["sudo", "-H", "-S", "-p", {_SUDO_PROMPT!r}, *as_user, "--"]
+try: os.execvp("sudo", [*sudo, sys.executable, *{(*OPTIONS, LISTEN)!r}])
 except OSError as error: sys.exit("sudo: " + error.strerror)"""
 # Run by a Python that is too old: start again in the newest python3.N that works. A pyenv shim, for one, may not.
 _NEWER = f"""import contextlib,glob,os,subprocess,sys
@@ -148,7 +149,7 @@ def _executable(listening: re.Match[bytes]) -> str:
 
 
 class Bootstrap:
-    """Starts Python on a new channel. Then call `become` if root is needed, and `start`."""
+    """Starts Python on a new channel. Then call `become` for another user, and `start`."""
 
     def __init__(self, host: str, channel: Channel, python: str | None) -> None:
         """`python` is the inventory's choice, which is never replaced by another."""
@@ -174,7 +175,7 @@ class Bootstrap:
         self.uid = int(found[3])
         self.executable = _executable(found)
 
-    def become(self, passwords: Callable[[Callable[[str], bool]], bool]) -> None:
+    def become(self, user: str, passwords: Callable[[Callable[[str], bool]], bool]) -> None:
         """Start again under sudo. If it asks, `passwords` gets a function to try them with, and says if one did."""
 
         def is_in() -> bool:
@@ -194,7 +195,7 @@ class Bootstrap:
             return is_in()
 
         offered: list[bool] = []
-        self._run(_SUDO)
+        self._run(f"as_user = {[] if user == 'root' else ['-u', user]!r}\n{_SUDO}")
         if not is_in() and not passwords(accepts):
             fix = (
                 "Run from a terminal, put the password in the variable that ssh.password_env names, "

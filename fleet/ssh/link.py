@@ -73,7 +73,7 @@ class Link:
         self._python = bootstrap.python  # so that later channels need not look for it
         #: The path of the Python that runs the helper.
         self.executable = bootstrap.executable
-        self.is_root = bool(become) or bootstrap.uid == 0
+        self.is_root = bootstrap.uid == 0  # the login, before any sudo
         self._channel = bootstrap.channel
         self._last_heard = self._last_sent = time.monotonic()
         threading.Thread(target=self._listen, args=(bootstrap,), name=f"fleet {host}", daemon=True).start()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from fleet.errors import BadInput, FleetError, Unreachable, suggest
@@ -38,17 +39,18 @@ _DIALLING = Work("connecting and logging in", None)  # each of its steps has a l
 class _Host:
     connection: Once[Connection] = field(default_factory=Once)
     link: Once[Link] = field(default_factory=Once)
-    root_link: Once[Link] = field(default_factory=Once)
+    under_sudo: dict[str, Once[Link]] = field(default_factory=dict)  # by user
 
     @property
     def links(self) -> list[Link]:
-        return [once.value for once in (self.link, self.root_link) if once.value]
+        return [once.value for once in (self.link, *self.under_sudo.copy().values()) if once.value]
 
     @property
     def worth_redialling(self) -> bool:
         if isinstance(self.connection.error, LoginFailed):  # to repeat a wrong password locks the account
             return False
-        broken = self.connection.error or self.link.error or isinstance(self.root_link.error, Unreachable)
+        lost_sudo = any(isinstance(once.error, Unreachable) for once in self.under_sudo.copy().values())
+        broken = self.connection.error or self.link.error or lost_sudo
         return bool(broken) or any(link.stuck or not link.alive for link in self.links)
 
 
@@ -82,7 +84,7 @@ class Pool:
                     "If your lab really uses this address, give a host name or an ssh alias as ssh.host.",
                 )
 
-    def link(self, host: str, become: bool = False) -> Link:
+    def link(self, host: str, become: bool = False, user: str = "root") -> Link:
         """The link to a host. After a failure it stays failed until `reconnect`, as locks die with the helper."""
         if self._closed.is_set():
             raise lost(host, "the connection was closed")
@@ -93,8 +95,9 @@ class Pool:
         connection = state.connection.get(lambda: self._connect(host))
         python = self.targets[host].python
         link = state.link.get(lambda: Link(host, connection, self.patience, python))
-        if become and not link.is_root:
-            return state.root_link.get(lambda: Link(host, connection, self.patience, python, self._become))
+        if become and not (link.is_root if user == "root" else user == self._route(host).user):
+            once, sudo = state.under_sudo.setdefault(user, Once()), partial(self._become, user)
+            return once.get(lambda: Link(host, connection, self.patience, python, sudo))
         return link
 
     def is_behind_bastion(self, host: str) -> bool:
@@ -102,12 +105,12 @@ class Pool:
         return bool(route and (route.via or route.proxy_command))
 
     def reconnect(self, host: str) -> Link:
-        self._forget([host])
+        self.forget([host])
         return self.link(host)
 
     def revive(self) -> None:
         """Let hosts that failed be dialled again when they are next needed, unless they rejected the login."""
-        self._forget([host for host, state in self._hosts.copy().items() if state.worth_redialling])
+        self.forget([host for host, state in self._hosts.copy().items() if state.worth_redialling])
 
     def end_stuck_helpers(self) -> None:
         """End the calls that were given up, so that none goes on after a lock is free. `revive` dials again."""
@@ -117,7 +120,7 @@ class Pool:
     def add(self, host: str, ssh: Ssh) -> None:
         """Add a host, or change how one is reached."""
         if self.targets.get(host) != ssh:
-            self._forget([host])
+            self.forget([host])
             self.targets[host] = ssh
 
     def each(self, keys: Iterable[K], function: Callable[[K], T]) -> dict[K, T | FleetError]:
@@ -151,7 +154,8 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _forget(self, hosts: list[str]) -> None:
+    def forget(self, hosts: list[str]) -> None:
+        """Hang up. They are dialled again when they are next needed, and any lock there is gone."""
         states = [state for host in hosts if (state := self._hosts.pop(host, None))]
         self._hang_up([link for state in states for link in state.links])
         for state in states:
@@ -200,7 +204,7 @@ class Pool:
         for exited in exits:
             exited.wait(max(0, deadline - time.monotonic()))
 
-    def _become(self, bootstrap: Bootstrap) -> None:
+    def _become(self, user: str, bootstrap: Bootstrap) -> None:
         route = self._route(bootstrap.host)
 
         def passwords(accepts: Callable[[str], bool]) -> bool:
@@ -209,4 +213,4 @@ class Pool:
             who = f"sudo, {route.user}@{route.address}"
             return self._prompts.attempt(route.user, who, lambda ask: bool(word := ask(PASSWORD)) and accepts(word))
 
-        bootstrap.become(passwords)
+        bootstrap.become(user, passwords)

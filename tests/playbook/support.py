@@ -12,6 +12,10 @@ def write(folder, text, name="play.yaml"):
     return folder / name
 
 
+def play(folder, *tasks):
+    return write(folder, "- hosts: all\n  gather_facts: false\n  tasks:\n" + "".join(f"  - {task}\n" for task in tasks))
+
+
 def run(folder, tasks, *, names=("a",), more=None, play="", **options):
     """Runs tasks on hosts that are all the controller itself. Returns the recap and the events."""
     body = textwrap.indent(textwrap.dedent(tasks), "  ")

@@ -15,11 +15,15 @@ from pathlib import Path
 import pytest
 
 from tests.lab import wait_for
+from tests.playbook.material import collections, stock
 
 CASES = Path(__file__).parent / "cases"
 # Times, inode numbers and names with a time in them differ from run to run; the wording of messages is our own.
 VOLATILE = {"start", "end", "delta", "elapsed", "atime", "mtime", "ctime", "inode", "date", "backup", "backup_file"}
+VOLATILE |= {"cache_update_time", "cache_updated", "src", "extract_results", "results_file", "ansible_job_id"}
 WORDING = {"msg", "diff"}
+# Ansible's controller adds these to the result of a module, and fleet does not.
+CONTROLLERS = {"invocation", "exception", "warnings", "deprecations"}
 # Where Ansible gives one of these, fleet must too. Any other key of fleet's must be equal where both have it.
 ESSENTIAL = {
     "rc",
@@ -72,6 +76,7 @@ def hosts(module_lab):
     found[0].write("/srv/echo.py", SERVER)
     found[0].spawn("exec python3 /srv/echo.py")
     wait_for(lambda: ":8000" in found[0].out("ss -ltn"), "the web server")
+    stock(found[0])
     yield found
     for host in found:
         host.kill_ssh()
@@ -114,18 +119,21 @@ def observe(tool, lab, hosts, folder, options):
     return {"counts": counts, "succeeded": succeeded, "files": files, "fetched": fetched}, seen, log
 
 
-def differences(ours, theirs, path, result=False):
+def differences(ours, theirs, path, result=False, whole=False):
+    """With `whole`, fleet's results must have every key that Ansible's have."""
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         for index, pair in enumerate(zip(ours, theirs, strict=True)):
-            yield from differences(*pair, f"{path}[{index}]")
+            yield from differences(*pair, f"{path}[{index}]", whole=whole)
     elif isinstance(ours, dict) and isinstance(theirs, dict):
         keys = ours.keys() | theirs.keys()
         if "changed" in theirs:
             ours, theirs = ({**one, **{key: bool(one.get(key)) for key in VERDICTS}} for one in (ours, theirs))
         if result := "changed" in theirs or (result and path.endswith(".stat")):
-            keys = ((ours.keys() & theirs.keys()) | (ESSENTIAL & theirs.keys())) - VOLATILE - WORDING
+            needed = theirs.keys() - CONTROLLERS if whole else ESSENTIAL & theirs.keys()
+            keys = ((ours.keys() & theirs.keys()) | needed) - VOLATILE - WORDING
         for key in sorted(keys):
-            yield from differences(ours.get(key, "<absent>"), theirs.get(key, "<absent>"), f"{path}.{key}", result)
+            pair = (one.get(key, "<absent>") for one in (ours, theirs))
+            yield from differences(*pair, f"{path}.{key}", result, whole)
     elif ours != theirs or type(ours) is not type(theirs):
         yield f"{path}: fleet {ours!r}, Ansible {theirs!r}"
 
@@ -148,6 +156,12 @@ def slow(*values):
         slow("become", "hosts.ini", "--limit n1 -e ansible_user=carol"),
         slow("unreachable", "one-dead.ini", ""),
         slow("control", "hosts.ini", ""),
+        slow("roles", "hosts.ini", ""),
+        slow("includes", "hosts.ini", ""),
+        slow("loops", "hosts.ini", "--limit n1"),
+        slow("keywords", "hosts.ini", ""),
+        slow("modules", "hosts.ini", "--limit n1"),
+        slow("everyday", "hosts.ini", "--limit n1"),
         slow("failures", "hosts.ini", ""),
         slow("fatal", "hosts.ini", "--tags fatal"),
         slow("fatal", "hosts.ini", "--tags once"),
@@ -157,8 +171,12 @@ def slow(*values):
         slow("tags", "hosts.ini", "--limit n1 --tags untagged"),
     ],
 )
-def test_fleet_does_what_ansible_does(module_lab, hosts, tmp_path, case, inventory, options):
+def test_fleet_does_what_ansible_does(module_lab, hosts, tmp_path, monkeypatch, case, inventory, options):
     folder = shutil.copytree(CASES, tmp_path / "cases")
+    monkeypatch.setenv("ANSIBLE_CONFIG", str(folder / "ansible.cfg"))
+    if case in ("loops", "modules"):
+        monkeypatch.setenv("ANSIBLE_COLLECTIONS_PATH", str(collections()))
+        shutil.make_archive(folder / "files/tree", "tar", folder / "files/tree")
     (folder / "main.yaml").write_text(MAIN.format(case=case))
     (folder / "files/tree/empty").mkdir(exist_ok=True)
     (folder / "files/big.bin").write_bytes(bytes(range(256)) * 9000)
@@ -169,8 +187,11 @@ def test_fleet_does_what_ansible_does(module_lab, hosts, tmp_path, case, invento
     ours, our_values, our_log = observe(with_fleet, module_lab, hosts, folder, words)
 
     print(their_log, our_log, sep="\n")
-    assert theirs["succeeded"] == (case not in ("failures", "fatal", "unreachable")), "the case itself is broken"
-    assert not (found := "\n".join(differences(our_values, their_values, ""))), found
+    assert theirs["succeeded"] == (case not in ("failures", "fatal", "keywords", "unreachable")), (
+        "the case itself is broken"
+    )
+    assert not (found := "\n".join(differences(our_values, their_values, "", whole=case == "modules"))), found
+    assert not (found := "\n".join(differences(ours["files"], theirs["files"], ""))), found
     for part in ours:
         assert ours[part] == theirs[part], part
 
@@ -180,3 +201,5 @@ def test_the_comparison_notices_a_difference():
     assert list(differences({"r": {**theirs["r"], "start": "2"}, "n": 1}, theirs, "")) == []
     found = differences({"r": {"changed": False, "stdout": "b"}, "n": "1"}, theirs, "")
     assert [line.partition(":")[0] for line in found] == [".n", ".r.changed", ".r.rc", ".r.stdout"]
+    ours, theirs = {"changed": True}, {"changed": True, "uid": 0}
+    assert [len(list(differences(ours, theirs, "", whole=whole))) for whole in (False, True)] == [0, 1]

@@ -2,16 +2,19 @@
 
 import contextlib
 import json
+import time
 
 import pytest
 
 from fleet.errors import FleetError
 from fleet.inventory import Ssh
 from fleet.playbook.hosts import Hosts
-from fleet.playbook.loader import PLAY_KEYWORDS, TASK_KEYWORDS, load_playbook
+from fleet.playbook.keywords import PLAY_KEYWORDS, TASK_KEYWORDS
+from fleet.playbook.loader import load_playbook
 from fleet.playbook.runner import RunOptions, run_plays
 from fleet.remote.channel import frames
 from fleet.ssh import Pool
+from fleet.ssh.calls import Call
 from fleet.tasks.builtin import TASKS
 
 JUNK = [None, True, 0, -1, 0.001, "", "x", "'", "\0", "nan", [], [[1]], [{}], {}, {1: [2]}, "{{ no }}", "{{ [1] }}"]
@@ -20,6 +23,7 @@ ENOUGH = {
     "command": {"cmd": "x"},
     "copy": {"content": "x"},
     "lineinfile": {"line": "x"},
+    "pause": {"seconds": 0},
     "sysctl": {"value": 1},
     "wait_for": {"port": 1, "timeout": 0},
 }
@@ -28,11 +32,11 @@ ENOUGH = {
 class Wire(Pool):
     """Takes a request as far as its encoding, so that junk never reaches a file system."""
 
-    def link(self, host, become=False):
+    def link(self, host, become=False, user="root"):
         return self
 
-    def call(self, function, /, **arguments):
-        frames.encode(frames.CALL, 1, arguments)
+    def call(self, function, /, *positional, **named):
+        frames.encode(frames.CALL, 1, dict(Call.of(function, *positional, **named).arguments))
         raise FleetError("not sent")
 
 
@@ -46,7 +50,8 @@ def accepted(folder, play):
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_options(tmp_path, name):
+def test_options(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     (tmp_path / "x").write_text("text")
     good = {**dict.fromkeys(TASKS[name].required, "x"), **ENOUGH.get(name, {})}
     assert accepted(tmp_path, {"tasks": [{name: good}]})
@@ -63,5 +68,5 @@ def test_keywords(tmp_path):
             accepted(tmp_path, {"tasks": [task], key: value})
         for key in TASK_KEYWORDS:
             accepted(tmp_path, {"tasks": [{**task, key: value}], "handlers": [{**task, "name": "x"}]})
-        for key in ("block", "import_tasks", "meta"):
+        for key in ("block", "import_tasks", "include_tasks", "import_role", "include_role", "action", "meta"):
             accepted(tmp_path, {"tasks": [{key: value}]})

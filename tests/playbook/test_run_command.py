@@ -6,17 +6,13 @@ import signal
 import pytest
 
 from tests.lab import PASSWORD, wait_for
-from tests.playbook.support import write
+from tests.playbook.support import play
 
 
 @pytest.fixture(scope="module")
 def lab(module_lab):
     module_lab.add_all(2)
     return module_lab
-
-
-def play(folder, *tasks):
-    return write(folder, "- hosts: all\n  gather_facts: false\n  tasks:\n" + "".join(f"  - {task}\n" for task in tasks))
 
 
 def test_a_dead_host_gives_exit_4_and_the_others_finish(lab, tmp_path):
@@ -28,7 +24,7 @@ def test_a_dead_host_gives_exit_4_and_the_others_finish(lab, tmp_path):
 
 
 def test_a_refused_playbook_touches_no_host(lab, tmp_path):
-    done = lab.fleet("run", play(tmp_path, "command: touch /ran", "apt: {}"), "-i", lab.inventory(), expect=2)
+    done = lab.fleet("run", play(tmp_path, "command: touch /ran", "apt: {nmae: x}"), "-i", lab.inventory(), expect=2)
     assert "play.yaml:5" in done.stderr and not lab.hosts["h1"].path("/ran").exists()
 
 

@@ -48,6 +48,7 @@ COMMANDS = [
     ["cp", "serve.sh", "decode:/tmp/"],
     ["tunnel"],
     ["run", "play.yaml", "-i", SAMPLE, "--sim"],
+    ["run", "play.yaml", "-i", SAMPLE, "--list-tasks"],
     ["restart", "proxy"],
     ["rollback", "1"],
     ["history"],

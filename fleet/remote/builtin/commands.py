@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 
 @work("running the task's command", limit=None)
-def run(argv: list[str], chdir: str, options: CommandOptions, expand: bool = False) -> CommandResult:
-    """With `expand`, variables and ~ in the words are expanded, as no shell will do it."""
+def run(
+    argv: list[str], chdir: str, options: CommandOptions, expand: bool = False, strip: bool = False
+) -> CommandResult:
+    """`expand` expands variables and ~ in the words, as no shell will. `strip` drops the last line ends."""
     env, creates, removes = options["env"], options["creates"], options["removes"]
     cwd = _expand(chdir, env)
     if creates and _exists(cwd, _expand(creates, env)):
@@ -39,8 +41,8 @@ def run(argv: list[str], chdir: str, options: CommandOptions, expand: bool = Fal
         "failed": rc != 0,
         "msg": "non-zero return code" if rc else "",
         "rc": rc,
-        "stdout": stdout,
-        "stderr": stderr,
+        "stdout": stdout.rstrip("\r\n") if strip else stdout,
+        "stderr": stderr.rstrip("\r\n") if strip else stderr,
         "start": _stamp(began),
         "end": _stamp(ended),
         "delta": f"{took // 3600:.0f}:{took // 60 % 60:02.0f}:{took % 60:09.6f}",

@@ -34,7 +34,43 @@ def put(dest: str, folders: list[str], folder_wanted: Wanted, items: list[FileTo
     return results
 
 
-def _put_file(dest: str, item: FileToPut, how: Copying) -> FileResult:
+@work("working on the task's files", limit=None, hung="file")
+def put_from_here(src: str, dest: str, wanted: Wanted, folder_wanted: Wanted, how: Copying) -> list[FileResult]:
+    """`remote_src`. As with `put`, a single file has a single result."""
+    src, dest = files.expand(src), files.expand(dest)
+    if not os.path.exists(src):
+        return [files.failure(f"Source {src} not found")]
+    if not os.path.isdir(src):
+        return [_put_local(src, dest, wanted, how)]
+    top = dest if src.endswith("/") else os.path.join(dest, os.path.basename(src))
+    results: list[FileResult] = [{"changed": False}]
+    for folder, names in [(folder, names) for folder, _, names in os.walk(src, followlinks=True)]:
+        there = top if folder == src else os.path.join(top, os.path.relpath(folder, src))
+        results.append(files.ensure(there, folder_wanted, how["check"], how["diff"], state="directory"))
+        results += [_put_local(os.path.join(folder, name), f"{there}/", wanted, how) for name in sorted(names)]
+    return results
+
+
+def _put_local(path: str, dest: str, wanted: Wanted, how: Copying) -> FileResult:
+    if not os.path.isfile(path):
+        return files.failure(f"{path} is not a regular file")
+    if wanted["mode"] == "preserve":
+        wanted = {**wanted, "mode": os.stat(path).st_mode & 0o7777}
+    checksum = files.digest_of(path, "sha1")
+    data = files.read(path, 0, files.DIFF_BYTES) if 0 < os.path.getsize(path) < files.DIFF_BYTES else None
+    name = os.path.basename(path)
+    item: FileToPut = {
+        "folder": None,
+        "name": name,
+        "checksum": checksum,
+        "wanted": wanted,
+        "data": data,
+        "was_sent": False,
+    }
+    return _put_file(dest, item, how, source=path)
+
+
+def _put_file(dest: str, item: FileToPut, how: Copying, source: str = "") -> FileResult:
     name, checksum, data, check = item["name"], item["checksum"], item["data"], how["check"]
     if dest.endswith("/") or os.path.isdir(dest):
         if not name:
@@ -53,9 +89,9 @@ def _put_file(dest: str, item: FileToPut, how: Copying) -> FileResult:
     if not check:
         if not os.path.isdir(os.path.dirname(dest) or "."):
             return files.failure(f"the folder {os.path.dirname(dest)} does not exist")
-        if data is None:
+        if data is None and not source:
             return {**extra, **_make_ready(dest, item["wanted"], how["backup"]), "send_to": os.path.realpath(dest)}
-        extra.update(files.replace(dest, data, item["wanted"], how["backup"]))
+        extra.update(files.replace(dest, data or b"", item["wanted"], how["backup"], source))
     return {**files.report(dest, True, "dest"), "checksum": checksum, **extra}
 
 

@@ -130,8 +130,11 @@ def ensure(
     return result
 
 
-def replace(path: str, data: bytes, wanted: Wanted, backup: bool = False) -> FileResult:
-    """Swap a file whole. It keeps its owner and mode unless others are wanted, and is private until then."""
+def replace(path: str, data: bytes, wanted: Wanted, backup: bool = False, source: str = "") -> FileResult:
+    """Swap a file whole, for `data` or else for a copy of `source`.
+
+    It keeps its owner and mode unless others are wanted, and is private until then.
+    """
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a regular file, so it is not replaced")
     staged = _beside(path)
@@ -139,6 +142,10 @@ def replace(path: str, data: bytes, wanted: Wanted, backup: bool = False) -> Fil
     try:
         with open(staged, "wb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW, 0o600)) as file:
             file.write(data)
+        if source and not data:
+            import shutil
+
+            shutil.copyfile(source, staged)
         if os.path.exists(path):
             old = os.stat(path)
             with contextlib.suppress(PermissionError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
 import pwd
 import socket
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 
+from fleet.remote import shell
 from fleet.remote.work import work
 
 _SIOCGIFADDR = 0x8915
@@ -19,6 +21,9 @@ _METRIC, _MASK = 6, 7  # columns of /proc/net/route
 _DISTRIBUTIONS = {"centos": "CentOS", "rhel": "RedHat", "openeuler": "openEuler", "euleros": "EulerOS"}
 _DEBIAN = {"debian", "ubuntu"}
 _REDHAT = {"rhel", "fedora", "centos", "openeuler", "euleros", "kylin"}
+_PACKAGE_MANAGERS = {"/usr/bin/dnf": "dnf", "/usr/bin/yum": "yum", "/usr/bin/zypper": "zypper", "/sbin/apk": "apk"}
+_FACTS_FOLDER = "/etc/ansible/facts.d"
+_FACT_SECONDS = 30
 _DATES = {
     "date": "%Y-%m-%d",
     "time": "%H:%M:%S",
@@ -49,6 +54,10 @@ def facts(environment: dict[str, str]) -> dict[str, object]:
         "machine": system.machine,
         "processor_vcpus": os.cpu_count(),
         "python_version": ".".join(map(str, sys.version_info[:3])),
+        "python": {"executable": sys.executable, "version": dict(zip(("major", "minor", "micro"), sys.version_info))},
+        "pkg_mgr": package_manager(),
+        "service_mgr": service_manager(),
+        "local": _local_facts(),
         "user_id": user.pw_name,
         "user_uid": user.pw_uid,
         "user_gid": user.pw_gid,
@@ -58,6 +67,48 @@ def facts(environment: dict[str, str]) -> dict[str, object]:
         "date_time": {**dates, "iso8601": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())},
         **(_linux_facts() if system.sysname == "Linux" else {}),  # `localhost` may be a Mac
     }
+
+
+@work("looking for its package manager")
+def package_manager() -> str:
+    if os.path.exists("/etc/debian_version"):
+        return "apt"
+    if os.path.basename(os.path.realpath("/usr/bin/dnf")) == "dnf5":
+        return "dnf5"
+    return next((name for path, name in _PACKAGE_MANAGERS.items() if os.path.exists(path)), "unknown")
+
+
+@work("looking for its service manager")
+def service_manager() -> str:
+    if os.path.isdir("/run/systemd/system"):
+        return "systemd"
+    return "sysvinit" if os.path.isdir("/etc/init.d") else "service"
+
+
+def _local_facts() -> dict[str, object]:
+    """Each .fact file holds JSON or INI, or is a program that prints them."""
+    found: dict[str, object] = {}
+    if not os.access(_FACTS_FOLDER, os.R_OK):
+        return found
+    for name in os.listdir(_FACTS_FOLDER):
+        path = os.path.join(_FACTS_FOLDER, name)
+        if name.endswith(".fact"):
+            text = shell.run([path], timeout=_FACT_SECONDS).stdout if os.access(path, os.X_OK) else _read(path)
+            found[name[: -len(".fact")]] = _parsed_fact(text)
+    return found
+
+
+def _parsed_fact(text: str) -> object:
+    import configparser
+
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        parser.read_string(text)
+    except configparser.Error:
+        return "error loading facts as JSON or ini - please check content"
+    return {section: dict(parser[section]) for section in parser.sections()}
 
 
 def _linux_facts() -> dict[str, object]:

@@ -69,6 +69,14 @@ class Copying(TypedDict):
     backup: bool
 
 
+class ModuleRun(TypedDict):
+    package: str  # the module's name in Python
+    python: str  # empty for the helper's own
+    arguments: str  # JSON
+    env: dict[str, str]
+    oldest_python: list[int]
+
+
 class Stat(TypedDict, total=False):
     """What `stat` returns. A file that is not there has only `exists`."""
 

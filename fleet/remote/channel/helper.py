@@ -23,9 +23,9 @@ STUCK_SECONDS = 120
 _clean_ups: list[Callable[[], object]] = []
 
 
-def at_exit(clean_up: Callable[[], object]) -> None:
+def at_exit(function: Callable[[], object]) -> None:
     """Run this when the helper ends, after its jobs are gone. The last to register runs first."""
-    _clean_ups.append(clean_up)
+    _clean_ups.append(function)
 
 
 def serve() -> None:
@@ -43,7 +43,7 @@ def serve() -> None:
         shell.stop_all()
         helper.wait_for_streams()
         if _clean_ups:
-            cleaner = threading.Thread(target=_clean_up, daemon=True)  # one that hangs must not keep the locks
+            cleaner = threading.Thread(target=clean_up, daemon=True)  # one that hangs must not keep the locks
             cleaner.start()
             cleaner.join(CLEAN_UP_SECONDS)
         with contextlib.suppress(OSError):
@@ -51,7 +51,7 @@ def serve() -> None:
         os._exit(0)
 
 
-def _clean_up() -> None:
+def clean_up() -> None:
     while _clean_ups:
         try:
             _clean_ups.pop()()

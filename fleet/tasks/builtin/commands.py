@@ -13,9 +13,10 @@ from fleet.playbook.task import Call, Result, Task
 from fleet.remote.builtin import commands
 from fleet.tasks.builtin.copying import local_file, on_controller
 from fleet.tasks.builtin.files import text_of
+from fleet.tasks.builtin.jobs import run_as_job, with_lines
 
 if TYPE_CHECKING:
-    from fleet.remote.builtin.types import CommandOptions, CommandResult
+    from fleet.remote.builtin.types import CommandOptions
 
 _GUARDS = ("chdir", "creates", "removes")
 
@@ -26,16 +27,21 @@ def _command(call: Call) -> Result:
         raise Failed("command needs some text, or a list as argv")
     argv = [str(word) for word in argv]
     done = _run(call, argv, expand=True)
-    if done["rc"] == 127 and done["stderr"] == f"{argv[0]}: command not found":
+    if done.get("rc") == 127 and done["stderr"] == f"{argv[0]}: command not found":
         # Ansible reports a missing program in this way.
-        missing: CommandResult = {**done, "rc": errno.ENOENT, "changed": False, "msg": done["stderr"], "stderr": ""}
-        return {"cmd": shlex.join(argv), **_with_lines(missing)}
-    return {"cmd": argv, **_with_lines(done)}
+        missing = {**done, "rc": errno.ENOENT, "changed": False, "msg": done["stderr"], "stderr": ""}
+        return {"cmd": shlex.join(argv), **with_lines(missing)}
+    return {"cmd": argv, **with_lines(done)}
 
 
 def _shell(call: Call) -> Result:
     text = str(call.args["cmd"])
-    return {"cmd": text, **_with_lines(_run(call, [call.args.get("executable", "/bin/sh"), "-c", text]))}
+    return {"cmd": text, **with_lines(_run(call, [call.args.get("executable", "/bin/sh"), "-c", text]))}
+
+
+def _raw(call: Call) -> Result:
+    text = str(call.args["cmd"])
+    return with_lines(_run(call, [call.args.get("executable", "/bin/sh"), "-c", text], strip=False))
 
 
 def _script(call: Call) -> Result:
@@ -51,7 +57,7 @@ def _script(call: Call) -> Result:
         chdir=text_of(call, "chdir"),
         options=_options(call),
     )
-    return _with_lines(done) if done["changed"] else {"changed": False, "skipped": True, "msg": done["msg"]}
+    return with_lines(dict(done)) if done["changed"] else {"changed": False, "skipped": True, "msg": done["msg"]}
 
 
 def _words(text: object) -> list[str]:
@@ -71,15 +77,11 @@ def _options(call: Call) -> CommandOptions:
     }
 
 
-def _run(call: Call, argv: list[str], expand: bool = False) -> CommandResult:
-    done = call.connect().call(
-        commands.run, argv=argv, chdir=text_of(call, "chdir"), options=_options(call), expand=expand
-    )
-    return {**done, "stdout": done["stdout"].rstrip("\r\n"), "stderr": done["stderr"].rstrip("\r\n")}
-
-
-def _with_lines(done: CommandResult) -> Result:
-    return {**done, "stdout_lines": done["stdout"].splitlines(), "stderr_lines": done["stderr"].splitlines()}
+def _run(call: Call, argv: list[str], expand: bool = False, strip: bool = True) -> Result:
+    chdir, options = text_of(call, "chdir"), _options(call)
+    if call.async_seconds:
+        return run_as_job(call, commands.run, argv, chdir, options, expand, strip)
+    return dict(call.connect().call(commands.run, argv=argv, chdir=chdir, options=options, expand=expand, strip=strip))
 
 
 def _one_command(args: Mapping[str, Any], folder: Path) -> None:
@@ -87,6 +89,21 @@ def _one_command(args: Mapping[str, Any], folder: Path) -> None:
         raise BadInput("command needs either some text or argv", fix="Give exactly one.")
 
 
-COMMAND = Task(_command, options=("cmd", "argv", "stdin", *_GUARDS), free_form="cmd", validate=_one_command)
-SHELL = Task(_shell, options=("cmd", "executable", "stdin", *_GUARDS), required=("cmd",), free_form="cmd")
+COMMAND = Task(
+    _command,
+    options=("cmd", "argv", "stdin", *_GUARDS),
+    free_form="cmd",
+    validate=_one_command,
+    can_detach=True,
+    module="ansible.builtin.command",
+)
+SHELL = Task(
+    _shell,
+    options=("cmd", "executable", "stdin", *_GUARDS),
+    required=("cmd",),
+    free_form="cmd",
+    can_detach=True,
+    module="ansible.builtin.shell",
+)
+RAW = Task(_raw, options=("cmd", "executable"), required=("cmd",), free_form="cmd")
 SCRIPT = Task(_script, options=("cmd", "executable", *_GUARDS), required=("cmd",), free_form="cmd")

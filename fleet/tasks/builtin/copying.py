@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput, Failed
 from fleet.inventory.ansible_yaml import Source
+from fleet.playbook.lookups import find_file, search_path
+from fleet.playbook.options import boolean
 from fleet.playbook.task import Call, Result, Task
-from fleet.playbook.templating import find_file, render_file, template_file
+from fleet.playbook.templating import JINJA_OPTIONS, render_file, template_file
 from fleet.remote.builtin import copying
 from fleet.remote.builtin.files import DIFF_BYTES
 from fleet.ssh import Link
@@ -29,22 +31,24 @@ INLINE_BYTES = 128 * 1024
 
 
 def local_file(call: Call, kind: str, name: str) -> Path:
-    for folder in (call.folder, Path(call.variables.get("playbook_dir", call.folder))):
-        if (path := find_file(folder, kind, name)).exists():
-            return path
-    raise Failed(f"there is no '{name}' on the controller", fix=f"Put it in {call.folder} or its {kind}/ folder.")
+    folders = search_path(call.variables)
+    if path := find_file(folders, kind, name):
+        return path
+    raise Failed(f"there is no '{name}' on the controller", fix=f"Put it in {folders[0]} or its {kind}/ folder.")
+
+
+def _how(call: Call) -> Copying:
+    force, backup = call.args.get("force", True), call.args.get("backup", False)
+    return {"check": call.check, "diff": call.diff, "force": force, "backup": backup}
+
+
+def _folder_wanted(call: Call) -> Wanted:
+    return {**attributes_of(call), "mode": call.args.get("directory_mode")}
 
 
 def _put(call: Call, dest: str, items: list[FileToPut], folders: list[str]) -> list[FileResult]:
-    how: Copying = {
-        "check": call.check,
-        "diff": call.diff,
-        "force": call.args.get("force", True),
-        "backup": call.args.get("backup", False),
-    }
-    folder_wanted: Wanted = {**attributes_of(call), "mode": call.args.get("directory_mode")}
     results = call.connect().call(
-        copying.put, dest=dest, folders=folders, folder_wanted=folder_wanted, items=items, how=how
+        copying.put, dest=dest, folders=folders, folder_wanted=_folder_wanted(call), items=items, how=_how(call)
     )
     return list(map(with_diff, results))
 
@@ -128,11 +132,21 @@ def _copy(call: Call) -> Result:
             call, json.dumps(content) if isinstance(content, dict | list) else str(content), "", attributes_of(call)
         )
     name = str(call.args["src"])
+    if call.args.get("remote_src"):
+        wanted, how, folder_wanted = attributes_of(call), _how(call), _folder_wanted(call)
+        results = call.connect().call(
+            copying.put_from_here, src=name, dest=dest, wanted=wanted, folder_wanted=folder_wanted, how=how
+        )
+        return dict(with_diff(results[0])) if len(results) == 1 else _summary(list(map(with_diff, results)), dest)
     path = local_file(call, "files", name)
     with sharing(path, len(call.variables.get("ansible_play_batch", ())), call.emit) as local:
         if not local.is_folder:
             return dict(_put_files(call, local, dest)[-1])
         results = _put_files(call, local, dest if name.endswith("/") else posixpath.join(dest, path.name))
+    return _summary(results, dest)
+
+
+def _summary(results: list[FileResult], dest: str) -> Result:
     if failure := next((result for result in results if result.get("failed")), None):
         return dict(failure)
     whole: Result = {"changed": any(result["changed"] for result in results), "dest": dest}
@@ -143,8 +157,13 @@ def _copy(call: Call) -> Result:
 
 def _template(call: Call) -> Result:
     path = local_file(call, "templates", str(call.args["src"]))
-    text = render_file(path, call.variables)
+    text = render_file(path, call.variables, _jinja_options(call.args))
     return _put_text(call, text, path.name, _attributes_for(call, path.stat().st_mode & 0o7777))
+
+
+def _jinja_options(args: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: args[name] for name in JINJA_OPTIONS if name in args}
+    return {name: boolean(value, name) if name.endswith("_blocks") else str(value) for name, value in given.items()}
 
 
 def _one_source(args: Mapping[str, Any], folder: Path) -> None:
@@ -153,16 +172,26 @@ def _one_source(args: Mapping[str, Any], folder: Path) -> None:
 
 
 def _compiles(args: Mapping[str, Any], folder: Path) -> None:
-    if not isinstance(args["src"], Source) and (path := find_file(folder, "templates", str(args["src"]))).is_file():
-        template_file(path)
+    if not any(isinstance(args.get(name), Source) for name in ("src", *JINJA_OPTIONS)):
+        path = find_file([folder], "templates", str(args["src"]))
+        if path and path.is_file():
+            template_file(path, [folder], _jinja_options(args))
 
 
 _FLAGS = ("force", "backup")
 COPY = Task(
     _copy,
-    options=("src", "content", "dest", "directory_mode", *_FLAGS, *ATTRIBUTES),
+    options=("src", "content", "dest", "directory_mode", "remote_src", *_FLAGS, *ATTRIBUTES),
     required=("dest",),
-    flags=_FLAGS,
+    flags=("remote_src", *_FLAGS),
     validate=_one_source,
+    module="ansible.builtin.copy",
 )
-TEMPLATE = Task(_template, ("src", "dest", *_FLAGS, *ATTRIBUTES), ("src", "dest"), flags=_FLAGS, validate=_compiles)
+TEMPLATE = Task(
+    _template,
+    options=("src", "dest", *JINJA_OPTIONS, *_FLAGS, *ATTRIBUTES),
+    required=("src", "dest"),
+    flags=_FLAGS,
+    validate=_compiles,
+    module="ansible.builtin.template",
+)

@@ -55,4 +55,5 @@ def _bring(call: Call, src: str, size: int, path: Path) -> None:
         raise outcome
 
 
-FETCH = Task(_fetch, ("src", "dest", "flat", "fail_on_missing"), ("src", "dest"), flags=("flat", "fail_on_missing"))
+_FLAGS = ("flat", "fail_on_missing", "validate_checksum")  # what is fetched is always verified
+FETCH = Task(_fetch, ("src", "dest", *_FLAGS), ("src", "dest"), flags=_FLAGS)

@@ -119,6 +119,7 @@ FILE = Task(
     required=("path",),
     choices={"state": ("file", "directory", "link", "touch", "absent")},
     flags=("force", "recurse"),
+    module="ansible.builtin.file",
     aliases=_PATH,
 )
 _LINE_FLAGS = ("backrefs", "backup", "create", "firstmatch")
@@ -140,6 +141,7 @@ LINEINFILE = Task(
     flags=_LINE_FLAGS,
     aliases={**_PATH, "regex": "regexp"},
     validate=_check_line,
+    module="ansible.builtin.lineinfile",
 )
 STAT = Task(
     _stat,
@@ -147,5 +149,6 @@ STAT = Task(
     required=("path",),
     choices={"checksum_algorithm": ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")},
     flags=("follow", "get_checksum"),
+    module="ansible.builtin.stat",
     aliases=_PATH,
 )

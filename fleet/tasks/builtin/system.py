@@ -6,6 +6,7 @@ import contextlib
 import json
 import time
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -13,7 +14,7 @@ from urllib.parse import urlencode
 import tenacity
 
 from fleet.errors import BadInput, Failed
-from fleet.playbook.options import as_list
+from fleet.playbook.options import as_list, number
 from fleet.playbook.task import Call, Result, Task
 from fleet.remote.builtin import edits, system
 from fleet.tasks.builtin.files import text_of, with_diff
@@ -22,12 +23,15 @@ if TYPE_CHECKING:
     from fleet.remote.builtin.types import Match
 
 # A response's headers become keys of the result. The server must not be able to set these.
-_OWN_KEYS = ("failed", "changed", "skipped", "unreachable", "json", "diff", "ansible_facts", "_shown")
+_OWN_KEYS = ("failed", "changed", "skipped", "unreachable", "json", "diff", "ansible_facts", "_shown", "_included")
 
 
 def _setup(call: Call) -> Result:
     facts = call.connect().call(system.facts, environment=dict(call.environment))
-    return {"ansible_facts": {"ansible_facts": facts, **{f"ansible_{key}": value for key, value in facts.items()}}}
+    patterns = [str(pattern) for pattern in as_list(call.args.get("filter")) if pattern] or ["*"]
+    patterns = [f"ansible_{one.strip().removeprefix('ansible_')}" for pattern in patterns for one in pattern.split(",")]
+    named = {f"ansible_{key}": value for key, value in facts.items()}
+    return {"ansible_facts": {name: named[name] for name in named if any(fnmatchcase(name, one) for one in patterns)}}
 
 
 def _sysctl(call: Call) -> Result:
@@ -47,10 +51,7 @@ def _sysctl(call: Call) -> Result:
 
 
 def _number(call: Call, option: str, default: float) -> float:
-    try:
-        return max(round(float(call.args.get(option, default)) * 1000), 0) / 1000  # round refuses nan and inf
-    except (TypeError, ValueError, OverflowError):
-        raise Failed(f"{option} must be a number, not '{call.args[option]}'") from None
+    return number(call.args.get(option, default), option)
 
 
 def _uri(call: Call) -> Result:
@@ -141,7 +142,7 @@ def _check_sysctl(args: Mapping[str, Any], folder: Path) -> None:
         raise BadInput("sysctl needs a value", fix="Add it.")
 
 
-SETUP = Task(_setup)
+SETUP = Task(_setup, ("filter",), module="ansible.builtin.setup")
 SYSCTL = Task(
     _sysctl,
     options=("name", "value", "state", "sysctl_file", "reload", "sysctl_set"),
@@ -149,6 +150,7 @@ SYSCTL = Task(
     choices={"state": ("present", "absent")},
     flags=("reload", "sysctl_set"),
     validate=_check_sysctl,
+    module="ansible.posix.sysctl",
 )
 _URI_FLAGS = ("return_content", "validate_certs", "use_proxy")
 URI = Task(
@@ -157,10 +159,12 @@ URI = Task(
     required=("url",),
     choices={"body_format": ("raw", "json", "form-urlencoded")},
     flags=_URI_FLAGS,
+    module="ansible.builtin.uri",
 )
 WAIT_FOR = Task(
     _wait_for,
     options=("host", "port", "path", "search_regex", "state", "timeout", "delay", "sleep", "connect_timeout", "msg"),
     choices={"state": ("started", "stopped", "present", "absent")},
     validate=_check_wait,
+    module="ansible.builtin.wait_for",
 )

@@ -1,4 +1,4 @@
-"""assert, debug, fail and set_fact: the tasks that never reach a host."""
+"""assert, debug, fail, set_fact and include_vars: the tasks that never reach a host."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fleet.errors import BadInput, Failed
+from fleet.playbook.options import number
 from fleet.playbook.task import Call, Result, Task
 from fleet.playbook.templating import holds, render
+from fleet.playbook.variables import merged, read_variables
+from fleet.tasks.builtin.copying import local_file
 
 
 def _assert(call: Call) -> Result:
@@ -24,6 +27,8 @@ def _assert(call: Call) -> Result:
 
 
 def _debug(call: Call) -> Result:
+    if number(call.args.get("verbosity", 0), "verbosity"):
+        return {"skipped": True, "skipped_reason": "Verbosity threshold not met."}
     if not call.args.get("var"):
         message = call.args.get("msg", "Hello world!")
         return {"msg": message, "_shown": message if isinstance(message, str) else _json(message)}
@@ -33,6 +38,24 @@ def _debug(call: Call) -> Result:
     except Failed as error:
         value = f"<< {error.message} >>"
     return {text: value, "_shown": f"{text}: {_json(value)}"}
+
+
+def _set_fact(call: Call) -> Result:
+    """There is no cache of facts, so `cacheable` has nothing to do."""
+    return {"ansible_facts": {name: value for name, value in call.args.items() if name != "cacheable"}}
+
+
+def _include_vars(call: Call) -> Result:
+    if call.args.get("dir"):
+        folder = local_file(call, "vars", str(call.args["dir"]))
+        paths = sorted(path for path in folder.rglob("*") if path.suffix in (".yml", ".yaml", ".json"))
+    else:
+        paths = [local_file(call, "vars", str(call.args.get("file")))]
+    found = merged(map(read_variables, paths))
+    return {
+        "ansible_facts": {str(call.args["name"]): found} if call.args.get("name") else found,
+        "ansible_included_var_files": list(map(str, paths)),
+    }
 
 
 def _json(value: Any) -> str:
@@ -46,7 +69,7 @@ def _one_subject(args: Mapping[str, Any], folder: Path) -> None:
 
 def _names(args: Mapping[str, Any], folder: Path) -> None:
     for name in args:
-        if name == "cacheable" or not (str(name).isidentifier() or "{{" in str(name)):
+        if not (str(name).isidentifier() or "{{" in str(name)):
             raise BadInput(f"set_fact cannot set '{name}'", fix="Name variables with letters, digits and _.")
 
 
@@ -58,6 +81,7 @@ ASSERT = Task(
     aliases={"msg": "fail_msg"},
     expressions=("that",),
 )
-DEBUG = Task(_debug, options=("msg", "var"), expressions=("var",), validate=_one_subject)
+DEBUG = Task(_debug, options=("msg", "var", "verbosity"), expressions=("var",), validate=_one_subject)
 FAIL = Task(lambda call: {"failed": True, "msg": call.args.get("msg", "Failed as requested from task")}, ("msg",))
-SET_FACT = Task(lambda call: {"ansible_facts": dict(call.args)}, any_option=True, validate=_names)
+SET_FACT = Task(_set_fact, any_option=True, validate=_names, learns="set_fact and register")
+INCLUDE_VARS = Task(_include_vars, options=("file", "dir", "name"), free_form="file", learns="include_vars")

@@ -1,0 +1,2 @@
+- set_fact: {r_count: "{{ r_count | default(0) + 1 }}"}
+- {include_tasks: count.yaml, when: r_count < 3}

@@ -1,0 +1,2 @@
+- set_fact: {closed: true}
+- set_fact: {r_log: "{{ r_log + ['behind the gate'] }}"}

@@ -1,0 +1,1 @@
+- set_fact: {r_log: "{{ r_log + [given] }}"}

@@ -1,0 +1,1 @@
+second: "{{ first + 1 }}"

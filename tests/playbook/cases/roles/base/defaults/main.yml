@@ -1,0 +1,1 @@
+{base_default: base, in_play: default, level: default}

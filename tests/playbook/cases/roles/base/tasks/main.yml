@@ -1,0 +1,2 @@
+- set_fact: {r_log: "{{ r_log + [['base', base_default, in_play, level, role_name, from_web | default('none')]] }}"}
+- set_fact: {in_set_fact: fact}

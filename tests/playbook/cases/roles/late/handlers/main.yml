@@ -1,0 +1,1 @@
+- {name: late handler, shell: echo handled >> /w/late}

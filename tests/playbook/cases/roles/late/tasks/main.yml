@@ -1,0 +1,1 @@
+- {shell: "echo {{ turn }} {{ late_default }} $TAG >> /w/late", notify: late handler}

@@ -1,0 +1,1 @@
+- {greet: {name: "{{ inventory_hostname }}"}, register: r_greeted}

@@ -1,0 +1,1 @@
+- {name: reload, set_fact: {r_log: "{{ r_log + ['reload of ' ~ role_name] }}"}}

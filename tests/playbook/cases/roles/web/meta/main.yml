@@ -1,0 +1,3 @@
+dependencies:
+  - base
+  - {role: base, from_web: "{{ number }}"}

@@ -1,0 +1,8 @@
+- set_fact: {r_log: "{{ r_log + [['web', number, base_default, shadowed, in_set_fact]] }}"}
+- {template: {src: site.j2, dest: "/w/site-{{ number }}"}, notify: [reload, anything]}
+- template: {src: header.j2, dest: /w/header}
+- copy: {src: plain.txt, dest: /w/plain}
+- {include_vars: extra.yml, when: number == 82}
+- include_tasks: inner/first.yml
+- {meta: end_role, when: inventory_hostname == 'n1'}
+- set_fact: {r_log: "{{ r_log + ['to the end'] }}"}
