@@ -11,6 +11,7 @@ from pathlib import Path
 PEERS_FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fleet-bench/peers"
 PARTS = (
     "peers",
+    "modules",
     "scale",
     "idle",
     "release",
@@ -49,6 +50,7 @@ def main():
         os.environ.pop(name, None)
     own = {
         "peers": lambda: playbook.peers(PEERS_FOLDER, options.runs),
+        "modules": lambda: playbook.modules(PEERS_FOLDER, options.runs),
         "scale": lambda: playbook.scale(options.runs),
         "idle": lambda: deployment.idle(options.runs),
         "release": lambda: release.compare(options.against or [release.RELEASE], options.runs),

@@ -1,7 +1,8 @@
-"""workload/play.yaml, 20 tasks on hosts that have already converged: beside the peers, and on many hosts."""
+"""The playbooks in workload/, on hosts that have already converged: beside the peers, and on many hosts."""
 
 import functools
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -9,10 +10,12 @@ from pathlib import Path
 
 from bench.measure import FLEET, medians, timed, verdict
 from tests.lab import Lab
+from tests.playbook.material import stock
 
 WORKLOAD = Path(__file__).parent / "workload"
 REQUIREMENTS = ("ansible-core==2.19.15", "mitogen==0.3.54", "pyinfra==3.10.0")
 TARGETS = {"Ansible": 30, "Mitogen": 10, "pyinfra": 2.5}
+MODULE_TARGETS = {"Ansible": 3, "Mitogen": 1}
 FLOOR = """
 for n in 0 1 2 3 4; do
   [ -d /tmp/w20/$1/d$n ] || mkdir -p /tmp/w20/$1/d$n
@@ -36,8 +39,36 @@ def peers(folder, runs):
         }
         for name, command in commands.items():
             _converge(name, command, server, hosts)
-        found = medians(commands, runs)
-    for name, target in TARGETS.items():
+        found = _medians(commands, runs)
+    _judge(found, TARGETS)
+
+
+def modules(folder, runs):
+    _install(folder)
+    with Lab() as lab:
+        for host in lab.add_all(16):
+            stock(host)
+            host.run("mkdir /w")
+        hosts = {name: host.address for name, host in lab.hosts.items()}
+        playbooks = {
+            "fleet": _fleet(lab, hosts, "role.yaml"),
+            "Ansible": _ansible(lab, hosts, folder, mitogen=False, playbook="role.yaml"),
+            "Mitogen": _ansible(lab, hosts, folder, mitogen=True, playbook="role.yaml"),
+        }
+        playbooks["fleet"]()
+        for name, playbook in playbooks.items():  # this also warms each tool's caches
+            if len(re.findall(r"ok=16 +changed=0 ", playbook()[1])) != len(hosts):
+                sys.exit(f"{name} finds that the role has not converged")
+        found = _medians(playbooks, runs)
+    _judge(found, MODULE_TARGETS)
+
+
+def _medians(commands, runs):
+    return medians({name: lambda command=command: command()[0] for name, command in commands.items()}, runs)
+
+
+def _judge(found, targets):
+    for name, target in targets.items():
         ratio = found[name].seconds / found["fleet"].seconds
         verdict(ratio >= target, f"{ratio:.1f}x {name} on 16 hosts (target {target}x)")
 
@@ -47,7 +78,7 @@ def scale(runs):
         server, addresses = lab.crowd(256)
         commands = {f"{count} hosts": _fleet(lab, _named(addresses[:count])) for count in (16, 64, 256)}
         _converge("fleet", commands["256 hosts"], server, _named(addresses))
-        found = medians(commands, runs)
+        found = _medians(commands, runs)
     growth, peak = found["256 hosts"].seconds / found["16 hosts"].seconds, found["256 hosts"].megabytes
     verdict(growth <= 16, f"16 times the hosts take {growth:.1f} times as long (target: at most 16)")
     verdict(peak < 400, f"{peak:.0f} MB on 256 hosts (target: under 400)")
@@ -78,19 +109,19 @@ def _converge(name, command, server, hosts):
 
 def _command(lab, argv, **environment):
     environment = {**os.environ, "HOME": str(lab.folder), "LC_ALL": "C.UTF-8", **environment}
-    return lambda: timed(argv, env=environment, cwd=WORKLOAD)[0]
+    return lambda: timed(argv, env=environment, cwd=WORKLOAD)
 
 
-def _fleet(lab, hosts):
+def _fleet(lab, hosts, playbook="play.yaml"):
     inventory = lab.inventory(f"hosts-{len(hosts)}", hosts={name: {"address": at} for name, at in hosts.items()})
-    return _command(lab, [FLEET, "run", "play.yaml", "-i", inventory])
+    return _command(lab, [FLEET, "run", playbook, "-i", inventory])
 
 
 def _ssh_options(lab):
     return f"-F none -o UserKnownHostsFile={lab.known_hosts} -o IdentitiesOnly=yes -i {lab.key}"
 
 
-def _ansible(lab, hosts, folder, mitogen):
+def _ansible(lab, hosts, folder, mitogen, playbook="play.yaml"):
     inventory = lab.folder / "hosts.ini"
     inventory.write_text("".join(f"{name} ansible_host={at} ansible_user=root\n" for name, at in hosts.items()))
     settings = {
@@ -104,7 +135,7 @@ def _ansible(lab, hosts, folder, mitogen):
     if mitogen:
         plugins = next(folder.glob("lib/*/site-packages/ansible_mitogen/plugins/strategy"))
         settings.update(ANSIBLE_STRATEGY="mitogen_linear", ANSIBLE_STRATEGY_PLUGINS=str(plugins))
-    return _command(lab, [folder / "bin/ansible-playbook", "play.yaml", "-i", inventory], **settings)
+    return _command(lab, [folder / "bin/ansible-playbook", playbook, "-i", inventory], **settings)
 
 
 def _pyinfra(lab, hosts, folder):

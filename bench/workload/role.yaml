@@ -1,0 +1,2 @@
+- hosts: all
+  roles: [server]

@@ -1,0 +1,1 @@
+- {name: Restart, service: {name: lab-daemon, state: restarted}}
