@@ -48,7 +48,7 @@ def modules(folder, runs):
     with Lab() as lab:
         for host in lab.add_all(16):
             stock(host)
-            host.run("mkdir /w")
+            host.run("mkdir /w; apt-get update")
         hosts = {name: host.address for name, host in lab.hosts.items()}
         playbooks = {
             "fleet": _fleet(lab, hosts, "role.yaml"),
