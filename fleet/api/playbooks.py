@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fleet import assets, records
 from fleet.api.inventories import which_text
@@ -16,7 +16,6 @@ from fleet.inventory import parse_inventory
 from fleet.playbook.hosts import Hosts, hosts_of, read_hosts
 from fleet.playbook.loader import load_playbook
 from fleet.playbook.model import Play
-from fleet.playbook.outline import ListedPlay, outline_of
 from fleet.playbook.recap import Recap
 from fleet.playbook.runner import RunOptions, run_plays
 from fleet.playbook.variables import extra_variables
@@ -24,6 +23,9 @@ from fleet.ssh import Pool
 from fleet.tasks import builtin
 from fleet.tasks.modules import find_module
 from fleet.text import as_words
+
+if TYPE_CHECKING:
+    from fleet.playbook.outline import ListedPlay
 
 
 def run(
@@ -87,6 +89,7 @@ def outline(
     skip_tags: str | Iterable[str] = (),
 ) -> list[ListedPlay]:
     """Read a playbook, and dial nobody. One error lists all that is unsupported. Without `which`, it has no hosts."""
+    from fleet.playbook.outline import outline_of
     from fleet.tasks.catalog import load_with_all_tasks
 
     variables = extra_vars if isinstance(extra_vars, Mapping) else extra_variables(as_words(extra_vars))

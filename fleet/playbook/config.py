@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import logging
 import os
 import re
@@ -63,6 +62,8 @@ def _settings(playbook_dir: Path) -> tuple[Path, dict[str, str]]:
     file = next((one for one in files if os.path.isfile(one) and not one.parent.stat().st_mode & 0o002), None)
     if file is None:
         return Path(), {}
+    import configparser  # most runs have no such file
+
     parser = configparser.ConfigParser(inline_comment_prefixes=(";",), interpolation=None, strict=False)
     try:
         parser.read_string(read_text(file), str(file))
