@@ -4,7 +4,7 @@ import pytest
 
 from fleet import samples
 from fleet.errors import suggest
-from fleet.playbook.loader import TASK_KEYWORDS
+from fleet.playbook.keywords import TASK_KEYWORDS
 from fleet.tasks.catalog import catalog
 
 NAMES = [*TASK_KEYWORDS, *catalog(), *samples(), "ascend-a3", "node-1", "tp", "port-busy"]
