@@ -71,7 +71,7 @@ class Execution:
 
     step: Step
     base: Call
-    hosts: Run
+    runner: Run
     play: Play
     facts: dict[str, Any]  # a layer of the scope, so that each turn of a loop sees what the last one set
     dialled: bool = False
@@ -128,7 +128,7 @@ class Execution:
             turn.result, turn.loop_vars = {**turn.result, **own}, own
             turn.label = f"(item={render(control['label'], scope.under(own)) if 'label' in control else item})"
             turns.append(turn)
-            if turn.state == "unreachable" or self.hosts.over:
+            if turn.state == "unreachable" or self.runner.over:
                 return turn
         return _summary(turns)
 
@@ -149,7 +149,7 @@ class Execution:
         args = render({key: value for key, value in step.args.items() if key not in unevaluated}, scope)
         target = self._target(scope)
         # What says how to reach a host is that host's, when the task is delegated.
-        theirs = scope if target == base.host else scope_of(self.hosts.layers(target))
+        theirs = scope if target == base.host else scope_of(self.runner.layers(target))
         user, is_local = self._become(scope, theirs), settings.connection == "local"
         check = base.check if settings.check_mode is None else self._switch(settings.check_mode, scope)
         environment: dict[str, str] = {}
@@ -160,18 +160,18 @@ class Execution:
 
         def connect() -> Caller:
             self.dialled = True
-            return self.hosts.link(self.play, target, user, is_local)
+            return self.runner.link(self.play, target, user, is_local)
 
         options = check_rendered_options(step.task, {**args, **unevaluated}, step.where)
-        if self.hosts.sandbox and step.action == "fetch":  # the one task that writes on the controller
-            options["dest"] = redirected(str(options["dest"]), scope["playbook_dir"], self.hosts.sandbox)
+        if self.runner.sandbox and step.action == "fetch":  # the one task that writes on the controller
+            options["dest"] = redirected(str(options["dest"]), scope["playbook_dir"], self.runner.sandbox)
         return replace(
             base,
             args=options,
             variables=scope,
             python=lambda: render(theirs.get("ansible_python_interpreter"), scope),
-            address=self.hosts.hosts.address_of(target),
-            hang_up=lambda: self.hosts.hang_up(target),
+            address=self.runner.hosts.address_of(target),
+            hang_up=lambda: self.runner.hang_up(target),
             no_log=self._switch(settings.no_log, scope),
             async_seconds=0 if check else number(render(step.async_seconds, scope), step.where),
             poll=number(render(step.poll, scope), step.where),
@@ -247,7 +247,7 @@ class Execution:
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_result(unfinished),
-            stop=lambda state: state.attempt_number > retries or self.hosts.over,
+            stop=lambda state: state.attempt_number > retries or self.runner.over,
             wait=tenacity.wait_fixed(delay),
             sleep=time.sleep,
             before_sleep=announce,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fleet.errors import Failed
 from fleet.playbook.hosts import Hosts
 from fleet.playbook.model import Play, walk
-from fleet.playbook.runner import RunOptions, checked_run
+from fleet.playbook.runner import Run, RunOptions
 from fleet.ssh import Pool
 
 
@@ -28,7 +28,8 @@ class ListedPlay:
 
 
 def outline_of(plays: Sequence[Play], hosts: Hosts | None, options: RunOptions) -> list[ListedPlay]:
-    run, listed = checked_run(plays, hosts or Hosts({}, {}, {}), Pool({}), options), []
+    run, listed = Run(hosts or Hosts({}, {}, {}), Pool({}), options), []
+    run.check(plays)
     for play in plays:
         matched = None
         with suppress(Failed):

@@ -52,7 +52,8 @@ def run_plays(
     deployment: Collection[str] = (),
 ) -> PlaybookRun:
     """Tasks get `context` with each call. `deployment` names the hosts that a task of that scope acts on."""
-    run = checked_run(plays, hosts, pool, options, emit, context, deployment)
+    run = Run(hosts, pool, options, emit, context, deployment)
+    run.check(plays)
     try:
         for play in plays:
             if not run.play(play) or (options.stop_at_failure and run.recap.errors):
@@ -60,26 +61,6 @@ def run_plays(
     finally:
         run.over = True
     return PlaybookRun(run.recap, run.changed)
-
-
-def checked_run(
-    plays: Sequence[Play],
-    hosts: Hosts,
-    pool: Pool,
-    options: RunOptions,
-    emit: Listener = ignore,
-    context: object = None,
-    deployment: Collection[str] = (),
-) -> Run:
-    """A run that has not begun. All that would refuse it is raised here."""
-    templating.check([list(hosts.variables.values()), dict(options.extra_vars)])
-    allowed = set(hosts.match(options.limit, strict=True)) if options.limit else None
-    if allowed == set():
-        raise BadInput(f"--limit {options.limit} leaves no hosts", fix="Widen the pattern.")
-    run = Run(hosts, pool, options, emit, context, allowed, deployment)
-    run.check_tags(plays)
-    run.check_scopes(plays)
-    return run
 
 
 class _HostVars(Mapping[str, Scope]):
@@ -105,10 +86,9 @@ class Run:
     hosts: Hosts
     pool: Pool
     options: RunOptions
-    emit: Listener
-    context: object
-    allowed: set[str] | None  # by --limit
-    deployment: Collection[str]
+    emit: Listener = ignore
+    context: object = None
+    deployment: Collection[str] = ()
     recap: Recap = field(default_factory=Recap)
     changed: list[ChangedTask] = field(default_factory=list)
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # gathered
@@ -143,6 +123,11 @@ class Run:
         return shared
 
     @cached_property
+    def allowed(self) -> set[str] | None:
+        """By --limit."""
+        return set(self.hosts.match(self.options.limit, strict=True)) if self.options.limit else None
+
+    @cached_property
     def sandbox(self) -> Sandbox | None:
         return self.pool if isinstance(self.pool, Sandbox) else None
 
@@ -157,6 +142,14 @@ class Run:
             "about the run": self.shared,
             "about the host": self.hosts.identity(host),
         }
+
+    def check(self, plays: Sequence[Play]) -> None:
+        """Raises all that would refuse the run, before it begins."""
+        templating.check([list(self.hosts.variables.values()), dict(self.options.extra_vars)])
+        if self.allowed == set():
+            raise BadInput(f"--limit {self.options.limit} leaves no hosts", fix="Widen the pattern.")
+        self.check_tags(plays)
+        self.check_scopes(plays)
 
     def check_tags(self, plays: Sequence[Play]) -> None:
         known = {tag for play in plays for step in walk(play.steps, into_includes=True) for tag in step.settings.tags}

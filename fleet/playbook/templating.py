@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from jinja2 import nodes
 from jinja2.nativetypes import NativeCodeGenerator
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
@@ -23,6 +22,7 @@ from fleet.errors import BadInput, Failed, FleetError, suggest
 from fleet.inventory.ansible_yaml import Source, source
 from fleet.playbook import filters
 from fleet.playbook.lookups import LOOKUPS, find_file, search_path
+from fleet.playbook.template_names import check_names, short_name
 from fleet.text import read_text
 
 
@@ -84,7 +84,7 @@ def _keep(context: Context, value: Any) -> Any:
 
 @jinja2.pass_context
 def _query(context: Context, kind: str, *terms: Any, errors: str = "strict", **options: Any) -> list[Any]:
-    if (function := LOOKUPS.get(_short(kind))) is None:
+    if (function := LOOKUPS.get(short_name(kind))) is None:
         raise ValueError(f"the lookup '{kind}' is not supported")
     try:
         return function(list(terms), context.get_all(), **options)
@@ -107,10 +107,6 @@ def _lookup(context: Context, kind: str, *terms: Any, wantlist: bool = False, **
 def _now(utc: bool = False, fmt: str | None = None) -> Any:
     now = datetime.now(timezone.utc if utc else None).replace(tzinfo=None)
     return now.strftime(fmt) if fmt else now
-
-
-def _short(name: str) -> str:
-    return name.removeprefix("ansible.builtin.")
 
 
 class _Context(Context):
@@ -309,7 +305,7 @@ def _compile(text: str, where: str, dialect: _Dialect | None = None) -> jinja2.T
     try:
         text = text.removesuffix("\n") if inline else text
         tree = jinja.parse(_literal_backslashes(text) if inline and "\\" in text else text)
-        _check_names(tree)
+        check_names(tree, _JINJA)
         return jinja.from_string(tree)
     except jinja2.TemplateSyntaxError as error:
         message, _, fix = str(error.message).partition("\n")
@@ -326,31 +322,3 @@ def _literal_backslashes(text: str) -> str:
         inside = kind == "variable_begin" or (inside and kind != "variable_end")
         parts.append(word.replace("\\", "\\\\") if inside and kind == "string" else word)
     return "".join(parts)
-
-
-def _check_names(tree: nodes.Template) -> None:
-    """Refuses unknown filters and tests now. Jinja itself notices them only when it runs that part."""
-    for node in tree.find_all(nodes.Node):
-        for kind, name, known in _names_used(node):
-            if name not in known:
-                problem = f"the {kind} '{name}' is not supported\n{suggest(name, known)}"
-                raise jinja2.TemplateSyntaxError(problem, node.lineno)
-
-
-def _names_used(node: nodes.Node) -> Iterator[tuple[str, str, Iterable[str]]]:
-    words = [str(arg.value) if isinstance(arg, nodes.Const) else "" for arg in getattr(node, "args", ())]
-    if isinstance(node, nodes.Test):
-        node.name = node.name.removeprefix("ansible.builtin.")
-        yield "test", node.name, _JINJA.tests
-    elif isinstance(node, nodes.Filter):
-        node.name = node.name.removeprefix("ansible.builtin.")
-        yield "filter", node.name, _JINJA.filters
-        # These filters take the name of another filter, or of a test, as an argument.
-        position = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}.get(node.name)
-        if position is not None and position < len(words) and words[position]:
-            if node.name == "map":
-                yield "filter", words[position], _JINJA.filters
-            else:
-                yield "test", words[position], _JINJA.tests
-    elif isinstance(node, nodes.Call) and getattr(node.node, "name", "") in ("lookup", "query", "q") and any(words[:1]):
-        yield "lookup", _short(words[0]), LOOKUPS

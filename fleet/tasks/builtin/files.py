@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fleet.errors import BadInput, Failed
+from fleet.playbook.options import number
 from fleet.playbook.task import Call, Result, Task
 from fleet.remote.builtin import edits, files
 
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from fleet.remote.builtin.types import FileResult, LineRule, Wanted
 
 ATTRIBUTES = ("mode", "owner", "group")
+
+
+def number_of(call: Call, option: str, default: float) -> float:
+    return number(call.args.get(option, default), option)
 
 
 def text_of(call: Call, option: str) -> str:

@@ -9,17 +9,14 @@ from typing import Any
 
 from fleet.errors import BadInput, Failed, Unreachable
 from fleet.events import Event
-from fleet.playbook.options import as_list, number
+from fleet.playbook.options import as_list
 from fleet.playbook.task import Call, Result, Task
 from fleet.ssh import Link, LoginFailed
+from fleet.tasks.builtin.files import number_of
 
 _BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _SEARCH_PATHS = ("/sbin", "/bin", "/usr/sbin", "/usr/bin", "/usr/local/sbin")
 _ASK_SECONDS = 20
-
-
-def _seconds(call: Call, option: str, default: float) -> float:
-    return number(call.args.get(option, default), option)
 
 
 def _link(call: Call) -> Link:
@@ -42,7 +39,7 @@ def _reboot(call: Call) -> Result:
     if not before:
         raise Failed(f"{call.host}: cannot tell when it booted, so it is not rebooted", fix="Check boot_time_command.")
     minutes, message = (
-        int(_seconds(call, "pre_reboot_delay", 0) // 60),
+        int(number_of(call, "pre_reboot_delay", 0) // 60),
         str(args.get("msg", "Reboot initiated by fleet")),
     )
     line = str(args.get("reboot_command") or f'shutdown -r {minutes} "$0"')
@@ -53,14 +50,14 @@ def _reboot(call: Call) -> Result:
             return {"failed": True, "rebooted": False, "msg": f"the reboot was refused: {done.stderr.strip()}"}
     except Unreachable:
         pass
-    time.sleep(_seconds(call, "post_reboot_delay", 0))
+    time.sleep(number_of(call, "post_reboot_delay", 0))
 
     def is_back() -> bool:
         booted = output(args.get("boot_time_command", _BOOT_ID))
         return bool(booted) and booted != before and output(args.get("test_command", "whoami")) is not None
 
     call.emit(Event("progress", "reboot", "waiting for it to come back", call.host))
-    why = _until(call, is_back, _seconds(call, "reboot_timeout", 600) + 60 * minutes, pause=1)
+    why = _until(call, is_back, number_of(call, "reboot_timeout", 600) + 60 * minutes, pause=1)
     result: Result = {"changed": True, "rebooted": True, "elapsed": int(time.monotonic() - began)}
     return {**result, "failed": True, "msg": f"it has not come back from its reboot: {why}"} if why else result
 
@@ -74,8 +71,8 @@ def _wait_for_connection(call: Call) -> Result:
         return not isinstance(link, Link) or link.run(["true"]).rc == 0  # the controller is always there
 
     began = time.monotonic()
-    time.sleep(_seconds(call, "delay", 0))
-    why = _until(call, answers, _seconds(call, "timeout", 600), _seconds(call, "sleep", 1))
+    time.sleep(number_of(call, "delay", 0))
+    why = _until(call, answers, number_of(call, "timeout", 600), number_of(call, "sleep", 1))
     result: Result = {"elapsed": int(time.monotonic() - began)}
     return {**result, "failed": True, "msg": f"timed out waiting for the connection: {why}"} if why else result
 
@@ -97,7 +94,7 @@ def _until(call: Call, is_there: Callable[[], bool], seconds: float, pause: floa
 
 
 def _pause(call: Call) -> Result:
-    seconds = max(_seconds(call, "seconds", 0) + 60 * _seconds(call, "minutes", 0), 1)
+    seconds = max(number_of(call, "seconds", 0) + 60 * number_of(call, "minutes", 0), 1)
     if "prompt" in call.args:
         call.emit(Event("note", text=str(call.args["prompt"])))
     time.sleep(seconds)

@@ -14,10 +14,10 @@ from urllib.parse import urlencode
 import tenacity
 
 from fleet.errors import BadInput, Failed
-from fleet.playbook.options import as_list, number
+from fleet.playbook.options import as_list
 from fleet.playbook.task import Call, Result, Task
 from fleet.remote.builtin import edits, system
-from fleet.tasks.builtin.files import text_of, with_diff
+from fleet.tasks.builtin.files import number_of, text_of, with_diff
 
 if TYPE_CHECKING:
     from fleet.remote.builtin.types import Match
@@ -50,10 +50,6 @@ def _sysctl(call: Call) -> Result:
     return dict(with_diff(result))
 
 
-def _number(call: Call, option: str, default: float) -> float:
-    return number(call.args.get(option, default), option)
-
-
 def _uri(call: Call) -> Result:
     from fleet.remote.builtin import uri  # slow to import, and most playbooks do not need it
 
@@ -76,7 +72,7 @@ def _uri(call: Call) -> Result:
         method=str(args.get("method", "GET")).upper(),
         body=body,
         headers=headers,
-        timeout=_number(call, "timeout", 30),
+        timeout=number_of(call, "timeout", 30),
         verify=args.get("validate_certs", True),
         proxies=dict(call.environment) if args.get("use_proxy", True) else None,
     )
@@ -101,9 +97,9 @@ def _wait_for(call: Call) -> Result:
     if call.check:
         return {"skipped": True, "msg": "wait_for does not run with --check"}
     args, began = call.args, time.monotonic()
-    timeout, state = _number(call, "timeout", 300), args.get("state", "started")
-    host, port, path = str(args.get("host", "127.0.0.1")), int(_number(call, "port", 0)), args.get("path")
-    time.sleep(_number(call, "delay", 0) if port or path else timeout)
+    timeout, state = number_of(call, "timeout", 300), args.get("state", "started")
+    host, port, path = str(args.get("host", "127.0.0.1")), int(number_of(call, "port", 0)), args.get("path")
+    time.sleep(number_of(call, "delay", 0) if port or path else timeout)
     must_be_there = state in ("started", "present")
 
     def probe() -> Match | None:
@@ -113,7 +109,7 @@ def _wait_for(call: Call) -> Result:
             port=port,
             path=path,
             pattern=args.get("search_regex") if must_be_there else None,
-            timeout=_number(call, "connect_timeout", 5),
+            timeout=number_of(call, "connect_timeout", 5),
         )
 
     match: Match | None = None
@@ -121,7 +117,7 @@ def _wait_for(call: Call) -> Result:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda found: (found is not None) != must_be_there),
             stop=lambda _: time.monotonic() - began >= timeout,
-            wait=tenacity.wait_fixed(_number(call, "sleep", 1)),
+            wait=tenacity.wait_fixed(number_of(call, "sleep", 1)),
         )
         try:
             match = retrying(probe)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fleet.errors import BadInput, Failed
-from fleet.playbook.options import number
 from fleet.playbook.task import Call, Result, Task
 from fleet.playbook.templating import holds, render
 from fleet.playbook.variables import merged, read_variables
 from fleet.tasks.builtin.copying import local_file
+from fleet.tasks.builtin.files import number_of
 
 
 def _assert(call: Call) -> Result:
@@ -27,7 +27,7 @@ def _assert(call: Call) -> Result:
 
 
 def _debug(call: Call) -> Result:
-    if number(call.args.get("verbosity", 0), "verbosity"):
+    if number_of(call, "verbosity", 0):
         return {"skipped": True, "skipped_reason": "Verbosity threshold not met."}
     if not call.args.get("var"):
         message = call.args.get("msg", "Hello world!")
